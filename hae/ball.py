@@ -1,0 +1,96 @@
+"""The Poincaré ball of curvature -1. Points are [..., dim], in float32 or better.
+
+A *radius* is a hyperbolic distance from the centre, 2 artanh |z|.
+"""
+
+import math
+import warnings
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+with warnings.catch_warnings(action="ignore"):  # geoopt's torch.jit.script is deprecated
+    from geoopt.manifolds.stereographic import math as gyro
+
+# geoopt would choose the margin by dtype, which would move the rim to 12.2 in float64.
+MARGIN = 4e-3
+RIM = 2 * math.atanh(1 - MARGIN)
+
+
+def _curvature(like: Tensor) -> Tensor:
+    return like.new_tensor(-1.0)
+
+
+def project(z: Tensor) -> Tensor:
+    """Pull points beyond the rim back onto it."""
+    return gyro.project(z, k=_curvature(z), eps=MARGIN)
+
+
+def exp0(v: Tensor) -> Tensor:
+    """Eq. 4, with no projection: a long vector lands on the unit sphere."""
+    return gyro.expmap0(v, k=_curvature(v))
+
+
+def log0(z: Tensor) -> Tensor:
+    return gyro.logmap0(z, k=_curvature(z))
+
+
+def add(x: Tensor, y: Tensor) -> Tensor:
+    """Möbius addition."""
+    return gyro.mobius_add(x, y, k=_curvature(x))
+
+
+def distance(x: Tensor, y: Tensor) -> Tensor:
+    """Eq. 2. Two points on the rim need float64."""
+    return gyro.dist(x, y, k=_curvature(x))
+
+
+def radius(z: Tensor) -> Tensor:
+    return gyro.dist0(z, k=_curvature(z))
+
+
+def rescale(z: Tensor, to_radius: float) -> Tensor:
+    """Move z along its ray to a radius. The centre has no ray, and stays."""
+    return math.tanh(to_radius / 2) * F.normalize(z, dim=-1)
+
+
+def geodesic(x: Tensor, y: Tensor, t: Tensor) -> Tensor:
+    """Eq. 12: the point a fraction t [..., 1] of the way from x to y."""
+    return gyro.geodesic(t, x, y, k=_curvature(x))
+
+
+class MobiusLinear(nn.Module):
+    """Eq. 5: Euclidean features [N, dim] to the ball, as exp0(W v) ⊕ b.
+
+    That equals (W ⊗ exp0(v)) ⊕ b, without the first map's saturation.
+    """
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(dim, dim) * 0.01)
+        self.bias = nn.Parameter(torch.zeros(dim))
+
+    def forward(self, v: Tensor) -> Tensor:
+        return project(add(exp0(F.linear(v, self.weight)), self.bias))
+
+
+class HyperbolicMlr(nn.Module):
+    """Eq. 6: ball points [N, dim] to logits [N, classes].
+
+    Class k is the hyperplane through p = exp0(offsets[k]) whose normal is normals[k], carried
+    from the centre to p. That transport cancels the equation's conformal factor, leaving 2.
+    """
+
+    def __init__(self, dim: int, classes: int) -> None:
+        super().__init__()
+        self.offsets = nn.Parameter(torch.empty(classes, dim).uniform_(-(dim**-0.5), dim**-0.5))
+        self.normals = nn.Parameter(torch.empty(classes, dim).uniform_(-(dim**-0.5), dim**-0.5))
+
+    def forward(self, z: Tensor) -> Tensor:
+        # With u = -p ⊕ z, the addition's denominator cancels out of <u, a> / (1 - |u|²). Two
+        # matrix products remain, and no [N, classes, dim] tensor.
+        p, a = project(exp0(self.offsets)), F.normalize(self.normals, dim=1)
+        zz, pp = z.square().sum(1, keepdim=True), p.square().sum(1)
+        along = z @ a.T - (1 - 2 * z @ p.T + zz) * (p * a).sum(1) / (1 - pp)
+        return 2 * self.normals.norm(dim=1) * torch.asinh(2 * along / (1 - zz))

@@ -1,0 +1,1 @@
+"""Image sources, class splits and the Arrow image table."""

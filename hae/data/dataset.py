@@ -1,0 +1,107 @@
+"""A prepared data set on disk: the images once, as shards, and a small file of classes."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from hae.data import glyphs
+from hae.data.splits import Role, SplitConfig, class_of
+from hae.data.table import Shards, write_shards
+from hae.errors import require, require_at_least, require_between
+
+
+@dataclass(frozen=True)
+class DataConfig(SplitConfig):
+    """The images and their split.
+
+    Args:
+        resolution: Side of the images in pixels: a power of two from 32 to 1024.
+        mirror: Whether a mirrored image keeps its class. By default photos do, and glyphs do not.
+        glyph_classes: Characters to render, where there is no --data.
+        glyph_images: Images of each character.
+    """
+
+    resolution: int = 256
+    mirror: bool | None = None
+    glyph_classes: int = len(glyphs.CHARACTERS)
+    glyph_images: int = 48
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.resolution in (32, 64, 128, 256, 512, 1024),
+            f"resolution must be a power of two from 32 to 1024, not {self.resolution}",
+        )
+        require_between(1, len(glyphs.CHARACTERS), glyph_classes=self.glyph_classes)
+        require_at_least(1, glyph_images=self.glyph_images)
+
+
+def write_dataset(
+    folder: Path, images: Iterable[tuple[str, Image.Image]], roles: dict[str, Role], rare_below: int, mirror: bool
+) -> None:
+    write_shards(folder / "images", ((name, np.asarray(image)) for name, image in images))
+    description = {"roles": roles, "rare_below": rare_below, "mirror": mirror}
+    (folder / "classes.json").write_text(json.dumps(description, indent=1))
+
+
+@dataclass(frozen=True)
+class TrainingImages:
+    """All that a loop can see of the data. An *item* is an image or, after the last image, a mirror.
+
+    Attributes:
+        images: The table, [H, W, 3] in uint8.
+        rows: The table's rows that may be trained on.
+        labels: The class of each of them, from 0.
+    """
+
+    images: Shards
+    rows: Tensor
+    labels: Tensor
+    mirror: bool
+
+    def __len__(self) -> int:
+        return len(self.rows) * (1 + self.mirror)
+
+    def pixels(self, items: Tensor) -> Tensor:
+        """uint8 [N, 3, H, W]."""
+        pixels = self.images.read(self.rows[items % len(self.rows)])
+        mirrored = (items >= len(self.rows))[:, None, None, None]
+        return torch.where(mirrored, pixels.flip(2), pixels).permute(0, 3, 1, 2)
+
+    def classes(self, items: Tensor) -> Tensor:
+        return self.labels[items % len(self.rows)]
+
+
+class Dataset:
+    def __init__(self, folder: Path) -> None:
+        description = json.loads((folder / "classes.json").read_text())
+        self.roles: dict[str, Role] = description["roles"]
+        self.mirror: bool = description["mirror"]
+        self.images = Shards(folder / "images")
+        self.ids = self.images.ids()
+        rows = defaultdict(list)
+        for row, image_id in enumerate(self.ids):
+            rows[class_of(image_id)].append(row)
+        self.rows = {name: torch.tensor(rows[name]) for name in self.roles}
+        self.rare = [name for name in self.roles if len(rows[name]) < description["rare_below"]]
+
+    def scored(self, role: Role) -> list[str]:
+        """The classes of a role that have enough images to score."""
+        return [name for name in self.roles if self.roles[name] == role and name not in self.rare]
+
+    def pixels(self, rows: Tensor) -> Tensor:
+        """uint8 [N, 3, H, W]."""
+        return self.images.read(rows).permute(0, 3, 1, 2)
+
+    def training(self) -> TrainingImages:
+        """The seen classes, rare ones included."""
+        seen = [rows for name, rows in self.rows.items() if self.roles[name] == "seen"]
+        labels = torch.repeat_interleave(torch.tensor([len(rows) for rows in seen]))
+        return TrainingImages(self.images, torch.cat(seen), labels, self.mirror)

@@ -1,0 +1,81 @@
+"""A folder or a zip with one folder for each class."""
+
+import hashlib
+import os
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from PIL import Image
+
+from hae.data.images import SUFFIXES, decode_image
+from hae.errors import HaeError, require
+
+Opener = Callable[[str], IO[bytes]]
+
+
+def is_image_name(name: str) -> bool:
+    """By its suffix. Hidden files, and the copies that macOS puts in a zip, are not images."""
+    path = PurePosixPath(name)
+    hidden = any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
+    return path.suffix.lower() in SUFFIXES and not hidden
+
+
+def image_names(folder: Path) -> list[str]:
+    """The images at any depth below `folder`, relative to it."""
+    files = (Path(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names)
+    return sorted(filter(is_image_name, (file.relative_to(folder).as_posix() for file in files)))
+
+
+@contextmanager
+def _opened(source: Path) -> Iterator[tuple[list[str], Opener]]:
+    require(source.exists(), f"no such folder or file: {source}")
+    if source.is_dir():
+        yield image_names(source), lambda name: (source / name).open("rb")
+        return
+    try:
+        with zipfile.ZipFile(source) as archive:
+            yield list(filter(is_image_name, archive.namelist())), archive.open
+    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+        raise HaeError(f"{source} is neither a folder nor a readable zip: {error}") from error
+
+
+def _by_id(source: Path, names: list[str]) -> dict[str, str]:
+    """Map each stable id, `class/file`, to its name in the source. Wrapping folders are dropped."""
+    require(names, f"no images in {source}")
+    parts = {name: PurePosixPath(unicodedata.normalize("NFC", name)).parts for name in names}
+    deepest = max(parts.values(), key=len)
+    for name in names:
+        require(len(parts[name]) > 1, f"{name} in {source} is not inside a class folder")
+        require(
+            parts[name][:-2] == deepest[:-2],
+            f"{source} must hold one folder for each class, side by side, but has both {name} and {'/'.join(deepest)}",
+        )
+    return dict(sorted(("/".join(parts[name][-2:]), name) for name in names))
+
+
+def list_ids(source: Path) -> list[str]:
+    """Every image's id, in order, with no image opened."""
+    with _opened(source) as (names, _):
+        return list(_by_id(source, names))
+
+
+def content_digest(source: Path) -> str:
+    """The same for a folder and for its zip, wherever they lie."""
+    digest = hashlib.sha256()
+    with _opened(source) as (names, open_file):
+        for image_id, name in _by_id(source, names).items():
+            with open_file(name) as file:
+                digest.update(os.fsencode(image_id) + hashlib.file_digest(file, "sha256").digest())  # type: ignore[arg-type]
+    return digest.hexdigest()
+
+
+def read_source(source: Path, size: int) -> Iterator[tuple[str, Image.Image]]:
+    with _opened(source) as (names, open_file):
+        for image_id, name in _by_id(source, names).items():
+            with open_file(name) as file:
+                yield image_id, decode_image(file, size, f"{name} in {source}")

@@ -1,0 +1,79 @@
+"""Which classes train the model, which tune it, and which it never sees."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from hae.errors import HaeError, require, require_at_least, require_between
+from hae.seeding import derive_seed
+
+Role = Literal["seen", "validation", "unseen"]
+LEAST_CLASSES = 2
+
+
+@dataclass(frozen=True)
+class SplitConfig:
+    """The class split. Each role gets at least two classes.
+
+    Args:
+        unseen_share: Share of the classes drawn as unseen, where --unseen names none.
+        validation_share: Share of the other classes held out for tuning.
+        rare_below: A class with fewer images is rare: it is never drawn, and never scored.
+    """
+
+    unseen_share: float = 1 / 6
+    validation_share: float = 0.1
+    rare_below: int = 20
+
+    def __post_init__(self) -> None:
+        require_between(0, 1, unseen_share=self.unseen_share, validation_share=self.validation_share)
+        require_at_least(4, rare_below=self.rare_below)
+
+
+def class_of(image_id: str) -> str:
+    return image_id.partition("/")[0]
+
+
+def read_class_names(file: Path) -> list[str]:
+    """One name a line, in UTF-8."""
+    require(file.is_file(), f"no such file: {file}")
+    try:
+        text = unicodedata.normalize("NFC", file.read_text("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise HaeError(f"{file} is not UTF-8 text: save it as UTF-8") from error
+    names = sorted({line.strip() for line in text.splitlines()} - {""})
+    require(names, f"{file} names no class")
+    return names
+
+
+def split_classes(
+    ids: Sequence[str], config: SplitConfig, seed: int, unseen: Sequence[str] | None = None
+) -> dict[str, Role]:
+    """Give each class its role. Only names and counts matter, never pixels."""
+    counts = Counter(map(class_of, ids))
+    drawable = sorted(
+        (name for name in counts if counts[name] >= config.rare_below), key=lambda name: derive_seed(seed, name)
+    )
+    enough = f"at least {config.rare_below} images (data.rare_below)"
+    if unseen is None:
+        unseen = drawable[: max(LEAST_CLASSES, round(config.unseen_share * len(drawable)))]
+    else:
+        for name in unseen:
+            require(
+                name in counts, f"the unseen class {name!r} is not in the data, whose first class is {min(counts)!r}"
+            )
+        require(len(set(unseen) & set(drawable)) >= LEAST_CLASSES, f"--unseen must name 2 classes with {enough}")
+    others = [name for name in drawable if name not in unseen]
+    validation = others[: max(LEAST_CLASSES, round(config.validation_share * len(others)))]
+    roles: dict[str, Role] = {
+        name: "unseen" if name in unseen else "validation" if name in validation else "seen" for name in sorted(counts)
+    }
+    require(
+        min(len(validation), Counter(roles.values())["seen"]) >= LEAST_CLASSES,
+        f"too few classes: 2 must be left for training, after 2 or more unseen and 2 or more validation classes "
+        f"with {enough}; the data has {len(counts)}, and {len(drawable)} of that size",
+    )
+    return roles

@@ -1,0 +1,1 @@
+"""Scores of generated images, their baselines, and the classifier study."""

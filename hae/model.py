@@ -1,0 +1,190 @@
+"""A trained model: encoder, ball and generator, with the seen classes' codes that edits move towards."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from hae.compute import Compute, DeviceName
+from hae.configs import build
+from hae.data.images import fit_image, quantise, read_image, to_pil, to_pixels, to_signed
+from hae.errors import HaeError, require, require_at_least, require_format
+from hae.networks.autoencoder import Autoencoder, AutoencoderConfig
+from hae.networks.encoder import Encoder, EncoderConfig
+from hae.networks.generator import Generator, GeneratorConfig
+from hae.networks.pretrained import read_weights
+from hae.sampling import Sampling, perturb
+from hae.seeding import stream
+
+MODEL_FORMAT = 1
+PIXELS_PER_BATCH = 1 << 19
+
+ImageLike = str | os.PathLike[str] | Image.Image
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    resolution: int
+    generator: GeneratorConfig
+    encoder: EncoderConfig
+    autoencoder: AutoencoderConfig
+    sampling: Sampling
+
+
+class Networks(nn.Module):
+    seen_codes: Tensor
+
+    def __init__(self, config: ModelConfig, weights: dict[str, Tensor]) -> None:
+        super().__init__()
+        with torch.device("meta"):
+            self.generator = Generator(config.generator, config.resolution)
+            rows, width = self.generator.rows, self.generator.width
+            self.encoder = Encoder(config.encoder, config.resolution, rows, width)
+            self.autoencoder = Autoencoder(config.autoencoder, rows, width)
+            self.register_buffer("seen_codes", torch.empty(len(weights["seen_codes"]), config.autoencoder.dim))
+        self.load_state_dict({key: value.clone() for key, value in weights.items()}, assign=True)
+        self.eval().requires_grad_(False)
+
+
+def save_weights(network: nn.Module, file: Path) -> None:
+    save_file({key: value.contiguous() for key, value in network.state_dict().items()}, file)
+
+
+class Model:
+    """Get one from `hae.load`. It computes in float32, and returns tensors on the CPU.
+
+    Wherever a method takes `images`, they are paths or PIL images of any size.
+    """
+
+    def __init__(self, config: ModelConfig, weights: dict[str, Tensor], device: torch.device) -> None:
+        self._config, self._device = config, device
+        self._networks = Networks(config, weights)
+        self._batch = max(PIXELS_PER_BATCH // config.resolution**2, 1)
+        Compute(device).place(self._networks)
+
+    @property
+    def resolution(self) -> int:
+        """Side of the images that it reads and returns."""
+        return self._config.resolution
+
+    def generate(
+        self,
+        images: Sequence[ImageLike | Sequence[ImageLike]],
+        n: int = 8,
+        *,
+        seed: int = 0,
+        method: str | None = None,
+        radius: float | None = None,
+        step: float | None = None,
+    ) -> list[list[Image.Image]]:
+        """Make n new images for each item: an image, or a list of images of one class, used in turn.
+
+        An item's outputs depend on its pixels, the options and the seed, never on the other items.
+        An option left as None takes the model's stored default.
+        """
+        require_at_least(1, n=n)
+        given = {"method": method, "radius": radius, "step": step}
+        sampling = replace(self._config.sampling, **{k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
+        references = [self._read(item) for item in _as_list(images)]
+        return [self._draw(self._edit(pixels, n, int(seed), sampling)) for pixels in references]
+
+    def reconstruct(self, images: Sequence[ImageLike]) -> list[Image.Image]:
+        """Each image through the ball and back, with no edit."""
+        return self._draw(self.embed(images))
+
+    def invert(self, images: Sequence[ImageLike]) -> Tensor:
+        """W+ [N, rows, width]."""
+        return self._invert(self._read(images))
+
+    def embed(self, images: Sequence[ImageLike]) -> Tensor:
+        """Points of the ball [N, dim]."""
+        return self._embed(self._read(images))
+
+    def decode(self, z: Tensor) -> Tensor:
+        """Points of the ball [N, dim] to W+ [N, rows, width]."""
+        z = self._accept(z, self._networks.seen_codes.shape[1:], "z")
+        return self._networks.autoencoder.decode(z).cpu()
+
+    def synthesize(self, w_plus: Tensor) -> Tensor:
+        """W+ [N, rows, width] to images [N, 3, H, W], nominally in [-1, 1], with the stored noise."""
+        w_plus = self._accept(w_plus, self._networks.autoencoder.shape, "w_plus")
+        return torch.cat([self._networks.generator(part).cpu() for part in w_plus.split(self._batch)]).contiguous()
+
+    def _accept(self, values: Tensor, shape: Sequence[int], name: str) -> Tensor:
+        values = torch.as_tensor(values)
+        require(
+            values.shape[1:] == tuple(shape) and len(values),
+            f"{name} must have shape [N, {', '.join(map(str, shape))}], not {list(values.shape)}",
+        )
+        return values.float().to(self._device)
+
+    def _read(self, images: ImageLike | Sequence[ImageLike]) -> Tensor:
+        fitted = []
+        for image in _as_list(images):
+            if isinstance(image, Image.Image):
+                fitted.append(fit_image(image, self.resolution))
+            else:
+                require(
+                    isinstance(image, str | os.PathLike), f"expected a path or a PIL image, not {type(image).__name__}"
+                )
+                fitted.append(read_image(image, self.resolution))
+        require(fitted, "no images were given")
+        return to_pixels(fitted)
+
+    def _invert(self, pixels: Tensor) -> Tensor:
+        parts = pixels.split(self._batch)
+        return torch.cat([self._networks.encoder(to_signed(part.to(self._device))).cpu() for part in parts])
+
+    def _embed(self, pixels: Tensor) -> Tensor:
+        return self._networks.autoencoder.encode(self._invert(pixels).to(self._device)).cpu()
+
+    def _edit(self, pixels: Tensor, n: int, seed: int, sampling: Sampling) -> Tensor:
+        seen = self._networks.seen_codes
+        draw = stream(seed, hashlib.sha256(pixels.numpy().tobytes()).digest())
+        partners = seen[torch.randint(len(seen), (n,), generator=draw)].cpu()
+        z = self._embed(pixels)[torch.arange(n) % len(pixels)]
+        return perturb(z, partners, sampling, self._networks.autoencoder.hyperbolic)
+
+    def _draw(self, z: Tensor) -> list[Image.Image]:
+        parts = z.split(self._batch)
+        return [image for part in parts for image in to_pil(quantise(self.synthesize(self.decode(part))))]
+
+
+def _as_list(images: ImageLike | Sequence) -> list:
+    return [images] if isinstance(images, str | os.PathLike | Image.Image) else list(images)
+
+
+def save_model(config: ModelConfig, weights: dict[str, Tensor], folder: Path) -> None:
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps({"format": MODEL_FORMAT} | asdict(config), indent=1))
+    save_weights(Networks(config, weights), folder / "model.safetensors")
+
+
+def load(source: str | os.PathLike[str], device: DeviceName = "auto") -> Model:
+    """Open a model folder, or an MLflow address such as `models:/hae@champion`. No code in either is run."""
+    compute = Compute.choose(device)
+    if str(source).startswith("models:/"):
+        from hae.registry import registered_folder
+
+        with registered_folder(str(source)) as folder:
+            return load(folder, device)
+    folder = Path(source)
+    for name in ("config.json", "model.safetensors"):
+        require((folder / name).is_file(), f"{folder} is not a model folder: it has no {name}")
+    try:
+        values = dict(json.loads((folder / "config.json").read_bytes()))
+        require_format(values.pop("format", None), MODEL_FORMAT, f"the model {folder}")
+        return Model(build(ModelConfig, values), read_weights(folder / "model.safetensors"), compute.device)
+    except (json.JSONDecodeError, UnicodeDecodeError, TypeError, KeyError) as error:
+        raise HaeError(f"the model {folder} is damaged: {type(error).__name__}: {error}") from error
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        raise HaeError(f"the weights in {folder} do not fit its config.json") from error

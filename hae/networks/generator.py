@@ -1,0 +1,139 @@
+"""StyleGAN2's mapping network and skip generator."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hae.errors import require, require_at_least
+from hae.networks.layers import ACTIVATION_GAIN, EqualLinear, activate, blur, upsample
+
+
+@dataclass(frozen=True)
+class GeneratorConfig:
+    """The generator's size.
+
+    Args:
+        width: Length of z, and of one row of W+.
+        mapping_layers: Depth of the mapping network.
+        channels: Feature maps at 4, 8, 16... px. Entries past the image size are unused.
+        antialias: Blur after each upsampling convolution, as StyleGAN2 does. The blur all but erases
+            fine detail that comes from the coarse rows, so a short run learns far faster without it.
+    """
+
+    width: int = 512
+    mapping_layers: int = 8
+    channels: tuple[int, ...] = (512, 512, 512, 512, 512, 256, 128, 64, 32)
+    antialias: bool = True
+
+    def __post_init__(self) -> None:
+        require_at_least(1, width=self.width, mapping_layers=self.mapping_layers)
+        require_at_least(1, channels=min(self.channels, default=0))
+
+
+def channels_up_to(resolution: int, channels: tuple[int, ...]) -> tuple[int, ...]:
+    """The entries of `channels` for 4, 8, ... `resolution` px."""
+    require(resolution >= 4 and resolution.bit_count() == 1, f"{resolution} px is not a power of two")
+    levels = resolution.bit_length() - 2
+    require(len(channels) >= levels, f"channels needs {levels} entries for {resolution} px")
+    return channels[:levels]
+
+
+class StyledConv(nn.Module):
+    """Modulate, convolve, demodulate, add noise, activate.
+
+    Styles scale the activations, not the weights: the same values, from one ordinary convolution
+    in place of a grouped one.
+    """
+
+    noise: Tensor
+
+    def __init__(
+        self, inputs: int, outputs: int, width: int, size: int, up: bool = False, antialias: bool = True
+    ) -> None:
+        super().__init__()
+        self.style = EqualLinear(width, inputs, bias=1.0)
+        self.weight = nn.Parameter(torch.randn(outputs, inputs, 3, 3))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+        self.noise_strength = nn.Parameter(torch.zeros(1))
+        self.register_buffer("noise", torch.randn(1, 1, size, size))
+        self.up, self.antialias = up, antialias
+
+    def forward(self, x: Tensor, w: Tensor, fresh_noise: bool) -> Tensor:
+        # Demodulation cancels the equalised learning rate's factor, which so survives only in epsilon.
+        weight, epsilon = self.weight, 1e-8 * self.weight[0].numel()
+        with torch.autocast(x.device.type, enabled=False):
+            style = self.style(w)
+            taps = weight.permute(0, 2, 3, 1).flatten(1, 2)  # As channels-last lies in memory.
+            demodulation = torch.rsqrt(style.square() @ (taps * taps).sum(1).T + epsilon)
+        x = x * style[:, :, None, None].to(x.dtype)
+        if self.up and not self.antialias:
+            x = F.conv_transpose2d(x, weight.transpose(0, 1), stride=2, padding=1, output_padding=1)
+            demodulation = demodulation * 2
+        elif self.up:
+            x = blur(F.conv_transpose2d(x, weight.transpose(0, 1), stride=2), 1)
+            demodulation = demodulation * 4
+        else:
+            x = F.conv2d(x, weight, padding=1)
+        noise = torch.randn(len(x), *self.noise.shape[1:], device=x.device) if fresh_noise else self.noise
+        scale = (demodulation * ACTIVATION_GAIN)[:, :, None, None].to(x.dtype)
+        x = torch.addcmul((self.bias * ACTIVATION_GAIN)[:, None, None].to(x.dtype), x, scale)
+        x = x.add_((noise * (self.noise_strength * ACTIVATION_GAIN)).to(x.dtype))
+        return F.leaky_relu_(x, 0.2)
+
+
+class ToRgb(nn.Module):
+    """A modulated 1x1 convolution, with no demodulation and no activation."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        super().__init__()
+        self.style = EqualLinear(width, inputs, bias=1.0)
+        self.weight = nn.Parameter(torch.randn(3, inputs))
+        self.bias = nn.Parameter(torch.zeros(3))
+
+    def forward(self, x: Tensor, w: Tensor) -> Tensor:
+        weight = self.style(w)[:, :, None] * (self.weight.T / math.sqrt(x.shape[1]))  # [N, C, 3]
+        rgb = torch.bmm(x.permute(0, 2, 3, 1).flatten(1, 2), weight) + self.bias
+        return rgb.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+
+
+class Generator(nn.Module):
+    """W+ [N, rows, width] to images [N, 3, resolution, resolution], nominally in [-1, 1]."""
+
+    def __init__(self, config: GeneratorConfig, resolution: int) -> None:
+        super().__init__()
+        channels, width = channels_up_to(resolution, config.channels), config.width
+        self.resolution, self.width, self.rows = resolution, width, 2 * len(channels)
+        self.mapping = nn.ModuleList(EqualLinear(width, width, lr_scale=0.01) for _ in range(config.mapping_layers))
+        self.constant = nn.Parameter(torch.randn(1, channels[0], 4, 4))
+        self.convs = nn.ModuleList([StyledConv(channels[0], channels[0], width, 4)])
+        for level, outputs in enumerate(channels[1:]):
+            self.convs.append(
+                StyledConv(channels[level], outputs, width, 8 << level, up=True, antialias=config.antialias)
+            )
+            self.convs.append(StyledConv(outputs, outputs, width, 8 << level))
+        self.to_rgbs = nn.ModuleList(ToRgb(inputs, width) for inputs in channels)
+
+    def map(self, z: Tensor) -> Tensor:
+        """Gaussian z [N, width] to w [N, width]."""
+        with torch.autocast(z.device.type, enabled=False):
+            w = z * torch.rsqrt(z.square().mean(1, keepdim=True) + 1e-8)
+            for layer in self.mapping:
+                w = activate(layer(w))
+        return w
+
+    def forward(self, w_plus: Tensor, fresh_noise: bool = False) -> Tensor:
+        """Convolution i reads row i, and the toRGB after it reads row i + 1."""
+        rows = w_plus.unbind(1)
+        x = self.constant.expand(len(w_plus), -1, -1, -1).contiguous(memory_format=torch.channels_last)
+        x = self.convs[0](x, rows[0], fresh_noise)
+        image = self.to_rgbs[0](x, rows[1])
+        for level in range(1, len(self.to_rgbs)):
+            for i in (2 * level - 1, 2 * level):
+                x = self.convs[i](x, rows[i], fresh_noise)
+            with torch.autocast(x.device.type, enabled=False):
+                image = upsample(image)
+            image = image + self.to_rgbs[level](x, rows[2 * level + 1])
+        return image

@@ -1,0 +1,85 @@
+"""Feature networks that score images. No training uses them. Each maps uint8 [N, 3, H, W] to [N, D]."""
+
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hae.data.images import to_signed
+from hae.networks import pretrained
+
+_DINOV2_BLOCK_PARTS = {
+    "norm1": "norm1",
+    "norm2": "norm2",
+    "attn.proj": "attention.output.dense",
+    "mlp.fc1": "mlp.fc1",
+    "mlp.fc2": "mlp.fc2",
+}
+
+
+def _dinov2_for_timm(hub: dict[str, Tensor], depth: int) -> dict[str, Tensor]:
+    state = {"cls_token": hub["embeddings.cls_token"], "pos_embed": hub["embeddings.position_embeddings"]}
+    for kind in ("weight", "bias"):
+        state[f"patch_embed.proj.{kind}"] = hub[f"embeddings.patch_embeddings.projection.{kind}"]
+        state[f"norm.{kind}"] = hub[f"layernorm.{kind}"]
+    for i in range(depth):
+        ours, theirs = f"blocks.{i}", f"encoder.layer.{i}"
+        for n in (1, 2):
+            state[f"{ours}.ls{n}.gamma"] = hub[f"{theirs}.layer_scale{n}.lambda1"]
+        for kind in ("weight", "bias"):
+            for name, part in _DINOV2_BLOCK_PARTS.items():
+                state[f"{ours}.{name}.{kind}"] = hub[f"{theirs}.{part}.{kind}"]
+            state[f"{ours}.attn.qkv.{kind}"] = torch.cat(
+                [hub[f"{theirs}.attention.attention.{part}.{kind}"] for part in ("query", "key", "value")]
+            )
+    return state
+
+
+class Dinov2(nn.Module):
+    """DINOv2-S's class token, [N, 384], for images resized to `size`, a multiple of 14."""
+
+    def __init__(self, file: Path, size: int) -> None:
+        from timm.layers import resample_abs_pos_embed
+        from timm.models.vision_transformer import vit_small_patch14_dinov2
+
+        super().__init__()
+        self.size = size
+        self.net = vit_small_patch14_dinov2(img_size=size, weight_init="skip")
+        try:
+            state = _dinov2_for_timm(pretrained.read_weights(file), len(self.net.blocks))
+        except KeyError as error:
+            raise pretrained.HaeError(f"the file given as the dinov2 weights has no {error}") from error
+        state["pos_embed"] = resample_abs_pos_embed(state["pos_embed"], [size // 14, size // 14])
+        pretrained.fill(self.net, state, "dinov2")
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.net(pretrained.imagenet_input(to_signed(pixels), self.size, "bicubic"))
+
+
+class Inception(nn.Module):
+    """The 2015 Inception's pooled features, [N, 2048], after clean-fid's antialiased resizing.
+
+    clean-fid's own clean mode reads a TorchScript file, which is a program. This is its PyTorch
+    port of the same network, whose file holds only weights.
+    """
+
+    def __init__(self, file: Path) -> None:
+        from cleanfid import inception_pytorch
+        from cleanfid.resize import build_resizer
+
+        super().__init__()
+        self.resize = build_resizer("clean")
+        state = pretrained.read_weights(file)
+        try:
+            # The class has no argument for a local file.
+            with patch.object(inception_pytorch, "load_state_dict_from_url", return_value=state):
+                self.net = inception_pytorch.InceptionV3(resize_input=False, normalize_input=False).eval()
+        except RuntimeError as error:
+            raise pretrained.HaeError("the file given as the inception weights holds another network") from error
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        resized = np.stack([self.resize(image) for image in pixels.permute(0, 2, 3, 1).cpu().numpy()])
+        x = torch.from_numpy(resized).permute(0, 3, 1, 2).to(pixels.device)
+        return self.net((x - 128) / 128)[0].flatten(1)

@@ -1,0 +1,83 @@
+"""Perceptual distances between two batches of images [N, 3, H, W] in [-1, 1]. Each returns [N]."""
+
+import warnings
+from pathlib import Path
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from hae.networks import pretrained
+
+PerceptualName = Literal["resnet18", "alexnet", "vgg16"]
+
+SCORE_SUFFIX = {"resnet18": "resnet18", "alexnet": "lpips_alex", "vgg16": "lpips_vgg"}
+
+
+def _fold_batch_norms(network: nn.Module) -> None:
+    """Merge each BatchNorm of a ResNet into the convolution that is declared just before it."""
+    for parent in list(network.modules()):
+        children = list(parent.named_children())
+        for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                parent.add_module(conv_name, fuse_conv_bn_eval(conv, norm))
+                parent.add_module(norm_name, nn.Identity())
+
+
+class ResnetDistance(nn.Module):
+    """The squared distance between unit-length ResNet-18 features, averaged over places and depths.
+
+    It is not LPIPS: no weights were fitted to people's judgements.
+    """
+
+    SMALLEST_INPUT = 64
+
+    def __init__(self, file: Path) -> None:
+        super().__init__()
+        net = pretrained.resnet18(file)
+        _fold_batch_norms(net)
+        part = net.get_submodule
+        self.stages = nn.ModuleList(
+            [
+                nn.Sequential(part("conv1"), part("relu"), part("maxpool"), part("layer1")),
+                part("layer2"),
+                part("layer3"),
+            ]
+        )
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        x, found = pretrained.imagenet_input(images, max(images.shape[-1], self.SMALLEST_INPUT)), []
+        for stage in self.stages:
+            x = stage(x)
+            found.append(x.float())
+        return found
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        def apart(x: Tensor, y: Tensor) -> Tensor:
+            lengths = (x.square().sum(1) + 1e-6) * (y.square().sum(1) + 1e-6)
+            return (1 - (x * y).sum(1) * lengths.rsqrt()).mean((1, 2))
+
+        pairs = zip(self.features(a), self.features(b), strict=True)
+        return 2 * torch.stack([apart(x, y) for x, y in pairs]).mean(0).clamp_min(0)
+
+
+class Lpips(nn.Module):
+    """The lpips package's v0.1 distance, on a trunk read from torchvision's file."""
+
+    def __init__(self, trunk: Literal["alexnet", "vgg16"], file: Path) -> None:
+        import lpips
+
+        super().__init__()
+        with warnings.catch_warnings(action="ignore"):  # it calls torchvision by deprecated names
+            self.metric = lpips.LPIPS(net="alex" if trunk == "alexnet" else "vgg", pnet_rand=True, verbose=False)
+        layers = {name: layer for part in self.metric.net.children() for name, layer in part.named_children()}
+        pretrained.fill(nn.ModuleDict({"features": nn.ModuleDict(layers)}), pretrained.read_weights(file), trunk)
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.metric(a, b).flatten().float()
+
+
+def perceptual_distance(name: PerceptualName, file: Path) -> nn.Module:
+    distance = ResnetDistance(file) if name == "resnet18" else Lpips(name, file)
+    return distance.eval().requires_grad_(False)

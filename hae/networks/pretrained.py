@@ -1,0 +1,107 @@
+"""Frozen networks that others trained. Nothing here falls back to another network or to random weights."""
+
+import pickle
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from hae.errors import HaeError, require
+
+Pretrained = Literal["resnet18", "dinov2", "alexnet", "vgg16", "inception"]
+
+HUB_REPOSITORIES = {"resnet18": "timm/resnet18.a1_in1k", "dinov2": "facebook/dinov2-small"}
+URLS = {
+    "alexnet": "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
+    "vgg16": "https://download.pytorch.org/models/vgg16-397923af.pth",
+    "inception": "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/"
+    "pt_inception-2015-12-05-6726825d.pth",
+}
+
+
+@dataclass(frozen=True)
+class WeightsConfig:
+    """Files to use in place of downloads, as .safetensors or as a PyTorch state dict.
+
+    Args:
+        resnet18: timm/resnet18.a1_in1k.
+        dinov2: facebook/dinov2-small.
+        alexnet: torchvision's AlexNet, for LPIPS.
+        vgg16: torchvision's VGG-16, for LPIPS.
+        inception: pt_inception-2015-12-05, for FID.
+    """
+
+    resnet18: str | None = None
+    dinov2: str | None = None
+    alexnet: str | None = None
+    vgg16: str | None = None
+    inception: str | None = None
+
+
+def download(name: Pretrained) -> Path:
+    """The network's file in the user's cache, fetched if it is not there."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        if name in HUB_REPOSITORIES:
+            return Path(hf_hub_download(HUB_REPOSITORIES[name], "model.safetensors"))
+        file = Path(torch.hub.get_dir(), "checkpoints", URLS[name].rsplit("/", 1)[1])
+        if not file.exists():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            torch.hub.download_url_to_file(URLS[name], str(file), hash_prefix=file.stem.rsplit("-", 1)[1])
+        return file
+    except Exception as error:  # each HTTP client has exception types of its own
+        source = HUB_REPOSITORIES.get(name) or URLS[name]
+        raise HaeError(
+            f"cannot download the {name} weights from {source} ({type(error).__name__}): "
+            f"fetch them elsewhere and pass --weights.{name} FILE"
+        ) from error
+
+
+def read_weights(file: Path) -> dict[str, Tensor]:
+    """Tensors alone: a pickle that names any code is refused."""
+    try:
+        if file.suffix == ".safetensors":
+            return load_file(file)
+        with warnings.catch_warnings(action="ignore"):
+            state = torch.load(file, map_location="cpu", weights_only=True)
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, LookupError) as error:
+        raise HaeError(f"{file} is not a whole file of plain weights") from error
+    require(isinstance(state, dict), f"{file} is not a state dict")
+    return state
+
+
+def fill(network: nn.Module, state: dict[str, Tensor], name: Pretrained) -> None:
+    """Set every weight of `network` from `state`, which may hold more, and freeze it."""
+    for key, wanted in network.state_dict().items():
+        require(
+            key.endswith("num_batches_tracked") or (key in state and state[key].shape == wanted.shape),
+            f"the file given as the {name} weights has no {key} of shape {list(wanted.shape)}",
+        )
+    network.load_state_dict(state, strict=False)
+    network.eval().requires_grad_(False)
+
+
+def imagenet_input(images: Tensor, size: int, mode: str = "bilinear") -> Tensor:
+    """Resize [N, 3, H, W] in [-1, 1], and standardise it as ImageNet's networks expect."""
+    mean = images.new_tensor([0.485, 0.456, 0.406])[:, None, None] * 2 - 1
+    std = images.new_tensor([0.229, 0.224, 0.225])[:, None, None] * 2
+    images = (images - mean) / std
+    if images.shape[-1] != size:
+        images = nn.functional.interpolate(images, size, mode=mode, antialias=images.shape[-1] > size)
+    return images.contiguous(memory_format=torch.channels_last)
+
+
+def resnet18(file: Path) -> nn.Module:
+    """ImageNet's ResNet-18, with no classifier."""
+    from torchvision.models import resnet18 as architecture
+
+    network = architecture()
+    network.fc = nn.Identity()
+    fill(network, read_weights(file), "resnet18")
+    return network

@@ -1,0 +1,141 @@
+"""Every setting that affects a result, and the named sets of them. Presets fix steps, never minutes."""
+
+from dataclasses import dataclass, field, replace
+
+from hae.data.dataset import DataConfig
+from hae.errors import require, require_at_least
+from hae.metrics.classifier import ClassifyConfig
+from hae.metrics.samples import GenerateConfig
+from hae.metrics.scores import MetricsConfig
+from hae.networks.autoencoder import AutoencoderConfig
+from hae.networks.encoder import EncoderConfig
+from hae.networks.generator import GeneratorConfig
+from hae.training.adversary import AdversaryConfig
+from hae.training.autoencoder import HaeConfig
+from hae.training.psp import PspConfig
+from hae.training.stylegan2 import StyleGan2Config
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One section for each stage.
+
+    Args:
+        seed: Seeds the class split, the weights, the batches and the samples.
+    """
+
+    seed: int = 0
+    data: DataConfig = field(default_factory=DataConfig)
+    stylegan2: StyleGan2Config = field(default_factory=StyleGan2Config)
+    psp: PspConfig = field(default_factory=PspConfig)
+    hae: HaeConfig = field(default_factory=HaeConfig)
+    generate: GenerateConfig = field(default_factory=GenerateConfig)
+    metrics: MetricsConfig = field(default_factory=MetricsConfig)
+    classify: ClassifyConfig = field(default_factory=ClassifyConfig)
+
+    def __post_init__(self) -> None:
+        require_at_least(0, seed=self.seed)
+        generator = self.stylegan2.generator
+        require(
+            not self.psp.encoder.shortcut
+            or (generator.width == generator.channels[0] and generator.width in range(16, 3073, 16)),
+            "psp.encoder.shortcut needs stylegan2.generator.width to equal its first channels, "
+            "and to be a multiple of 16 up to 3072",
+        )
+        levels = self.data.resolution.bit_length() - 2
+        for name, network in (("generator", self.stylegan2.generator), ("adversary", self.stylegan2.adversary)):
+            require(
+                len(network.channels) >= levels,
+                f"stylegan2.{name}.channels needs {levels} entries for data.resolution {self.data.resolution}",
+            )
+
+
+CPU = Recipe(
+    data=DataConfig(resolution=32),
+    stylegan2=StyleGan2Config(
+        steps=100,
+        batch=16,
+        micro_batch=16,
+        generator=GeneratorConfig(width=256, mapping_layers=2, channels=(256, 64, 32, 16, 16), antialias=False),
+        adversary=AdversaryConfig(channels=(64, 48, 24, 12, 12), r1_gamma=0.1, ada_images=100_000),
+    ),
+    psp=PspConfig(
+        steps=4000,
+        batch=32,
+        micro_batch=32,
+        lr=1e-3,
+        warmup=20,
+        decay=0.6,
+        encoder=EncoderConfig(stem=8, channels=(16, 32, 64, 128), units=(1, 1, 1, 1), head=96, shortcut=True),
+        perceptual="resnet18",
+        perceptual_weight=0.1,
+        judged=0.125,
+        tune_generator=True,
+        generator_lr=0.05,
+        adversarial_weight=0.002,
+    ),
+    hae=HaeConfig(
+        steps=600,
+        batch=64,
+        micro_batch=64,
+        lr=1e-4,
+        warmup=20,
+        decay=0.8,
+        network=AutoencoderConfig(coarse=(768, 384), medium=(256, 96), fine=(128, 32)),
+        perceptual="resnet18",
+        rendered=0.125,
+        principal_start=True,
+    ),
+    generate=GenerateConfig(references=5, outputs=8),
+    metrics=MetricsConfig(frechet="dinov2", diversity="resnet18", judge_size=84, real_images=60),
+    classify=ClassifyConfig(size=64, seen_steps=150, steps=40, checks=2, seeds=3),
+)
+
+DEMO = replace(CPU)
+
+SMOKE = Recipe(
+    data=DataConfig(resolution=32, glyph_classes=9, glyph_images=8, rare_below=6),
+    stylegan2=StyleGan2Config(
+        steps=6,
+        batch=8,
+        micro_batch=4,
+        generator=GeneratorConfig(width=16, mapping_layers=2, channels=(16, 8, 8, 4, 4)),
+        adversary=AdversaryConfig(channels=(8, 8, 4, 4, 4)),
+    ),
+    psp=replace(
+        CPU.psp,
+        steps=6,
+        batch=8,
+        micro_batch=4,
+        warmup=0,
+        decay=0.0,
+        judged=0.5,
+        blend=0.5,
+        encoder=EncoderConfig(stem=4, channels=(4, 8, 8, 8), units=(1, 1, 1, 1), head=8, shortcut=True),
+    ),
+    hae=replace(
+        CPU.hae,
+        steps=6,
+        batch=8,
+        micro_batch=4,
+        warmup=0,
+        decay=0.0,
+        network=AutoencoderConfig(coarse=(32, 16), medium=(16, 4), fine=(8, 4)),
+    ),
+    generate=GenerateConfig(references=2, outputs=2),
+    metrics=replace(CPU.metrics, judge_size=28),
+    classify=ClassifyConfig(size=32, seen_steps=1, steps=1, batch=4, shots=2, added=1, checks=1, seeds=2),
+)
+
+GPU = Recipe(
+    stylegan2=StyleGan2Config(
+        steps=150_000,
+        micro_batch=8,
+        generator=GeneratorConfig(channels=(512, 512, 512, 512, 256, 128, 64, 32, 16)),
+        adversary=AdversaryConfig(channels=(512, 512, 512, 512, 256, 128, 64, 32, 16), r1_gamma=0.4),
+    ),
+    psp=PspConfig(steps=100_000, warmup=500),
+    hae=HaeConfig(steps=100_000),
+)
+
+PRESETS = {"smoke": SMOKE, "demo": DEMO, "cpu": CPU, "gpu": GPU}

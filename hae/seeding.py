@@ -1,0 +1,24 @@
+"""Random streams that are named, not consumed: what is drawn never depends on what came before."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+def derive_seed(*parts: int | str | bytes) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:7], "big")
+
+
+def stream(*parts: int | str | bytes) -> torch.Generator:
+    """A CPU generator that depends on `parts` alone."""
+    return torch.Generator().manual_seed(derive_seed(*parts))
+
+
+@contextmanager
+def seeded(*parts: int | str | bytes) -> Iterator[None]:
+    """Seed the CPU's global generator inside the block, for code that takes no generator."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(*parts))
+        yield

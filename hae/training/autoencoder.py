@@ -1,0 +1,129 @@
+"""The hyperbolic autoencoder's training (Eqs. 7 to 11), on cached W+ and a frozen generator."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from hae import ball
+from hae.compute import Compute
+from hae.data.dataset import TrainingImages
+from hae.data.images import to_signed
+from hae.data.table import Shards
+from hae.errors import require, require_at_least, require_between
+from hae.networks.autoencoder import Autoencoder, AutoencoderConfig
+from hae.networks.generator import Generator
+from hae.networks.perceptual import PerceptualName
+from hae.seeding import seeded
+from hae.training.batches import DecayingLoopConfig, micro_batches
+from hae.training.principal import start_from_principal_components
+from hae.training.state import State
+from hae.training.team import Tally, Team
+
+
+@dataclass(frozen=True)
+class HaeConfig(DecayingLoopConfig):
+    """The autoencoder. Its loss is pixel + lambda1 perceptual + lambda2 latent + lambda3 class (Eq. 11).
+
+    Args:
+        perceptual: The network of the perceptual loss: `alexnet` and `vgg16` give LPIPS.
+        lambda1: Weight of the perceptual loss.
+        lambda2: Weight of the squared error in W+. Where it adapts, its value while that error is above 0.2.
+        adaptive_lambda2: Raise lambda2 as the error falls, to keep their product between 0.3 and 0.6.
+        lambda3: Weight of the hyperbolic classifier's loss.
+        rendered: Share of each micro-batch that is drawn as images, for the pixel and perceptual losses.
+        principal_start: Start the MLPs as a projection onto principal components, not at random.
+    """
+
+    network: AutoencoderConfig = field(default_factory=AutoencoderConfig)
+    perceptual: PerceptualName = "alexnet"
+    lambda1: float = 1.0
+    lambda2: float = 1.0
+    adaptive_lambda2: bool = True
+    lambda3: float = 0.3
+    rendered: float = 1.0
+    principal_start: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, lambda1=self.lambda1, lambda2=self.lambda2, lambda3=self.lambda3)
+        require_between(0, 1, rendered=self.rendered)
+        wide = all(hidden >= 2 * widths[-1] for widths in self.network.branches for hidden in widths[:-1])
+        require(
+            wide or not self.principal_start,
+            "principal_start needs each hidden layer to be at least twice as wide as its branch's last",
+        )
+
+
+def latent_weight(config: HaeConfig, latent_loss: float) -> float:
+    """λ2: 3 below an error of 0.2, doubled each time the error halves, and at most 150."""
+    if not (config.adaptive_lambda2 and latent_loss <= 0.2):
+        return config.lambda2
+    return min(3 * 2 ** math.floor(math.log2(0.2 / max(latent_loss, 1e-6))), 150)
+
+
+class HaeNetworks(nn.Module):
+    def __init__(self, config: AutoencoderConfig, rows: int, width: int, classes: int) -> None:
+        super().__init__()
+        self.autoencoder = Autoencoder(config, rows, width)
+        self.classifier = (ball.HyperbolicMlr if self.autoencoder.hyperbolic else nn.Linear)(config.dim, classes)
+
+
+def start(config: HaeConfig, data: TrainingImages, latents: Shards, seed: int, compute: Compute) -> State[HaeNetworks]:
+    """`latents` holds the W+ of each of the data's items."""
+    _, rows, width = latents.arrays[0].shape
+    with seeded(seed, "hae"):
+        nets = HaeNetworks(config.network, rows, width, int(data.labels.max()) + 1)
+        if config.principal_start:
+            start_from_principal_components(nets.autoencoder, latents.read(torch.randperm(len(data))[:16384]))
+    compute.place(nets)
+    return State(nets, {"hae": torch.optim.Adam(nets.parameters(), config.lr, fused=True)})
+
+
+def train(
+    state: State[HaeNetworks],
+    config: HaeConfig,
+    data: TrainingImages,
+    latents: Shards,
+    generator: Generator,
+    perceptual: nn.Module,
+    seed: int,
+    compute: Compute,
+    team: Team,
+) -> Iterator[dict[str, float]]:
+    """Yield each step's losses, after the state has taken that step."""
+    nets, device = state.networks, compute.device
+    rendered = max(round(config.rendered * config.micro_batch), 1)
+    generator.requires_grad_(False)
+
+    while state.step < config.steps:
+        config.schedule(state.optimisers["hae"], state.step)
+
+        # λ2 depends on the whole batch, so the cheap MLPs run on every micro-batch first.
+        passes, tally = [], Tally(team, config.micro_batches)
+        for items in micro_batches(config, len(data), seed, state.step, "hae", team):
+            w_plus = latents.read(items).to(device)
+            z_ball = nets.autoencoder.encode(w_plus)
+            w_decoded = nets.autoencoder.decode(z_ball)
+            latent = F.mse_loss(w_decoded, w_plus)
+            passes.append((items, z_ball, w_decoded, latent))
+            tally.add(latent=latent)
+        lambda2 = latent_weight(config, tally.means()["latent"])
+
+        for items, z_ball, w_decoded, latent in passes:
+            real = to_signed(data.pixels(items[:rendered]).to(device))
+            with compute.autocast():
+                drawn = generator(w_decoded[:rendered])
+                pixel, apart = F.mse_loss(drawn, real), perceptual(drawn, real).mean()
+            label = F.cross_entropy(nets.classifier(z_ball), data.classes(items).to(device))
+            loss = pixel + config.lambda1 * apart + lambda2 * latent + config.lambda3 * label
+            (loss / config.micro_batches).backward()
+            tally.add(pixel=pixel, perceptual=apart, classification=label)
+        team.descend(state.optimisers["hae"])
+
+        losses = tally.means() | {"lambda2": lambda2}
+        state.step += 1
+        yield losses

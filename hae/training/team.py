@@ -1,0 +1,73 @@
+"""The workers that share a global batch. With one worker, nothing here touches torch.distributed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from hae.errors import NonFiniteError, require
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+
+    def share(self, micro_batches: int) -> range:
+        """The indices of this worker's micro-batches."""
+        require(
+            self.size <= micro_batches,
+            f"{self.size} workers cannot share {micro_batches} micro-batches: raise batch or lower micro_batch",
+        )
+        return range(self.rank, micro_batches, self.size)
+
+    def sum_(self, tensors: Iterable[Tensor]) -> None:
+        """Replace each float tensor with its sum over the workers, in one message."""
+        if self.size == 1 or not (tensors := list(tensors)):
+            return
+        flat = torch.cat([tensor.flatten() for tensor in tensors])
+        dist.all_reduce(flat)
+        for tensor, total in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+            tensor.copy_(total.view(tensor.shape))
+
+    def mean_(self, tensors: Iterable[Tensor]) -> None:
+        if self.size > 1:
+            self.sum_([tensor.div_(self.size) for tensor in tensors])
+
+    def agree_(self, network: torch.nn.Module) -> None:
+        """Give every worker the first one's weights: a start fitted to data can differ between machines."""
+        if self.size > 1:
+            for tensor in network.state_dict().values():
+                first = tensor.contiguous()
+                dist.broadcast(first, 0)
+                tensor.copy_(first)
+
+    def descend(self, optimiser: torch.optim.Optimizer) -> None:
+        """Step on the gradients of all workers. DDP cannot: the penalties call `autograd.grad`."""
+        self.sum_(p.grad for group in optimiser.param_groups for p in group["params"] if p.grad is not None)
+        optimiser.step()
+        optimiser.zero_grad()
+
+
+class Tally:
+    """Named means over the micro-batches of one step, on all workers."""
+
+    def __init__(self, team: Team, micro_batches: int) -> None:
+        self.team, self.micro_batches = team, micro_batches
+        self.sums: dict[str, Tensor] = {}
+
+    def add(self, **values: Tensor) -> None:
+        for name, value in values.items():
+            self.sums[name] = self.sums.get(name, 0) + value.detach().float() / self.micro_batches
+
+    def means(self) -> dict[str, float]:
+        """Every worker gets the same values, so that all of them stop together on a NaN."""
+        totals = torch.stack(list(self.sums.values()))
+        self.team.sum_([totals])
+        means = dict(zip(self.sums, totals.tolist(), strict=True))
+        for name, finite in zip(means, totals.isfinite().tolist(), strict=True):
+            if not finite:
+                raise NonFiniteError(f"the {name} loss is {means[name]}")
+        return means

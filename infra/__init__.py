@@ -1,0 +1,1 @@
+"""Services for one machine, and deployment files for real clusters."""

@@ -1,0 +1,242 @@
+"""A Ray head, an MLflow server and an S3 server on this machine: python -m infra.services up|down."""
+
+import json
+import os
+import secrets
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import boto3
+import requests
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from hae.cli import Parser
+from hae.errors import HaeError, require
+from hae.registry import MLFLOW_DEFAULTS
+from infra.processes import Processes
+from pipeline.cluster.loopback import LOOPBACK_ENVIRONMENT, make_ray_home
+
+PROJECT = Path(__file__).resolve().parents[1]
+PROGRAMS = Path(sys.executable).parent
+NAMES = ("s3", "mlflow", "ray")
+BUCKET = "hae"
+START_SECONDS = 120
+# A port that is taken, or 0, is replaced by a free one.
+PORTS = {"s3": 8333, "mlflow": 5000, "dashboard": 8265, "ray": 6379} | dict.fromkeys(
+    ("agent", "client", "master", "volume", "filer", "s3.grpc", "master.grpc", "volume.grpc", "filer.grpc"), 0
+)
+
+
+def _free_ports(host: str) -> dict[str, int]:
+    ports = {}
+    with ExitStack() as held:
+        for name, wanted in PORTS.items():
+            probe = held.enter_context(socket.socket())
+            try:
+                probe.bind((host, wanted))
+            except OSError:
+                probe.bind((host, 0))
+            ports[name] = probe.getsockname()[1]
+    return ports
+
+
+def find_weed() -> str:
+    """SeaweedFS from PATH, or else from conda-forge, installed inside the project."""
+    prefix = PROJECT / ".services" / "seaweedfs"
+    if found := shutil.which("weed") or shutil.which("weed", path=prefix / "bin"):
+        return found
+    installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if installer is None:
+        raise HaeError("the S3 server needs SeaweedFS: put its `weed` on PATH, or install micromamba, mamba or conda")
+    print("installing SeaweedFS from conda-forge", flush=True)
+    command = [installer, "create", "-qy", "-p", str(prefix), "--override-channels", "-c", "conda-forge", "seaweedfs=4"]
+    require(subprocess.run(command, check=False).returncode == 0, "cannot install SeaweedFS: put its `weed` on PATH")
+    return str(prefix / "bin" / "weed")
+
+
+class Services:
+    """Their data, logs and secrets lie in `folder`, which only its owner can read."""
+
+    def __init__(self, folder: Path, host: str = "127.0.0.1", cpus: int | None = None) -> None:
+        self.folder, self.host, self.cpus = folder.resolve(), host, cpus
+        self.processes = Processes(self.folder)
+
+    def _kept(self, name: str, make: Callable[[], dict]) -> dict:
+        file = self.folder / f"{name}.json"
+        if not file.exists():
+            file.touch(0o600)
+            file.write_text(json.dumps(make()))
+        return json.loads(file.read_text())
+
+    @property
+    def ports(self) -> dict[str, int]:
+        return self._kept("ports", lambda: _free_ports(self.host))
+
+    def url(self, name: str) -> str:
+        return f"http://{self.host}:{self.ports[name]}"
+
+    def environment(self) -> dict[str, str]:
+        """What both the user's shell and the jobs need."""
+        names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "RAY_AUTH_TOKEN")
+        return {
+            **(LOOPBACK_ENVIRONMENT if self.host == "127.0.0.1" else {}),
+            **MLFLOW_DEFAULTS,
+            **self._kept("secrets", lambda: {name: secrets.token_hex(20) for name in names}),
+            "RAY_AUTH_MODE": "token",
+            "RAY_ADDRESS": f"{self.host}:{self.ports['ray']}",
+            "RAY_API_SERVER_ADDRESS": self.url("dashboard"),
+            "MLFLOW_TRACKING_URI": self.url("mlflow"),
+            "MLFLOW_S3_ENDPOINT_URL": self.url("s3"),
+            "AWS_ENDPOINT_URL": self.url("s3"),
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "HAE_STORE": f"s3://{BUCKET}/store",
+        }
+
+    def _start_s3(self, environment: dict[str, str]) -> None:
+        (self.folder / "s3").mkdir(exist_ok=True)
+        parts = ("master", "volume", "filer", "s3")
+        command = [
+            *(find_weed(), "server", f"-dir={self.folder / 's3'}", f"-ip={self.host}", f"-ip.bind={self.host}"),
+            *("-s3", "-s3.port.iceberg=0", "-master.telemetry=false", "-master.volumeSizeLimitMB=1024"),
+            *("-volume.max=0", "-volume.preStopSeconds=0", "-filer.disableHttp"),
+            *(f"-{part}.port={self.ports[part]}" for part in parts),
+            *(f"-{part}.port.grpc={self.ports[f'{part}.grpc']}" for part in parts),
+        ]
+        self.processes.start("s3", command, environment, self.folder)
+
+    def _start_mlflow(self, environment: dict[str, str]) -> None:
+        command = [
+            *(
+                str(PROGRAMS / "mlflow"),
+                "server",
+                f"--host={self.host}",
+                f"--port={self.ports['mlflow']}",
+                "--workers=1",
+            ),
+            f"--backend-store-uri=sqlite:///{self.folder / 'mlflow.db'}",
+            # The server reads and writes S3 for its clients, so that a browser sees the artifacts too.
+            f"--artifacts-destination=s3://{BUCKET}/mlflow",
+        ]
+        self.processes.start(
+            "mlflow", command, environment | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}, self.folder
+        )
+
+    def _start_ray(self, environment: dict[str, str]) -> None:
+        # Ray keeps sockets in its folder, whose path must therefore be short.
+        scratch = self._kept("ray-folder", lambda: {"path": tempfile.mkdtemp(prefix="hae-", dir="/tmp")})["path"]
+        command = [
+            *(str(PROGRAMS / "ray"), "start", "--head", "--block", "--disable-usage-stats", f"--temp-dir={scratch}"),
+            *(f"--node-ip-address={self.host}", f"--dashboard-host={self.host}", f"--port={self.ports['ray']}"),
+            *(f"--dashboard-port={self.ports['dashboard']}", f"--dashboard-agent-listen-port={self.ports['agent']}"),
+            *(f"--ray-client-server-port={self.ports['client']}", "--min-worker-port=0", "--max-worker-port=0"),
+            f"--object-store-memory={1 << 29}",
+            *([] if self.cpus is None else [f"--num-cpus={self.cpus}"]),
+        ]
+        # Jobs inherit this environment. Ray's home is its own, so the caches are named to stay the user's.
+        cache = Path.home() / ".cache"
+        caches = {"HF_HOME": cache / "huggingface", "TORCH_HOME": cache / "torch", "HAE_CACHE": cache / "hae"}
+        own = {
+            "HOME": str(make_ray_home(self.folder / "ray-home")),
+            "RAY_USAGE_STATS_REPORT_URL": "",
+            "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
+            "RAY_JOB_STOP_WAIT_TIME_S": "30",
+            "RAY_TRAIN_ENABLE_STATE_TRACKING": "1",
+        }
+        del environment["RAY_ADDRESS"]
+        # A job with no --working-dir runs where the head was started.
+        self.processes.start("ray", command, {k: str(v) for k, v in caches.items()} | environment | own, PROJECT)
+
+    def _answers(self, name: str) -> bool:
+        keys = self.environment()
+        with suppress(requests.RequestException, BotoCoreError, ClientError):
+            if name == "mlflow":
+                return requests.get(f"{self.url('mlflow')}/health", timeout=2).ok
+            if name == "ray":
+                token = {"Authorization": f"Bearer {keys['RAY_AUTH_TOKEN']}"}
+                jobs = requests.get(f"{self.url('dashboard')}/api/jobs/", headers=token, timeout=2)
+                return (
+                    jobs.ok
+                    and requests.get(f"{self.url('agent')}/api/local_raylet_healthz", headers=token, timeout=2).ok
+                )
+            s3 = boto3.Session(
+                keys["AWS_ACCESS_KEY_ID"], keys["AWS_SECRET_ACCESS_KEY"], region_name="us-east-1"
+            ).client(
+                "s3", endpoint_url=self.url("s3"), config=Config(retries={"total_max_attempts": 1}, read_timeout=10)
+            )
+            if BUCKET not in [bucket["Name"] for bucket in s3.list_buckets()["Buckets"]]:
+                s3.create_bucket(Bucket=BUCKET)
+            s3.put_object(Bucket=BUCKET, Key="ready", Body=secrets.token_bytes(4096))
+            s3.delete_object(Bucket=BUCKET, Key="ready")
+            return True
+        return False
+
+    def up(self) -> None:
+        """Start those that are not running, and wait until all answer."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.chmod(0o700)
+        missing = [name for name in NAMES if not self.processes.find(name)]
+        if len(missing) == len(NAMES):
+            (self.folder / "ports.json").unlink(missing_ok=True)
+        exports = [f"export {name}={shlex.quote(value)}\n" for name, value in self.environment().items()]
+        (script := self.folder / "env.sh").touch(0o600)
+        script.write_text(
+            "".join([*exports, f'export PATH={shlex.quote(str(PROGRAMS))}:"$PATH"\n', "unset AWS_SESSION_TOKEN\n"])
+        )
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+        inherited["PATH"] = f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"
+        starters = {"s3": self._start_s3, "mlflow": self._start_mlflow, "ray": self._start_ray}
+        try:
+            for name in missing:
+                starters[name](inherited | self.environment())
+            deadline = time.monotonic() + START_SECONDS
+            for name in NAMES:
+                while not self._answers(name):
+                    alive = self.processes.find(name) and time.monotonic() < deadline
+                    require(alive, f"{name} did not start: see {self.processes.log(name)}")
+                    time.sleep(0.5)
+        except BaseException:
+            for name in missing:
+                self.processes.stop(name)
+            raise
+
+    def down(self) -> list[str]:
+        """Stop what `up` started, keep the data, and return the names of those that were running."""
+        stopped = [name for name in reversed(NAMES) if self.processes.stop(name)]
+        if (note := self.folder / "ray-folder.json").exists():
+            shutil.rmtree(json.loads(note.read_text())["path"], ignore_errors=True)
+            note.unlink()
+        return stopped
+
+
+def main() -> int:
+    parser = Parser(prog="python -m infra.services", description=__doc__)
+    parser.add_argument("command", choices=["up", "down"])
+    parser.add_argument("--folder", type=Path, default=PROJECT / ".services", help="for data, logs and secrets")
+    try:
+        options = parser.parse_args()
+        services = Services(options.folder)
+        if options.command == "down":
+            print(f"stopped {', '.join(services.down()) or 'nothing'}; the data stays in {services.folder}")
+            return 0
+        services.up()
+    except (HaeError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    print(f"Ray     {services.url('dashboard')}\nMLflow  {services.url('mlflow')}\nS3      {services.url('s3')}\n")
+    print(f"Next:\n  source {shlex.quote(os.path.relpath(services.folder / 'env.sh'))}")
+    print("  ray job submit -- python -m pipeline.run all")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,104 @@
+"""How much of the cluster a stage asks for, and what happens when it is not there."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from hae.errors import require, require_at_least
+
+MOST_CPUS_PER_WORKER = 16
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ClusterConfig:
+    """Where and how patiently it runs. None of this makes a stage run again.
+
+    Args:
+        workers: Training workers, each with one GPU where there are any. By default one for each GPU, or one.
+        cpus_per_worker: By default the CPUs are shared out evenly, up to 16 each.
+        autoscales: Ask for missing nodes and wait for them, where a fixed cluster would refuse at once.
+        wait_seconds: How long to wait for new nodes, or for a lost one's replacement.
+        hang_seconds: A worker that is silent for this long counts as dead.
+        checkpoint_seconds: Time between checkpoints.
+        grace_seconds: How long a stopped run waits for its last checkpoint.
+        restarts: Failures in a row, with no new checkpoint between them, before a stage gives up.
+    """
+
+    workers: int | None = None
+    cpus_per_worker: int | None = None
+    autoscales: bool = False
+    wait_seconds: float = 300.0
+    hang_seconds: float = 300.0
+    checkpoint_seconds: float = 60.0
+    grace_seconds: float = 25.0
+    restarts: int = 3
+
+    def __post_init__(self) -> None:
+        chosen = {"workers": self.workers, "cpus_per_worker": self.cpus_per_worker}
+        require_at_least(1, hang_seconds=self.hang_seconds, **{k: v for k, v in chosen.items() if v is not None})
+        require_at_least(0, wait_seconds=self.wait_seconds, checkpoint_seconds=self.checkpoint_seconds)
+        require_at_least(0, grace_seconds=self.grace_seconds, restarts=self.restarts)
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    address: str
+    cpus: int
+    gpus: int
+
+
+def live_nodes() -> list[Node]:
+    import ray
+
+    return [
+        Node(n["NodeID"], n["NodeManagerAddress"], int(n["Resources"].get("CPU", 0)), int(n["Resources"].get("GPU", 0)))
+        for n in ray.nodes()
+        if n["Alive"]
+    ]
+
+
+def room(nodes: Sequence[Node], cpus: int, gpu: bool) -> int:
+    """How many workers of this size fit."""
+    return sum(min(node.cpus // cpus, node.gpus) if gpu else node.cpus // cpus for node in nodes)
+
+
+def cpus_each(nodes: Sequence[Node], workers: int, gpu: bool) -> int:
+    """The most CPUs that each of the workers can have."""
+    return max((n for n in range(1, MOST_CPUS_PER_WORKER + 1) if room(nodes, n, gpu) >= workers), default=1)
+
+
+def wait_until(condition: Callable[[], bool], seconds: float, stopping: threading.Event) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= deadline or stopping.wait(0.5):
+            return False
+    return True
+
+
+def require_room(config: ClusterConfig, gpu: bool, stopping: threading.Event) -> None:
+    """Refuse a request that the cluster cannot meet. Ray itself would wait for ever."""
+    workers, cpus = config.workers or 1, config.cpus_per_worker or 1
+    wanted = f"{workers} worker(s) with {cpus} CPU(s){' and a GPU' if gpu else ''} each"
+
+    def fits() -> bool:
+        return room(live_nodes(), cpus, gpu) >= workers
+
+    if config.autoscales:
+        from ray.autoscaler.sdk import request_resources
+
+        request_resources(bundles=[{"CPU": cpus} | ({"GPU": 1} if gpu else {})] * workers)
+        if not fits():
+            log.info("waiting up to %g s for the cluster to grow to %s", config.wait_seconds, wanted)
+            wait_until(fits, config.wait_seconds, stopping)
+    nodes = live_nodes()
+    require(
+        fits(),
+        f"the cluster has {sum(n.cpus for n in nodes)} CPU(s) and {sum(n.gpus for n in nodes)} GPU(s), too few for "
+        f"{wanted}: lower --cluster.workers, or "
+        + ("raise --cluster.wait_seconds" if config.autoscales else "pass --cluster.autoscales true if it can grow"),
+    )

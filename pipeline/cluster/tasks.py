@@ -1,0 +1,77 @@
+"""Stages that train nothing, as Ray tasks, with their `map` shared out over further tasks."""
+
+import math
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from hae.errors import HaeError
+from pipeline.cluster.failures import final_error
+from pipeline.cluster.resources import live_nodes, room
+from pipeline.cluster.session import Cluster
+from pipeline.graph import STAGES
+from pipeline.job import Job
+from pipeline.store.artifacts import Artifact, Attempt
+from pipeline.store.record import ProgressWriter, Record, SystemMeter
+
+# A task loads its networks once. Its results wait in Ray's object store, which this keeps small.
+MOST_ITEMS_PER_TASK = 256
+TASKS_PER_SLOT = 3
+
+
+def _apply(job: Job, prepare: Callable[[Job], Callable[[Any], Any]], items: Sequence[Any]) -> list[Any]:
+    return list(map(prepare(job), items))
+
+
+def _map_on_ray(attempt: Attempt, job: Job, prepare: Any, items: Sequence[Any]) -> Iterator[Any]:
+    gpu = job.device == "cuda"
+    slots = 1 if job.device == "mps" else max(room(live_nodes(), 1, gpu), 1)
+    size = min(math.ceil(len(items) / (slots * (1 if gpu else TASKS_PER_SLOT))), MOST_ITEMS_PER_TASK)
+    task, shared = ray.remote(_apply).options(num_cpus=1, num_gpus=int(gpu)), ray.put(prepare)
+    waiting = deque(items[start : start + size] for start in range(0, len(items), size))
+    running: deque[Any] = deque()
+    progress, done = ProgressWriter(job.store, attempt, len(items)), 0
+    while waiting or running:
+        while waiting and len(running) < (slots if job.device == "mps" else 2 * slots):
+            running.append(task.remote(job, shared, waiting.popleft()))
+        results = ray.get(running.popleft())
+        progress.write(done := done + len(results))
+        yield from results
+
+
+def _run_stage(job: Job, attempt: Attempt, facts: dict[str, Any]) -> Artifact:
+    run, meter = STAGES[attempt.stage].run, SystemMeter()
+    assert run is not None
+    with tempfile.TemporaryDirectory() as out:
+        run(replace(job, mapper=partial(_map_on_ray, attempt)), Path(out))
+        Record(system=[meter.read(0)]).write(job.store, attempt)
+        return job.store.stage_outputs(attempt, Path(out), facts)
+
+
+def run_task(cluster: Cluster, job: Job, attempt: Attempt, facts: dict[str, Any]) -> Artifact | None:
+    """Return the uncommitted outputs, or None if the run is stopping. Ray itself retries a task whose worker dies.
+
+    The stage's own task reserves no CPU, so it never holds up its shards. It stays on the driver's
+    node, the only one that is sure to see the user's data and to outlive the run.
+    """
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    task = ray.remote(_run_stage).options(num_cpus=0, scheduling_strategy=here).remote(job, attempt, facts)
+    while not ray.wait([task], timeout=0.5)[0]:
+        if cluster.stopping.is_set():
+            ray.cancel(task, force=True)
+            return None
+    try:
+        return ray.get(task)
+    except ray.exceptions.RayError as error:
+        if final := final_error(error, attempt.stage, trains=False):
+            raise final from None
+        if isinstance(getattr(error, "cause", error), ray.exceptions.RayError):
+            raise HaeError(f"{attempt.stage} lost its worker again and again: {type(error).__name__}") from error
+        raise

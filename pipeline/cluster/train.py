@@ -1,0 +1,128 @@
+"""The Ray Train adapter: start a worker group, and start another when one dies, hangs or is pre-empted."""
+
+import logging
+import math
+import os
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import ray
+import ray.train
+from ray.train.torch import TorchConfig, TorchTrainer
+
+from hae.errors import HaeError, one_line, require
+from hae.training.team import Team
+from pipeline.cluster.failures import final_error
+from pipeline.cluster.resources import cpus_each, live_nodes, room, wait_until
+from pipeline.cluster.session import Cluster
+from pipeline.store.artifacts import Artifact
+from pipeline.training import Assignment, train_stage
+
+log = logging.getLogger(__name__)
+
+_terminated = threading.Event()
+
+
+def _catch_sigterm(_actor: object) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: _terminated.set())
+
+
+def _worker(config: dict[str, Any]) -> Artifact | None:
+    # Train calls this on a side thread. Only the actor's main thread may set a signal handler.
+    ray.get(ray.get_runtime_context().current_actor.__ray_call__.remote(_catch_sigterm))
+    context = ray.train.get_context()
+    team = Team(context.get_world_rank(), context.get_world_size())
+    return train_stage(
+        config["assignment"], team, lambda: ray.train.get_preemption_info() is not None or _terminated.is_set()
+    )
+
+
+def _fit(cluster: Cluster, assignment: Assignment, workers: int, cpus: int) -> Artifact | None:
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
+    os.environ.setdefault("RAY_TRAIN_PREEMPTION_POLL_INTERVAL_S", "1")
+    os.environ["RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S"] = str(cluster.config.hang_seconds)
+    attempt = assignment.attempt
+    trainer = TorchTrainer(
+        _worker,
+        train_loop_config={"assignment": assignment},
+        torch_config=TorchConfig(backend="nccl" if cluster.gpu else "gloo"),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=workers, use_gpu=cluster.gpu, resources_per_worker={"CPU": cpus}
+        ),
+        run_config=ray.train.RunConfig(
+            name=attempt.name,
+            storage_path=f"{assignment.job.store.storage.uri}/{attempt.stage}/{attempt.key}",
+            # Restarts are ours: each is a new attempt, which may have fewer workers.
+            failure_config=ray.train.FailureConfig(
+                max_failures=0, controller_failure_limit=0, max_preemption_failures=0
+            ),
+        ),
+    )
+    return trainer.fit().return_value
+
+
+def _workers_left(cluster: Cluster, stage: str, workers: int, cpus: int) -> int:
+    """Wait a while for lost nodes to be replaced, then settle for what is there."""
+
+    def present() -> int:
+        return min(room(live_nodes(), cpus, cluster.gpu), workers)
+
+    if present() < workers:
+        log.warning("%s: a node is lost; waiting up to %g s for another", stage, cluster.config.wait_seconds)
+        if not wait_until(lambda: present() == workers, cluster.config.wait_seconds, cluster.stopping):
+            require(
+                room(live_nodes(), 1, cluster.gpu),
+                f"no node is left to train {stage}: run the command again when one is",
+            )
+            log.warning("%s: going on with %d of %d worker(s)", stage, max(present(), 1), workers)
+    return max(present(), 1)
+
+
+def _await_free(cluster: Cluster, stage: str, workers: int, cpus: int) -> None:
+    """Queue behind other jobs. Train would give up after a minute."""
+
+    def free_or_gone() -> bool:
+        free = ray.available_resources()
+        enough = free.get("CPU", 0) >= workers * cpus and (not cluster.gpu or free.get("GPU", 0) >= workers)
+        return enough or room(live_nodes(), cpus, cluster.gpu) < workers
+
+    if not wait_until(free_or_gone, 10, cluster.stopping):
+        log.info("%s: waiting for resources that other work holds", stage)
+        wait_until(free_or_gone, math.inf, cluster.stopping)
+
+
+def run_training(cluster: Cluster, stage: str, micro_batches: int, assign: Callable[[], Assignment]) -> Artifact | None:
+    """Return the uncommitted outputs, or None if the run is stopping. `assign` begins a new attempt."""
+    config = cluster.config
+    default = room(live_nodes(), config.cpus_per_worker or 1, gpu=True) if cluster.gpu else 1
+    workers = config.workers or min(max(default, 1), micro_batches)
+    failures, furthest = 0, -1
+    while True:
+        workers = _workers_left(cluster, stage, workers, config.cpus_per_worker or 1)
+        cpus = config.cpus_per_worker or cpus_each(live_nodes(), workers, cluster.gpu)
+        _await_free(cluster, stage, workers, cpus)
+        if cluster.stopping.is_set():
+            return None
+        if room(live_nodes(), cpus, cluster.gpu) < workers and not config.cpus_per_worker:
+            continue  # Ray has only now noticed a lost node.
+        assignment = assign()
+        step = assignment.checkpoint.step if assignment.checkpoint else 0
+        failures, furthest = (0, step) if step > furthest else (failures, furthest)
+        log.info("%s: training on %d worker(s) with %d CPU(s) each", stage, workers, cpus)
+        try:
+            if artifact := _fit(cluster, assignment, workers, cpus):
+                return artifact
+            cause = "a worker was told to stop, and wrote a checkpoint"
+        except (ray.train.TrainingFailedError, OSError) as error:
+            errors = list(getattr(error, "worker_failures", {}).values()) or [error]
+            for each in errors:
+                if final := final_error(each, stage, trains=True):
+                    raise final from None
+            cause = f"{type(errors[0]).__name__}: {one_line(errors[0])[:300]}"
+        if cluster.stopping.is_set():
+            return None
+        if (failures := failures + 1) > config.restarts:
+            raise HaeError(f"{stage} failed {failures} times with no progress; the last cause: {cause}")
+        log.warning("%s: restarting the workers (%s)", stage, cause)

@@ -1,0 +1,128 @@
+"""The stages, what each depends on, and the keys that say when one must run again."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from hae.networks.pretrained import Pretrained
+from hae.presets import Recipe
+from hae.training.batches import LoopConfig
+from hae.training.team import Team
+from pipeline.job import Job, Training
+from pipeline.stages import autoencoder, classify, data, generate, latents, metrics, psp, report, stylegan2
+from pipeline.store.artifacts import digest_of
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Either `run` or `train` does the work.
+
+    Attributes:
+        needs: The stages whose outputs it reads.
+        sections: The parts of the recipe that it reads, besides the seed.
+        networks: The pretrained networks that it reads.
+        version: Raise it when a change of code must invalidate stored results.
+    """
+
+    name: str
+    needs: tuple[str, ...]
+    sections: tuple[str, ...]
+    run: Callable[[Job, Path], None] | None = None
+    train: Callable[[Job, Team], Training] | None = None
+    networks: Callable[[Recipe], set[Pretrained]] = lambda _: set()
+    version: int = 1
+
+    @property
+    def module(self) -> str:
+        return (self.run or self.train).__module__
+
+    def loop(self, recipe: Recipe) -> LoopConfig:
+        """A training stage's own section."""
+        return getattr(recipe, self.name)
+
+    def visible(self, recipe: Recipe) -> Recipe:
+        """The recipe without the other sections, so that reading what the key does not cover fails at once."""
+        visible = copy.copy(recipe)
+        for field in fields(recipe):
+            if field.name not in ("seed", *self.sections):
+                object.__setattr__(visible, field.name, None)
+        return visible
+
+    def settings(self, recipe: Recipe) -> dict[str, Any]:
+        """What the key covers of the recipe, under the names of the flags."""
+        return flatten({name: value for name, value in asdict(recipe).items() if name in ("seed", *self.sections)})
+
+    def key(self, recipe: Recipe, inputs: Mapping[str, str]) -> str:
+        """`inputs` maps names to digests. Runs that differ only in length share what precedes the dash."""
+        settings, length = self.settings(recipe), ""
+        if self.train and self.loop(recipe).extendable:
+            length = f"-{settings.pop(f'{self.name}.steps')}"
+        return digest_of([self.name, self.version, settings, dict(inputs)])[:16] + length
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for name, value in values.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = list(value) if isinstance(value, tuple) else value
+    return flat
+
+
+_MODEL = ("data", "stylegan2", "psp", "hae", "generate")
+
+STAGES = {
+    stage.name: stage
+    for stage in (
+        Stage("data", (), ("data",), run=data.run),
+        Stage("stylegan2", ("data",), ("data", "stylegan2"), train=stylegan2.train),
+        Stage(
+            "psp",
+            ("data", "stylegan2"),
+            ("data", "stylegan2", "psp"),
+            train=psp.train,
+            networks=lambda recipe: {recipe.psp.perceptual},
+        ),
+        Stage("latents", ("data", "psp"), ("data", "psp"), run=latents.run),
+        Stage(
+            "hae",
+            ("data", "psp", "latents"),
+            ("data", "stylegan2", "hae"),
+            train=autoencoder.train,
+            networks=lambda recipe: {recipe.hae.perceptual},
+        ),
+        Stage("generate", ("data", "psp", "hae"), _MODEL, run=generate.run),
+        Stage(
+            "metrics",
+            ("data", "generate"),
+            ("generate", "metrics"),
+            run=metrics.run,
+            networks=lambda recipe: {"dinov2", recipe.metrics.frechet, recipe.metrics.diversity},
+        ),
+        Stage(
+            "classify",
+            ("data", "psp", "hae"),
+            (*_MODEL, "classify"),
+            run=classify.run,
+            networks=lambda _: {"resnet18"},
+        ),
+        Stage(
+            "report",
+            ("data", "stylegan2", "psp", "hae", "generate", "metrics", "classify"),
+            (*_MODEL, "metrics", "classify"),
+            run=report.run,
+        ),
+    )
+}
+
+
+def stages_for(target: str) -> list[Stage]:
+    """A stage with all that it depends on, or `all`, in an order in which they can run."""
+    wanted = set(STAGES) if target == "all" else {target}
+    for stage in reversed(STAGES.values()):
+        if stage.name in wanted:
+            wanted |= set(stage.needs)
+    return [stage for stage in STAGES.values() if stage.name in wanted]

@@ -1,0 +1,158 @@
+"""The command line: a preset, then YAML files, then flags."""
+
+import argparse
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jsonargparse
+import yaml
+
+from hae.cli import Parser
+from hae.compute import DeviceName, Precision
+from hae.configs import build
+from hae.errors import HaeError, one_line, require
+from hae.networks.pretrained import WeightsConfig
+from hae.presets import PRESETS, Recipe
+from pipeline.cluster.resources import ClusterConfig
+from pipeline.graph import STAGES, flatten
+from pipeline.store.storage import Storage, open_storage
+
+LARGEST_CONFIG = 1 << 20
+
+
+@dataclass(frozen=True)
+class Settings(Recipe):
+    """All that a YAML file may set: the recipe, and where it runs.
+
+    Args:
+        seed: Seeds the class split, the weights, the batches and the samples.
+    """
+
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+    weights: WeightsConfig = field(default_factory=WeightsConfig)
+
+
+@dataclass(frozen=True)
+class Options:
+    command: str
+    preset: str
+    data: str | None
+    unseen: str | None
+    name: str
+    out: Storage
+    store: Storage
+    redo: frozenset[str]
+    device: DeviceName
+    precision: Precision
+    recipe: Recipe
+    cluster: ClusterConfig
+    weights: WeightsConfig
+
+
+def _flags() -> Parser:
+    parser = Parser(
+        prog="python -m pipeline.run",
+        description="Train HAE, generate images of unseen classes, score them and register the model.",
+        epilog="Any setting is a flag too, such as --hae.lambda3 0.1. --help-settings lists them.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "command",
+        choices=["all", *STAGES, "status", "upload"],
+        metavar="COMMAND",
+        help=f"all; one stage with what it needs ({', '.join(STAGES)}); status, which lists what would run; "
+        "or upload, which copies data and pretrained weights to the store",
+    )
+    parser.add_argument("--preset", choices=PRESETS, default="demo", help="default: demo")
+    parser.add_argument(
+        "--data", metavar="SOURCE", help="a folder or zip of class folders, local or s3:// (default: glyphs)"
+    )
+    parser.add_argument(
+        "--unseen", metavar="FILE", help="the classes to keep out of training, one a line (default: drawn)"
+    )
+    parser.add_argument("--name", help="the registered model (default: hae, or hae-<data name>)")
+    parser.add_argument("--out", metavar="DIR", help="default: $HAE_OUT, else runs/<preset>")
+    parser.add_argument("--store", metavar="URI", help="default: $HAE_STORE, else store/ inside --out")
+    parser.add_argument("--redo", action="append", default=[], choices=STAGES, metavar="STAGE", help="build it again")
+    parser.add_argument("--config", action="append", default=[], type=Path, metavar="FILE.yaml", help="settings")
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda", "mps"], default="auto")
+    parser.add_argument("--precision", choices=["auto", "float32", "bfloat16"], default="auto")
+    return parser
+
+
+class _UniqueKeys(yaml.SafeLoader):
+    """PyYAML would let the last of two equal keys win in silence."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for key in keys:
+            require(keys.count(key) == 1, f"{key} is given twice")
+        return super().construct_mapping(node, deep)
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    require(file.is_file(), f"no such file: {file}")
+    require(file.stat().st_size <= LARGEST_CONFIG, f"{file} is over 1 MB, too large for a file of settings")
+    try:
+        values = yaml.load(file.read_bytes(), _UniqueKeys) or {}  # noqa: S506
+        require(isinstance(values, dict), "it must map sections to settings")
+        return flatten(values)
+    except (yaml.YAMLError, HaeError, RecursionError) as error:
+        raise HaeError(f"cannot read {file}: {one_line(error)}") from error
+
+
+def _settings(preset: str, files: list[Path], flags: list[str]) -> dict[str, Any]:
+    parser = jsonargparse.ArgumentParser(
+        exit_on_error=False, usage="python -m pipeline.run COMMAND [--SETTING VALUE ...]"
+    )
+    parser.add_class_arguments(Settings)
+    parser.set_defaults(flatten(asdict(PRESETS[preset])))
+    known = flatten(asdict(Settings()))
+    given = {name: value for file in files for name, value in _read_config(file).items()}
+    given = {name: value for name, value in given.items() if not (value is None and name in asdict(Settings()))}
+    for name in [*given, *(flag[2:].partition("=")[0] for flag in flags if flag.startswith("--") and flag != "--help")]:
+        require(name in known, f"{name} is not a known option: --help and --help-settings list them")
+    try:
+        return parser.parse_args(flags, parser.parse_object(given)).as_dict()
+    except argparse.ArgumentError as error:
+        raise HaeError(one_line(error).replace("Parser key", "the option")) from error
+
+
+def _model_name(name: str | None, data: str | None) -> str:
+    if name is None:
+        if data is None:
+            return "hae"
+        last = data.rstrip("/").rpartition("/")[2] if data.startswith("s3://") else Path(os.path.abspath(data)).name
+        return "hae-" + re.sub(r"[^\w.-]+", "-", re.sub(r"(?i)\.zip$", "", last))
+    require(re.fullmatch(r"\w[\w.-]*", name), f"--name may hold only letters, digits, '.', '-' and '_', not {name!r}")
+    return name
+
+
+def parse_options(arguments: Sequence[str]) -> Options:
+    if "--help-settings" in arguments:
+        rest = [argument for argument in arguments if argument != "--help-settings"]
+        _settings(_flags().parse_known_args(["all", *rest])[0].preset, [], ["--help"])
+    flags, rest = _flags().parse_known_args(arguments)
+    values = _settings(flags.preset, flags.config, rest)
+    cluster = build(ClusterConfig, values.pop("cluster"), "cluster.")
+    weights = build(WeightsConfig, values.pop("weights"), "weights.")
+    out = open_storage(flags.out or os.environ.get("HAE_OUT") or f"runs/{flags.preset}")
+    return Options(
+        command=flags.command,
+        preset=flags.preset,
+        data=flags.data,
+        unseen=flags.unseen,
+        name=_model_name(flags.name, flags.data),
+        out=out,
+        store=open_storage(flags.store or os.environ.get("HAE_STORE") or f"{out.uri}/store"),
+        redo=frozenset(flags.redo),
+        device=flags.device,
+        precision=flags.precision,
+        recipe=build(Recipe, values),
+        cluster=cluster,
+        weights=weights,
+    )

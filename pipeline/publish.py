@@ -1,0 +1,58 @@
+"""How every run ends: results are copied to --out, and MLflow is brought up to date from the store."""
+
+import logging
+import shlex
+from collections.abc import Mapping
+
+import mlflow
+
+from hae.errors import one_line
+from pipeline.options import Options
+from pipeline.runner import Build
+from pipeline.store.storage import Folder
+from pipeline.tracking.registry import register
+from pipeline.tracking.runs import Tracker
+from pipeline.tracking.server import MLFLOW_FAILURES, without_password
+
+log = logging.getLogger(__name__)
+
+
+def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build]) -> None:
+    artifacts = {stage: build.artifact for stage, build in builds.items() if build.artifact}
+    store, report = tracker.store, artifacts.get("report")
+    options.out.put("validation.txt", store.fetch(artifacts["data"]) / "validation.txt")
+    if report:
+        for file in report.files:
+            options.out.put(file, store.fetch(report) / file)
+
+    registered = None
+    try:
+        tracker.sync(builds)
+        registered = report and register(tracker, options.name, report)
+        tracker.client.set_terminated(tracker.parent)
+    except MLFLOW_FAILURES as error:
+        log.warning(
+            "MLflow's record is not complete (%s): when it is back, the same command completes it, and trains nothing",
+            one_line(error)[:120],
+        )
+
+    out, tracking = options.out.uri, without_password(mlflow.get_tracking_uri())
+    log.info("")
+    if report:
+        log.info("Report    %s/report.html", out)
+        log.info("Model     %s/model", out)
+    else:
+        log.info("Outputs   %s/%s", store.storage.uri, artifacts[options.command].name_of(""))
+    if registered:
+        log.info("Registry  %s", registered)
+    log.info(
+        "MLflow    %s",
+        tracking if tracking.startswith("http") else f"mlflow ui --backend-store-uri {shlex.quote(tracking)}",
+    )
+    if report:
+        model = f"{out}/model" if isinstance(options.out, Folder) else f"models:/{options.name}@champion"
+        log.info("Next      hae generate %s YOUR_IMAGE --out generated", shlex.quote(model))
+        if options.data is None:
+            log.info("          python -m pipeline.run all --preset cpu --data YOUR_CLASS_FOLDERS")
+    else:
+        log.info("Next      the same command with `all` builds the rest")

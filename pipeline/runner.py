@@ -1,0 +1,171 @@
+"""Build the stages that the store lacks, side by side where they do not depend on each other."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from hae.errors import HaeError
+from pipeline.cluster.session import Cluster, open_cluster
+from pipeline.graph import Stage
+from pipeline.job import Job, Source
+from pipeline.options import Options
+from pipeline.plan import Plan
+from pipeline.progress import Display, duration
+from pipeline.store.artifacts import Artifact, Attempt, Store
+from pipeline.store.checkpoints import prune
+from pipeline.store.record import Progress
+from pipeline.store.storage import StorageError
+from pipeline.training import Assignment, stop_request
+
+log = logging.getLogger(__name__)
+
+
+class Interrupted(HaeError):
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(
+            f"stopped by {signal.Signals(signal_number).name}: the same command goes on from the last checkpoint"
+        )
+        self.exit_code = 128 + signal_number
+
+
+@dataclass(frozen=True)
+class Build:
+    """A stage's place in this run. It has an artifact once it is done or found in the store."""
+
+    attempt: Attempt
+    facts: dict
+    artifact: Artifact | None = None
+
+
+def _in_thread(work: Callable[[], Artifact | None]) -> Future[Artifact | None]:
+    """A daemon thread, unlike a pool's, cannot keep a stopped run from exiting."""
+    future: Future[Artifact | None] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+class Runner:
+    """`builds` may be read from other threads while it runs."""
+
+    def __init__(
+        self, options: Options, store: Store, store_id: str, source: Source, weights: dict[str, Artifact]
+    ) -> None:
+        self.options, self.store, self.store_id, self.source = options, store, store_id, source
+        self.artifacts = dict(weights)
+        self.builds: dict[str, Build] = {}
+        self._stopping, self._signal = threading.Event(), 0
+
+    def run(self, stages: list[Stage], display: Display) -> None:
+        """Ray is started only when a stage must be built."""
+        waiting, cluster = list(stages), None
+        running: dict[Future[Artifact | None], str] = {}
+        failure: BaseException | None = None
+        with ExitStack() as stack:
+            while (waiting and not failure) or running:
+                for stage in [] if failure else list(waiting):
+                    if not all(need in self.artifacts for need in stage.needs):
+                        continue
+                    waiting.remove(stage)
+                    plan = self._plan(stage)
+                    if found := plan.reusable():
+                        log.info("%s: already done", stage.name)
+                        self._finish(found)
+                        continue
+                    cluster = cluster or stack.enter_context(self._cluster())
+                    running[_in_thread(partial(self._build, plan, cluster))] = stage.name
+                for future in wait(running, 0.5, FIRST_COMPLETED).done:
+                    display.remove(running.pop(future))
+                    # A stage that runs beside a failed one is left to finish: its work is kept.
+                    failure = failure or future.exception()
+                if self._stopping.is_set():
+                    self._stop(running)
+                for name in running.values():
+                    self._show(name, display)
+        if failure:
+            raise failure
+
+    def _plan(self, stage: Stage) -> Plan:
+        recipe = self.options.recipe
+        inputs = {name: self.artifacts[name] for name in (*stage.needs, *stage.networks(recipe))}
+        return Plan(stage, recipe, self.store, self.source, inputs, stage.name in self.options.redo)
+
+    def _finish(self, artifact: Artifact) -> None:
+        self.builds[artifact.attempt.stage] = Build(artifact.attempt, artifact.facts, artifact)
+        self.artifacts[artifact.attempt.stage] = artifact
+
+    def _show(self, name: str, display: Display) -> None:
+        with suppress(StorageError):  # The stage meets the same failure, and reports it.
+            if (build := self.builds.get(name)) and (progress := Progress.read(self.store, build.attempt)):
+                display.update(name, progress)
+
+    @contextmanager
+    def _cluster(self) -> Iterator[Cluster]:
+        def interrupt(number: int, _frame: object) -> None:
+            if self._stopping.is_set():
+                raise Interrupted(number)
+            self._signal = number
+            self._stopping.set()
+
+        o = self.options
+        with open_cluster(o.cluster, o.device, o.precision, self.store, self.store_id, self._stopping) as cluster:
+            # Only now, as ray.init sets a handler of its own.
+            before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+            try:
+                yield cluster
+            finally:
+                for number, handler in before.items():
+                    signal.signal(number, handler)
+
+    def _stop(self, running: dict[Future[Artifact | None], str]) -> None:
+        log.info("stopping: waiting up to %g s for a checkpoint", self.options.cluster.grace_seconds)
+        for name in running.values():
+            if build := self.builds.get(name):
+                self.store.storage.write(stop_request(build.attempt), b"")
+        wait(running, self.options.cluster.grace_seconds)
+        raise Interrupted(self._signal)
+
+    def _build(self, plan: Plan, cluster: Cluster) -> Artifact | None:
+        from pipeline.cluster.tasks import run_task
+        from pipeline.cluster.train import run_training
+
+        stage, started, facts = plan.stage, time.monotonic(), plan.facts() | {"device": cluster.device}
+        number = self.store.next_number(stage.name, plan.key)
+        source = None if stage.needs else plan.source
+        job = Job(stage.visible(plan.recipe), plan.inputs, self.store, source, cluster.device, cluster.precision)
+        log.info("%s: building (%s)", stage.name, plan.reason())
+
+        def begin() -> Attempt:
+            self.builds[stage.name] = Build(Attempt.begin(stage.name, plan.key, number), facts)
+            return self.builds[stage.name].attempt
+
+        def assign() -> Assignment:
+            if checkpoint := plan.checkpoint(number):
+                log.info("%s: resumed from step %d", stage.name, checkpoint.step)
+            return Assignment(job, begin(), facts, checkpoint, cluster.config.checkpoint_seconds)
+
+        if stage.train:
+            made = run_training(cluster, stage.name, stage.loop(plan.recipe).micro_batches, assign)
+        else:
+            made = run_task(cluster, job, begin(), facts)
+        if made is None:
+            return None
+        seconds = time.monotonic() - started
+        artifact = self.store.commit(replace(made, facts=made.facts | {"seconds": round(seconds, 1)}))
+        # The last checkpoint stays, for a longer run to go on from.
+        prune(self.store, f"{stage.name}/{plan.key}/", keep=1)
+        log.info("%s: done in %s", stage.name, duration(seconds))
+        self._finish(artifact)
+        return artifact

@@ -1,0 +1,1 @@
+"""One module for each stage: plain functions that know nothing of Ray or MLflow."""

@@ -1,0 +1,61 @@
+"""`classify`: fine-tune on the unseen classes with real images alone, with crop+flip, and with generated ones."""
+
+import json
+import statistics
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from hae.data.dataset import Dataset
+from hae.data.images import to_pil, to_pixels
+from hae.metrics.baselines import crop_flip
+from hae.metrics.classifier import fine_tune, split_images, train_on_seen
+from hae.networks.pretrained import resnet18
+from hae.seeding import derive_seed
+from pipeline.job import Job
+from pipeline.stages import parts
+
+CONDITIONS = ("real", "crop_flip", "hae")
+
+
+def _seen_trainer(job: Job) -> Callable[[int], nn.Module]:
+    trunk, data = resnet18(job.weights("resnet18")), parts.training_images(job)
+    return lambda seed: train_on_seen(trunk, data, job.recipe.classify, seed, job.compute)
+
+
+def _fine_tuner(trunk: nn.Module, job: Job) -> Callable[[tuple[str, int]], dict[str, float]]:
+    config, data, model = job.recipe.classify, Dataset(job.input("data")), parts.model(job)
+
+    def trial(item: tuple[str, int]) -> dict[str, float]:
+        condition, seed = item
+        train, select, test = split_images([data.rows[n] for n in data.scored("unseen")], data.pixels, config, seed)
+        if condition == "crop_flip":
+            train = train.plus(crop_flip(train.pixels, config.added, data.mirror, seed))
+        elif condition == "hae":
+            made = model.generate(to_pil(train.pixels), config.added, seed=seed)
+            train = train.plus(torch.stack([to_pixels(images) for images in made]))
+        accuracy = fine_tune(trunk, train, select, test, config, seed, job.compute)
+        return {"accuracy": accuracy, "train_images": len(train.labels), "test_images": len(test.labels)}
+
+    return trial
+
+
+def run(job: Job, out: Path) -> None:
+    (trunk,) = job.map(_seen_trainer, [job.recipe.seed])
+    seeds = [derive_seed(job.recipe.seed, repeat) for repeat in range(job.recipe.classify.seeds)]
+    items = [(condition, seed) for seed in seeds for condition in CONDITIONS]
+    results = list(job.map(partial(_fine_tuner, trunk), items))
+    conditions = {}
+    for first, condition in enumerate(CONDITIONS):
+        accuracies = [result["accuracy"] for result in results[first :: len(CONDITIONS)]]
+        conditions[condition] = {
+            "mean": statistics.mean(accuracies),
+            "std": statistics.stdev(accuracies),
+            "accuracies": accuracies,
+            "train_images": results[first]["train_images"],
+        }
+    study = {"network": "resnet18", "test_images": results[0]["test_images"], "conditions": conditions}
+    (out / "classifier.json").write_text(json.dumps(study, indent=1))

@@ -1,0 +1,97 @@
+"""`report`: report.html, metrics.json and model/."""
+
+import base64
+import io
+import json
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import torch
+from PIL import Image
+from torch import Tensor
+
+from hae.data.dataset import Dataset
+from hae.figures.curves import curves_png
+from hae.figures.grids import grid
+from hae.metrics.samples import PER_RADIUS, Samples
+from hae.model import save_model
+from pipeline.job import Job
+from pipeline.stages import parts
+
+CLASSES_SHOWN, OUTPUTS_SHOWN, LARGEST_CELL = 24, 8, 128
+
+
+def _inline(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def _strip(pixels: Tensor) -> str:
+    """Images [N, 3, H, W] in a row."""
+    image = grid(pixels[None])
+    image.thumbnail((image.width, LARGEST_CELL), Image.Resampling.LANCZOS)
+    image.save(file := io.BytesIO(), "PNG")
+    return _inline(file.getvalue())
+
+
+def _gallery(data: Dataset, samples: Samples, group: str) -> list[dict[str, Any]]:
+    """The first reference of each of a group's first classes: none is picked by its result."""
+    firsts: dict[str, int] = {}
+    for place in samples.places(group).tolist():
+        firsts.setdefault(samples.references[place].name, place)
+    rows = []
+    for name, place in list(firsts.items())[:CLASSES_SHOWN]:
+        at = torch.tensor([place])
+        rows.append(
+            {
+                "name": name,
+                "images": len(data.rows[name]),
+                "reference": _strip(data.pixels(samples.rows(at))),
+                "inversion": _strip(samples.inversions(at)),
+                "reconstruction": _strip(samples.reconstructions(at)),
+                "outputs": _strip(samples.outputs(at)[0, :OUTPUTS_SHOWN]),
+                "by_radius": [_strip(images) for images in samples.by_radius(at)[0]],
+            }
+        )
+    return rows
+
+
+def run(job: Job, out: Path) -> None:
+    data, samples = Dataset(job.input("data")), Samples(job.input("generate"))
+    save_model(*parts.model_parts(job), out / "model")
+
+    metrics = json.loads((job.input("metrics") / "scores.json").read_text()) | {
+        "classifier": json.loads((job.input("classify") / "classifier.json").read_text()),
+        "data": {
+            "digest": job.inputs["data"].digest,
+            "images": len(data.ids),
+            "classes": Counter(data.roles.values()),
+            "rare": data.rare,
+            "validation": data.scored("validation"),
+            "mirror": data.mirror,
+        },
+        "config": asdict(job.recipe),
+    }
+    (out / "metrics.json").write_text(json.dumps(metrics, indent=1))
+
+    training = {
+        stage: {
+            "curves": _inline(curves_png(json.loads((job.input(stage) / "curves.json").read_text()))),
+            "picture": _inline((job.input(stage) / "picture.png").read_bytes()),
+        }
+        for stage in ("stylegan2", "psp", "hae")
+    }
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    page = templates.get_template("report.html.jinja").render(
+        metrics=metrics,
+        galleries={group: _gallery(data, samples, group) for group in ("rare", "unseen", "validation")},
+        interpolations=_inline((job.input("generate") / "interpolations.png").read_bytes()),
+        training=training,
+        per_radius=PER_RADIUS,
+        outputs_shown=min(OUTPUTS_SHOWN, job.recipe.generate.outputs),
+    )
+    (out / "report.html").write_text(page, "utf-8")

@@ -1,0 +1,33 @@
+"""`stylegan2`: train the GAN on the seen classes."""
+
+from pathlib import Path
+
+import torch
+from PIL import Image
+
+from hae.data.images import quantise
+from hae.figures.grids import grid
+from hae.model import save_weights
+from hae.seeding import stream
+from hae.training import stylegan2
+from hae.training.team import Team
+from pipeline.job import Job, Training
+from pipeline.stages import parts
+
+
+def train(job: Job, team: Team) -> Training:
+    config, seed, compute = job.recipe.stylegan2, job.recipe.seed, job.compute
+    state = stylegan2.start(config, job.recipe.data.resolution, seed, compute)
+    average = state.networks.average
+    z = torch.randn(2 * parts.PICTURED, average.width, generator=stream(seed, "picture")).to(compute.device)
+
+    def picture() -> Image.Image:
+        w_plus = average.map(z)[:, None].expand(-1, average.rows, -1)
+        return grid(quantise(average(w_plus)).unflatten(0, (2, -1)))
+
+    def export(out: Path) -> None:
+        save_weights(average, out / "generator.safetensors")
+        save_weights(state.networks.adversary, out / "adversary.safetensors")
+
+    losses = stylegan2.train(state, config, parts.training_images(job), seed, compute, team)
+    return Training(state, losses, picture, export)

@@ -1,0 +1,53 @@
+"""Checkpoints in the store. One counts once its digest file exists."""
+
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.store.artifacts import Attempt, Store
+from pipeline.store.storage import sha256
+
+KEPT = 2
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, order=True)
+class Checkpoint:
+    """Ordered by the manifest that its attempt was for, then by step."""
+
+    number: int
+    step: int
+    name: str
+
+    def digest(self, store: Store) -> str:
+        return (store.storage.read(f"{self.name}.sha256") or b"").decode("ascii", "replace")
+
+
+def list_checkpoints(store: Store, prefix: str) -> list[Checkpoint]:
+    """Those whose names start with `prefix`, newest first."""
+    pattern = re.compile(r"(.+/(\d+)-[^/]+/checkpoints/(\d+)\.safetensors)\.sha256")
+    matches = filter(None, map(pattern.fullmatch, store.storage.listing(prefix)))
+    return sorted((Checkpoint(int(m[2]), int(m[3]), m[1]) for m in matches), reverse=True)
+
+
+def newest_valid(store: Store, checkpoints: list[Checkpoint]) -> Checkpoint | None:
+    for checkpoint in checkpoints:
+        if store.digest_in_store(checkpoint.name) == checkpoint.digest(store):
+            return checkpoint
+        log.warning("the checkpoint %s does not match its digest, and is not used", checkpoint.name)
+    return None
+
+
+def prune(store: Store, prefix: str, keep: int) -> None:
+    for checkpoint in list_checkpoints(store, prefix)[keep:]:
+        store.storage.delete(f"{checkpoint.name}.sha256")
+        store.storage.delete(checkpoint.name)
+
+
+def save_checkpoint(store: Store, attempt: Attempt, step: int, file: Path) -> None:
+    name = f"{attempt.folder}/checkpoints/{step:08}.safetensors"
+    store.storage.put(name, file)
+    store.storage.write(f"{name}.sha256", sha256(file).encode())
+    prune(store, f"{attempt.folder}/checkpoints/", KEPT)

@@ -1,0 +1,94 @@
+"""What an attempt writes about itself as it goes, for the driver to show and to pass to MLflow."""
+
+import io
+import json
+import os
+import time
+from dataclasses import asdict, dataclass, field
+
+import psutil
+import torch
+from PIL import Image
+
+from pipeline.store.artifacts import Attempt, Store, parse_record
+
+
+@dataclass
+class Record:
+    """It travels inside checkpoints too, so that a resumed run has whole curves.
+
+    Attributes:
+        curves: Rows of mean losses, each with its `step`.
+        window: For each loss, its sum and count since the last row.
+        pictures: A step and the name in the store of its sample grid.
+        system: Rows of resource use, each with its `step`.
+    """
+
+    curves: list[dict[str, float]] = field(default_factory=list)
+    window: dict[str, list[float]] = field(default_factory=dict)
+    pictures: list[tuple[int, str]] = field(default_factory=list)
+    system: list[dict[str, float]] = field(default_factory=list)
+
+    def add(self, losses: dict[str, float]) -> None:
+        for name, value in losses.items():
+            total, count = self.window.get(name, (0.0, 0))
+            self.window[name] = [total + value, count + 1]
+
+    def close_window(self, step: int) -> None:
+        self.curves.append({"step": step} | {name: total / count for name, (total, count) in self.window.items()})
+        self.window = {}
+
+    def add_picture(self, store: Store, attempt: Attempt, step: int, picture: Image.Image) -> None:
+        picture.save(file := io.BytesIO(), "PNG")
+        self.pictures.append((step, f"{attempt.folder}/pictures/{step:08}.png"))
+        store.storage.write(self.pictures[-1][1], file.getvalue())
+
+    def write(self, store: Store, attempt: Attempt) -> None:
+        store.storage.write(f"{attempt.folder}/record.json", json.dumps(asdict(self)).encode())
+
+    @classmethod
+    def read(cls, store: Store, attempt: Attempt) -> "Record":
+        return cls(**parse_record(store.storage.read(f"{attempt.folder}/record.json")) or {})
+
+
+class SystemMeter:
+    """This process's use of the machine since the last reading."""
+
+    def __init__(self) -> None:
+        self.process = psutil.Process(os.getpid())
+        self.process.cpu_percent()
+
+    def read(self, step: int) -> dict[str, float]:
+        row = {
+            "step": step,
+            "cpu_percent": self.process.cpu_percent(),
+            "memory_mb": self.process.memory_info().rss / 1e6,
+        }
+        if torch.cuda.is_initialized():
+            row["gpu_peak_memory_mb"] = torch.cuda.max_memory_allocated() / 1e6
+        return row
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`done` of `total` steps or items; `began` is the count at which this attempt started, `seconds` ago."""
+
+    done: int
+    total: int
+    began: int
+    seconds: float
+
+    @classmethod
+    def read(cls, store: Store, attempt: Attempt) -> "Progress | None":
+        values = parse_record(store.storage.read(f"{attempt.folder}/progress.json"))
+        return cls(**values) if values else None
+
+
+class ProgressWriter:
+    def __init__(self, store: Store, attempt: Attempt, total: int, began: int = 0) -> None:
+        self.store, self.attempt, self.total, self.began = store, attempt, total, began
+        self.started = time.monotonic()
+
+    def write(self, done: int) -> None:
+        progress = Progress(done, self.total, self.began, time.monotonic() - self.started)
+        self.store.storage.write(f"{self.attempt.folder}/progress.json", json.dumps(asdict(progress)).encode())

@@ -1,0 +1,108 @@
+"""One registry version for each model digest, and the rule that picks a name's champion."""
+
+import base64
+import io
+import json
+import shutil
+import tempfile
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import mlflow
+import pandas as pd
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import Array, DataType
+
+import hae
+from hae.data.glyphs import render_glyph
+from hae.metrics.scores import merit
+from pipeline.store.artifacts import Artifact, digest_of
+from pipeline.tracking.runs import Tracker, numbers_in
+
+CHAMPION = "champion"
+SERVING_NEEDS = ("mlflow", "torch", "geoopt", "safetensors", "pillow", "numpy", "pandas")
+
+
+def standing(metrics: dict[str, Any], data_digest: str) -> dict[str, str]:
+    """A version's tags. Two merits can be compared only if their `hae.measured_on` is the same."""
+    validation = metrics["validation"]
+    scores = validation["scores"]["hae"]
+    diversity = next(value for name, value in scores.items() if name.startswith("diversity_"))
+    conditions = [data_digest, metrics["networks"]["diversity"], metrics["judge_size"], metrics["data"]["validation"]]
+    return {
+        "hae.merit": repr(merit(scores["retention_dinov2"], diversity, validation["classes"])),
+        "hae.measured_on": digest_of([*conditions, metrics["config"]["data"]["resolution"]])[:16],
+    }
+
+
+def verdict(challenger: dict[str, str], champion: dict[str, str]) -> tuple[bool, str]:
+    """Whether the challenger takes the alias, and why."""
+    if challenger["hae.measured_on"] != champion.get("hae.measured_on"):
+        return False, "its scores come from other validation data or networks, and cannot be compared"
+    ours, theirs = float(challenger["hae.merit"]), float(champion["hae.merit"])
+    return ours > theirs, f"its validation merit is {ours:.4f} against {theirs:.4f}"
+
+
+def _log_model(tracker: Tracker, folder: Path, metrics: dict[str, Any]) -> Any:
+    edit = metrics["config"]["generate"]
+    defaults = [
+        ("n", "long", 8),
+        ("seed", "long", 0),
+        ("radius", "double", edit["radius"]),
+        ("step", "double", edit["step"]),
+    ]
+    signature = ModelSignature(
+        Schema([ColSpec("string", "image")]),
+        Schema([ColSpec(Array(DataType.string), "images")]),
+        ParamSchema([ParamSpec(*entry) for entry in defaults]),
+    )
+    render_glyph("R", 0, 64).save(example := io.BytesIO(), "PNG")
+    with tempfile.TemporaryDirectory() as scratch, mlflow.start_run(tracker.parent):
+        code = shutil.copytree(
+            Path(hae.__file__).parent, Path(scratch, "hae"), ignore=shutil.ignore_patterns("__pycache__")
+        )
+        return mlflow.pyfunc.log_model(
+            name="model",
+            python_model=str(Path(__file__).with_name("served_model.py")),
+            artifacts={"model": str(folder)},
+            code_paths=[str(code)],
+            signature=signature,
+            input_example=pd.DataFrame({"image": [base64.b64encode(example.getvalue()).decode()]}),
+            pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in SERVING_NEEDS],
+        )
+
+
+def register(tracker: Tracker, name: str, report: Artifact) -> str:
+    """Register the report's model unless a version has it already. Returns a line for the user."""
+    client, folder = tracker.client, tracker.store.fetch(report)
+    metrics = json.loads((folder / "metrics.json").read_text())
+    scores = numbers_in({part: metrics[part] for part in ("validation", "unseen", "classifier")})
+    tracker.log_numbers(tracker.parent, scores)
+    for file in ("report.html", "metrics.json"):
+        client.log_artifact(tracker.parent, str(folder / file))
+
+    digest = digest_of({file: sha for file, sha in report.files.items() if file.startswith("model/")})
+    versions = client.search_model_versions(f"name = '{name}' and tags.`hae.model_digest` = '{digest}'")
+    tags = standing(metrics, tracker.tags["hae.data_digest"])
+    if versions:
+        version = versions[-1]
+    else:
+        logged = _log_model(tracker, folder / "model", metrics)
+        shown = {score: f"{value:.6g}" for score, value in scores.items() if "/hae/" in score}
+        version = mlflow.register_model(logged.model_uri, name, tags=tags | shown | {"hae.model_digest": digest})
+
+    line = f"{name} version {version.version}"
+    holder = client.get_registered_model(name).aliases.get(CHAMPION)
+    if holder is None:
+        client.set_registered_model_alias(name, CHAMPION, version.version)
+    elif str(holder) != str(version.version):
+        if versions and int(version.version) < int(holder):
+            return f"{line}; version {holder} stays champion"
+        wins, reason = verdict(tags, client.get_model_version(name, holder).tags)
+        if not wins:
+            return f"{line}; version {holder} stays champion, as {reason}"
+        client.set_registered_model_alias(name, CHAMPION, version.version)
+        return f"{line}, the new champion, as {reason}"
+    return f"{line}, the champion"

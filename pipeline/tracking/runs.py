@@ -1,0 +1,160 @@
+"""A parent run for each command and a child for each stage, kept up to date from the store.
+
+A child's tags say how far it has been filled in, so that any later run can complete it.
+"""
+
+import io
+import json
+import logging
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import mlflow
+from mlflow.entities import Metric, Param, Run
+from PIL import Image
+
+from hae.errors import one_line
+from pipeline.code import code_version
+from pipeline.graph import flatten
+from pipeline.options import Options
+from pipeline.runner import Build, Interrupted
+from pipeline.store.artifacts import Store
+from pipeline.store.record import Record
+from pipeline.tracking.server import MLFLOW_FAILURES
+
+SYNC_SECONDS = 5.0
+PARENT = "mlflow.parentRunId"
+RESULT_FILES = {"metrics": "scores.json", "classify": "classifier.json"}
+
+log = logging.getLogger(__name__)
+
+
+def numbers_in(values: Mapping[str, Any]) -> dict[str, float]:
+    """Every number of a nested result, under a name such as `unseen/hae/fd_dinov2`."""
+    found = {name: value for name, value in flatten(values).items() if isinstance(value, int | float)}
+    return {name.replace("scores.", "").replace("conditions.", "").replace(".", "/"): v for name, v in found.items()}
+
+
+class Tracker:
+    def __init__(self, experiment: str, options: Options, store: Store, store_id: str, data_digest: str) -> None:
+        self.client, self.experiment, self.store, self.store_id = mlflow.MlflowClient(), experiment, store, store_id
+        self.tags = {"hae.code_version": code_version(), "hae.data_digest": data_digest}
+        tags = self.tags | {"hae.store": store.storage.uri, "hae.out": options.out.uri}
+        self.parent = self.client.create_run(
+            experiment, tags=tags, run_name=f"{options.command} {options.preset}"
+        ).info.run_id
+        place = {"preset": options.preset, "data": options.data or "glyphs", "cluster": asdict(options.cluster)}
+        self._log_params(self.parent, flatten(asdict(options.recipe) | place))
+        self._children: dict[str, str] = {}
+        self._complete: set[str] = set()
+
+    @contextmanager
+    def following(self, builds: Mapping[str, Build]) -> Iterator[None]:
+        """Mirror the builds from a side thread while the block runs. An outage holds up nothing."""
+        ended = threading.Event()
+
+        def follow() -> None:
+            warned = False
+            while not ended.wait(SYNC_SECONDS):
+                try:
+                    self.sync(builds)
+                    warned = False
+                except MLFLOW_FAILURES as error:
+                    if not warned:
+                        log.warning("cannot update MLflow; the run goes on (%s)", one_line(error)[:120])
+                    warned = True
+
+        thread = threading.Thread(target=follow, daemon=True)
+        thread.start()
+        try:
+            yield
+        except BaseException as error:
+            ended.set()
+            thread.join(SYNC_SECONDS)
+            self._abandon("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
+            raise
+        ended.set()
+        thread.join()
+
+    def _abandon(self, status: str) -> None:
+        try:
+            for run in [*(run for stage, run in self._children.items() if stage not in self._complete), self.parent]:
+                self.client.set_terminated(run, status)
+        except MLFLOW_FAILURES:
+            log.warning("cannot mark the run as ended in MLflow")
+
+    def sync(self, builds: Mapping[str, Build]) -> None:
+        for stage, build in dict(builds).items():
+            if stage not in self._complete:
+                self._sync_stage(stage, build)
+
+    def _sync_stage(self, stage: str, build: Build) -> None:
+        run = self._maker(stage, build)
+        run_id, tags = run.info.run_id, run.data.tags
+        if "hae.artifact" not in tags:
+            if stage not in self._children:  # An interrupted or unrecorded build: this run finishes it.
+                self.client.set_tag(run_id, PARENT, self.parent)
+                self.client.update_run(run_id, "RUNNING")
+                self._log_params(run_id, build.facts["settings"])
+                self._children[stage] = run_id
+            self._log_record(run_id, Record.read(self.store, build.attempt), int(tags.get("hae.logged_step", -1)))
+            if build.artifact is None:
+                return
+            results = {"seconds": build.facts["seconds"]}
+            if stage in RESULT_FILES:
+                results |= numbers_in(json.loads((self.store.fetch(build.artifact) / RESULT_FILES[stage]).read_text()))
+            self.log_numbers(run_id, results)
+            self.client.set_terminated(run_id)
+            self.client.set_tag(run_id, "hae.artifact", f"{self.store.storage.uri}/{build.attempt.folder}/out")
+        elif stage not in self._children:
+            pointer = self.tags | {PARENT: self.parent, "hae.stage": stage, "hae.made_by": run_id}
+            pointer["mlflow.note.content"] = f"Made by [run {run_id}](#/experiments/{self.experiment}/runs/{run_id})."
+            skipped = self.client.create_run(self.experiment, tags=pointer, run_name=f"{stage} (skipped)")
+            self.client.set_terminated(skipped.info.run_id)
+        if build.artifact:
+            self._complete.add(stage)
+
+    def _maker(self, stage: str, build: Build) -> Run:
+        """The one run that records this build, whichever command began it."""
+        if stage in self._children:
+            return self.client.get_run(self._children[stage])
+        identity = f"{self.store_id}/{stage}/{build.attempt.key}/{build.attempt.number}"
+        if found := self.client.search_runs(
+            [self.experiment], f"tags.`hae.build` = '{identity}'", order_by=["start_time"]
+        ):
+            return found[0]
+        tags = self.tags | {
+            PARENT: self.parent,
+            "hae.stage": stage,
+            "hae.build": identity,
+            "hae.code_version": build.facts["code"],
+        }
+        return self.client.create_run(self.experiment, tags=tags, run_name=stage)
+
+    def _log_params(self, run_id: str, values: Mapping[str, Any]) -> None:
+        self.client.log_batch(run_id, params=[Param(name, str(value)) for name, value in values.items()])
+
+    def log_numbers(self, run_id: str, values: Mapping[str, float]) -> None:
+        self._log_rows(run_id, "", [{"step": 0, **values}])
+
+    def _log_rows(self, run_id: str, prefix: str, rows: list[dict[str, float]]) -> None:
+        now = int(time.time() * 1000)
+        points = [
+            Metric(prefix + name, v, now, int(row["step"])) for row in rows for name, v in row.items() if name != "step"
+        ]
+        if points:
+            self.client.log_batch(run_id, metrics=points)
+
+    def _log_record(self, run_id: str, record: Record, logged: int) -> None:
+        for prefix, rows in (("", record.curves), ("system/", record.system)):
+            self._log_rows(run_id, prefix, [row for row in rows if row["step"] > logged])
+        for step, name in record.pictures:
+            if step > logged and (png := self.store.storage.read(name)):
+                self.client.log_image(run_id, Image.open(io.BytesIO(png)), key="samples", step=step, synchronous=True)
+        steps = [int(row["step"]) for row in record.system] + [step for step, _ in record.pictures]
+        if max(steps, default=-1) > logged:
+            self.client.set_tag(run_id, "hae.logged_step", max(steps))

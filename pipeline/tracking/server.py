@@ -1,0 +1,78 @@
+"""Find MLflow: the user's server, or a SQLite file under --out."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
+
+import mlflow
+import requests
+from boto3.exceptions import Boto3Error
+from botocore.exceptions import BotoCoreError, ClientError
+from filelock import FileLock
+from sqlalchemy.exc import SQLAlchemyError
+
+from hae.errors import HaeError, one_line
+from pipeline.store.artifacts import digest_of
+from pipeline.store.storage import Folder, Storage, node_cache
+
+# MLflow passes on the failures of its database and of S3 as they are.
+MLFLOW_FAILURES = (mlflow.MlflowException, SQLAlchemyError, Boto3Error, BotoCoreError, ClientError, OSError, HaeError)
+
+
+def without_password(uri: str) -> str:
+    password = urlsplit(uri).password
+    return uri.replace(f":{password}@", ":***@") if password else uri
+
+
+def _knock(uri: str) -> None:
+    """Any answer will do. MLflow's own client would wait minutes for a server that is silent."""
+    with suppress(requests.exceptions.SSLError):  # MLflow has settings of its own for certificates.
+        requests.get(f"{uri.rstrip('/')}/health", timeout=5).close()
+
+
+def _experiment(name: str, artifacts: str | None) -> str:
+    client = mlflow.MlflowClient()
+    if not client.get_experiment_by_name(name):
+        try:
+            client.create_experiment(name, artifacts)
+        except mlflow.MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+    return mlflow.set_experiment(name).experiment_id
+
+
+@contextmanager
+def open_experiment(name: str, out: Storage) -> Iterator[str]:
+    """Point MLflow at the right place, and yield the experiment's id. Fails in seconds if it is not there."""
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    logging.getLogger("alembic").setLevel(logging.ERROR)
+    if uri := os.environ.get("MLFLOW_TRACKING_URI"):
+        try:
+            if uri.startswith("http"):
+                _knock(uri)
+            experiment = _experiment(name, None)
+        except MLFLOW_FAILURES as error:
+            cause = type(error).__name__ if isinstance(error, OSError) else one_line(error)[:200]
+            raise HaeError(
+                f"cannot use MLflow at {without_password(uri)} ({cause}): start it, or unset MLFLOW_TRACKING_URI"
+            ) from error
+        yield experiment
+        return
+
+    # SQLite needs a real file, so a database that belongs in S3 is fetched first and put back after.
+    folder = out.root if isinstance(out, Folder) else node_cache() / digest_of(out.uri)
+    folder.mkdir(parents=True, exist_ok=True)
+    database = folder / "mlflow.db"
+    if not isinstance(out, Folder) and not out.get("mlflow.db", database):
+        database.unlink(missing_ok=True)
+    mlflow.set_tracking_uri(f"sqlite:///{database}")
+    artifacts = (folder / "mlartifacts").as_uri() if isinstance(out, Folder) else f"{out.uri}/mlartifacts"
+    with FileLock(folder / ".mlflow.lock"):  # Creating the tables is not safe in parallel.
+        experiment = _experiment(name, artifacts)
+    try:
+        yield experiment
+    finally:
+        if not isinstance(out, Folder):
+            out.put("mlflow.db", database)

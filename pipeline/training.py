@@ -1,0 +1,138 @@
+"""Drive one training stage on one worker: resume, log, checkpoint, and stop when asked. It needs no Ray."""
+
+import json
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from hae.errors import NonFiniteError
+from hae.training.team import Team
+from pipeline.graph import STAGES
+from pipeline.job import Job, Training
+from pipeline.store.artifacts import Artifact, Attempt
+from pipeline.store.checkpoints import Checkpoint, save_checkpoint
+from pipeline.store.record import ProgressWriter, Record, SystemMeter
+
+TICK_SECONDS = 1.0
+RECORD_SECONDS = 10.0
+CURVE_POINTS, LONGEST_WINDOW, PICTURES = 100, 200, 10
+
+
+@dataclass(frozen=True)
+class Assignment:
+    job: Job
+    attempt: Attempt
+    facts: dict[str, Any]
+    checkpoint: Checkpoint | None = None
+    checkpoint_seconds: float = 60.0
+
+
+def stop_request(attempt: Attempt) -> str:
+    """The driver creates this name in the store to ask for a checkpoint and a stop."""
+    return f"{attempt.folder}/stop"
+
+
+class Timer:
+    def __init__(self, seconds: float) -> None:
+        self.seconds, self.last = seconds, time.monotonic()
+
+    def due(self) -> bool:
+        if due := time.monotonic() - self.last >= self.seconds:
+            self.last = time.monotonic()
+        return due
+
+
+class Scribe:
+    """The first worker's extra duty: all that is written to the store."""
+
+    def __init__(self, assignment: Assignment, training: Training, record: Record, steps: int, scratch: Path) -> None:
+        self.store, self.attempt = assignment.job.store, assignment.attempt
+        self.training, self.record, self.steps, self.scratch = training, record, steps, scratch
+        self.progress = ProgressWriter(self.store, self.attempt, steps, training.state.step)
+        self.meter, self.recording = SystemMeter(), Timer(RECORD_SECONDS)
+        self.window = min(max(steps // CURVE_POINTS, 1), LONGEST_WINDOW)
+
+    def note(self, losses: dict[str, float]) -> None:
+        step = self.training.state.step
+        self.record.add(losses)
+        if step % self.window == 0 or step == self.steps:
+            self.record.close_window(step)
+            self.record.system.append(self.meter.read(step))
+        if step % max(self.steps // PICTURES, 3) == 0 or step == self.steps:
+            with torch.no_grad():
+                self.record.add_picture(self.store, self.attempt, step, self.training.picture())
+        if self.recording.due():
+            self.record.write(self.store, self.attempt)
+
+    def checkpoint(self) -> None:
+        state, file = self.training.state, self.scratch / "checkpoint.safetensors"
+        state.save(file, asdict(self.record))
+        save_checkpoint(self.store, self.attempt, state.step, file)
+        self.record.write(self.store, self.attempt)
+
+    @torch.no_grad()
+    def outputs(self, facts: dict[str, Any]) -> Artifact:
+        out = self.scratch / "out"
+        out.mkdir()
+        self.training.export(out)
+        self.training.picture().save(out / "picture.png")
+        (out / "curves.json").write_text(json.dumps(self.record.curves))
+        self.record.write(self.store, self.attempt)
+        return self.store.stage_outputs(self.attempt, out, facts)
+
+
+def _resume(assignment: Assignment, training: Training, scratch: Path) -> Record:
+    if (checkpoint := assignment.checkpoint) is None:
+        return Record()
+    store, file = assignment.job.store, scratch / "resumed.safetensors"
+    store.download(checkpoint.name, checkpoint.digest(store), file)
+    return Record(**training.state.restore(file))
+
+
+def train_stage(assignment: Assignment, team: Team, must_stop: Callable[[], bool] = lambda: False) -> Artifact | None:
+    """Return the uncommitted outputs, on the first worker, unless training was stopped before its end.
+
+    All workers call `must_stop` together, about once a second. If it is true on any, all stop.
+    """
+    job, stage = assignment.job, STAGES[assignment.attempt.stage]
+    assert stage.train is not None
+    training, steps, compute = stage.train(job, team), stage.loop(job.recipe).steps, job.compute
+    state = training.state
+
+    def on_any_worker(*flags: bool) -> list[bool]:
+        votes = torch.tensor(flags, dtype=torch.float32, device=compute.device)
+        team.sum_([votes])
+        return votes.bool().tolist()
+
+    with tempfile.TemporaryDirectory() as scratch:
+        record = _resume(assignment, training, Path(scratch))
+        team.agree_(state.networks)
+        scribe = Scribe(assignment, training, record, steps, Path(scratch)) if team.rank == 0 else None
+        ticking, saving = Timer(TICK_SECONDS), Timer(assignment.checkpoint_seconds)
+        try:
+            for losses in training.losses:
+                if scribe:
+                    scribe.note(losses)
+                tick, save = on_any_worker(bool(scribe) and ticking.due(), bool(scribe) and saving.due())
+                stop = False
+                if tick:
+                    asked = scribe is not None and job.store.storage.read(stop_request(assignment.attempt)) is not None
+                    (stop,) = on_any_worker(must_stop() or asked)
+                if save or stop or state.step == steps:
+                    state.require_finite()
+                    if scribe:
+                        scribe.checkpoint()
+                if tick and scribe:
+                    scribe.progress.write(state.step)
+                if stop and state.step < steps:
+                    return None
+        except NonFiniteError as error:
+            raise NonFiniteError(
+                f"{stage.name} diverged after step {state.step} ({error}): lower --{stage.name}.lr or the loss weights"
+            ) from None
+        return scribe.outputs(assignment.facts | {"bfloat16": compute.bfloat16}) if scribe else None
