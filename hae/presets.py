@@ -55,14 +55,14 @@ CPU = Recipe(
     stylegan2=StyleGan2Config(
         steps=100,
         batch=16,
-        micro_batch=16,
-        generator=GeneratorConfig(width=256, mapping_layers=2, channels=(256, 64, 32, 16, 16), antialias=False),
+        micro_batch=8,
+        generator=GeneratorConfig(width=384, mapping_layers=2, channels=(384, 64, 32, 16, 16), antialias=False),
         adversary=AdversaryConfig(channels=(64, 48, 24, 12, 12), r1_gamma=0.1, ada_images=100_000),
     ),
     psp=PspConfig(
-        steps=4000,
+        steps=3000,
         batch=32,
-        micro_batch=32,
+        micro_batch=16,
         lr=1e-3,
         warmup=20,
         decay=0.6,
@@ -71,17 +71,17 @@ CPU = Recipe(
         perceptual_weight=0.1,
         judged=0.125,
         tune_generator=True,
-        generator_lr=0.05,
+        generator_lr=0.03,
         adversarial_weight=0.002,
     ),
     hae=HaeConfig(
         steps=600,
         batch=64,
-        micro_batch=64,
-        lr=1e-4,
+        micro_batch=32,
+        lr=2e-4,
         warmup=20,
         decay=0.8,
-        network=AutoencoderConfig(coarse=(768, 384), medium=(256, 96), fine=(128, 32)),
+        network=AutoencoderConfig(coarse=(768, 384), medium=(192, 96), fine=(64, 32)),
         perceptual="resnet18",
         rendered=0.125,
         principal_start=True,
@@ -91,7 +91,28 @@ CPU = Recipe(
     classify=ClassifyConfig(size=64, seen_steps=150, steps=40, checks=2, seeds=3),
 )
 
-DEMO = replace(CPU)
+# Glyphs get a shorter code and a stronger discriminator, so that an edit bends strokes and does not overlay them.
+DEMO = replace(
+    CPU,
+    stylegan2=replace(
+        CPU.stylegan2,
+        generator=GeneratorConfig(width=96, mapping_layers=2, channels=(96, 64, 32, 16, 16), antialias=False),
+    ),
+    psp=replace(
+        CPU.psp,
+        steps=1600,
+        encoder=EncoderConfig(stem=4, channels=(8, 16, 32, 64), units=(1, 1, 1, 1), head=48, shortcut=True),
+        judged=0.25,
+        adversarial_weight=0.04,
+        blend=0.5,
+    ),
+    hae=replace(
+        CPU.hae, steps=300, lr=5e-4, network=AutoencoderConfig(coarse=(256, 128), medium=(96, 48), fine=(32, 16))
+    ),
+    generate=GenerateConfig(radius=5.8, references=2, outputs=8, radii=(6.21, 5.8, 5.4, 5.0)),
+    metrics=replace(CPU.metrics, real_images=24),
+    classify=ClassifyConfig(size=32, seen_steps=60, steps=20, batch=64, shots=2, checks=1, seeds=3),
+)
 
 SMOKE = Recipe(
     data=DataConfig(resolution=32, glyph_classes=9, glyph_images=8, rare_below=6),

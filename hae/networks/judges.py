@@ -1,5 +1,6 @@
 """Feature networks that score images. No training uses them. Each maps uint8 [N, 3, H, W] to [N, D]."""
 
+import warnings
 from pathlib import Path
 from unittest.mock import patch
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from hae.data.images import to_signed
+from hae.errors import HaeError
 from hae.networks import pretrained
 
 _DINOV2_BLOCK_PARTS = {
@@ -50,7 +52,7 @@ class Dinov2(nn.Module):
         try:
             state = _dinov2_for_timm(pretrained.read_weights(file), len(self.net.blocks))
         except KeyError as error:
-            raise pretrained.HaeError(f"the file given as the dinov2 weights has no {error}") from error
+            raise HaeError(f"the file given as the dinov2 weights has no {error}") from error
         state["pos_embed"] = resample_abs_pos_embed(state["pos_embed"], [size // 14, size // 14])
         pretrained.fill(self.net, state, "dinov2")
 
@@ -74,10 +76,11 @@ class Inception(nn.Module):
         state = pretrained.read_weights(file)
         try:
             # The class has no argument for a local file.
-            with patch.object(inception_pytorch, "load_state_dict_from_url", return_value=state):
+            local = patch.object(inception_pytorch, "load_state_dict_from_url", return_value=state)
+            with local, warnings.catch_warnings(action="ignore"):
                 self.net = inception_pytorch.InceptionV3(resize_input=False, normalize_input=False).eval()
         except RuntimeError as error:
-            raise pretrained.HaeError("the file given as the inception weights holds another network") from error
+            raise HaeError("the file given as the inception weights holds another network") from error
 
     def forward(self, pixels: Tensor) -> Tensor:
         resized = np.stack([self.resize(image) for image in pixels.permute(0, 2, 3, 1).cpu().numpy()])

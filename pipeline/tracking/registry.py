@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import tempfile
+from contextlib import redirect_stderr
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -91,7 +92,8 @@ def register(tracker: Tracker, name: str, report: Artifact) -> str:
     else:
         logged = _log_model(tracker, folder / "model", metrics)
         shown = {score: f"{value:.6g}" for score, value in scores.items() if "/hae/" in score}
-        version = mlflow.register_model(logged.model_uri, name, tags=tags | shown | {"hae.model_digest": digest})
+        with redirect_stderr(io.StringIO()):  # It would announce the version before we do.
+            version = mlflow.register_model(logged.model_uri, name, tags=tags | shown | {"hae.model_digest": digest})
 
     line = f"{name} version {version.version}"
     holder = client.get_registered_model(name).aliases.get(CHAMPION)

@@ -27,7 +27,7 @@ class ServedModel(mlflow.pyfunc.PythonModel):
     def load_context(self, context: Any) -> None:
         self.model = hae.load(context.artifacts["model"])
 
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]  # MLflow would read hints as a schema.
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         try:
             require_between(1, MOST_OUTPUTS, n=params["n"])
             files = [io.BytesIO(base64.b64decode(text)) for text in model_input["image"]]

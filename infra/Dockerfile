@@ -1,0 +1,18 @@
+# One image for Ray's head, its workers and the MLflow server. From the project's root:
+#   docker build -f infra/Dockerfile -t hae .
+# torch's wheel brings its CUDA libraries, so a GPU node needs only the driver and the container toolkit.
+FROM python:3.12-slim
+
+# KubeRay's health probes call wget.
+RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
+RUN pip install --no-cache-dir torch==2.14.1 torchvision==0.29.1 'psycopg2-binary>=2.9,<3'
+
+WORKDIR /app
+COPY pyproject.toml README.md LICENSE ./
+COPY hae hae
+COPY pipeline pipeline
+RUN pip install --no-cache-dir .
+
+RUN useradd --create-home --uid 1000 hae && chown hae /app
+USER hae
+ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL="" MLFLOW_DISABLE_TELEMETRY=true

@@ -1,0 +1,51 @@
+# A KubeRay job with GPU workers. It needs the image of infra/Dockerfile in a registry that the cluster
+# can pull from, and a Secret named hae: docs/cluster.md.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: hae
+spec:
+  entrypoint: >-
+    python -m pipeline.run all --preset gpu --data s3://your-bucket/photos.zip
+    --device cuda --cluster.workers 4 --cluster.autoscales true --cluster.wait_seconds 900
+  # A lost head fails the job. Its next try goes on from the last checkpoint in the store.
+  backoffLimit: 3
+  shutdownAfterJobFinishes: true
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    enableInTreeAutoscaling: true
+    authOptions:
+      mode: token
+    headGroupSpec:
+      rayStartParams:
+        num-cpus: "0"
+      template:
+        spec:
+          containers:
+            - name: ray-head
+              image: hae:0.1.0
+              envFrom:
+                - secretRef: {name: hae}
+              resources:
+                requests: {cpu: "2", memory: 16Gi}
+                limits: {cpu: "4", memory: 16Gi}
+    workerGroupSpecs:
+      - groupName: gpu
+        replicas: 4
+        minReplicas: 1
+        maxReplicas: 4
+        rayStartParams: {}
+        template:
+          spec:
+            # Time for a last checkpoint.
+            terminationGracePeriodSeconds: 120
+            tolerations:
+              - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+            containers:
+              - name: ray-worker
+                image: hae:0.1.0
+                envFrom:
+                  - secretRef: {name: hae}
+                resources:
+                  requests: {cpu: "4", memory: 32Gi, nvidia.com/gpu: "1"}
+                  limits: {cpu: "4", memory: 32Gi, nvidia.com/gpu: "1"}

@@ -1,0 +1,84 @@
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from hae.data.glyphs import CHARACTERS, render_glyph
+from hae.networks.pretrained import WeightsConfig
+from hae.presets import Recipe
+from hae.training.team import Team
+from pipeline.graph import STAGES, stages_for
+from pipeline.inputs import ensure_weights, read_source
+from pipeline.job import Job, Source
+from pipeline.plan import Plan
+from pipeline.store.artifacts import Attempt, Store
+from pipeline.store.storage import Folder
+from pipeline.training import Assignment, train_stage
+
+PROJECT = Path(__file__).resolve().parents[1]
+PIPELINE = [sys.executable, "-m", "pipeline.run"]
+
+
+@dataclass
+class Built:
+    recipe: Recipe
+    store: Store
+    source: Source
+    artifacts: dict = field(default_factory=dict)
+
+    def folder(self, stage):
+        return self.store.fetch(self.artifacts[stage])
+
+    def plan(self, name, recipe=None, redo=False):
+        stage, recipe = STAGES[name], recipe or self.recipe
+        inputs = {need: self.artifacts[need] for need in stage.needs}
+        inputs |= {net: ensure_weights(self.store, net, WeightsConfig()) for net in stage.networks(recipe)}
+        return Plan(stage, recipe, self.store, self.source, inputs, redo)
+
+    def job(self, name, recipe=None):
+        plan = self.plan(name, recipe)
+        return Job(plan.stage.visible(plan.recipe), plan.inputs, self.store, self.source)
+
+    def build(self, name, recipe=None):
+        plan, job = self.plan(name, recipe), self.job(name, recipe)
+        attempt = Attempt.begin(name, plan.key, self.store.next_number(name, plan.key))
+        if plan.stage.train:
+            made = train_stage(Assignment(job, attempt, plan.facts(), plan.checkpoint(attempt.number)), Team())
+        else:
+            with tempfile.TemporaryDirectory() as out:
+                plan.stage.run(job, Path(out))
+                made = self.store.stage_outputs(attempt, Path(out), plan.facts())
+        return self.store.commit(made)
+
+
+def build_in_process(recipe, folder, target="all", data=None, unseen=None):
+    source = read_source(data and str(data), unseen and str(unseen), recipe.data, recipe.seed)
+    built = Built(recipe, Store(Folder(folder)), source)
+    built.store.initialise()
+    for stage in stages_for(target):
+        built.artifacts[stage.name] = built.build(stage.name)
+    return built
+
+
+def changed(config, path, value):
+    """A copy with one dotted field replaced."""
+    name, _, rest = path.partition(".")
+    return replace(config, **{name: changed(getattr(config, name), rest, value) if rest else value})
+
+
+def write_classes(folder, counts):
+    """One folder of small PNG files for each class name."""
+    for character, (name, count) in zip(CHARACTERS, counts.items(), strict=False):
+        (folder / name).mkdir(parents=True)
+        for index in range(count):
+            render_glyph(character, index, 40).save(folder / name / f"{index}.png")
+    return folder
+
+
+def run(command, **options):
+    """Its stdout holds both streams."""
+    options = {"cwd": PROJECT, "timeout": 900} | options
+    return subprocess.run(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )

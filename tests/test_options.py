@@ -1,0 +1,98 @@
+import logging
+import os
+
+import pytest
+
+from hae.presets import PRESETS
+from pipeline.options import parse_options
+from pipeline.run import main
+from tests.helpers import PIPELINE, changed, run, write_classes
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("os.environ", dict(os.environ))
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started"))
+    yield
+    logging.getLogger("pipeline").handlers, logging.getLogger("pipeline").propagate = [], True
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_preset_passes_through_the_parser_unchanged(preset, tmp_path):
+    options = parse_options(["all", "--preset", preset])
+    assert options.recipe == PRESETS[preset]
+    assert (options.name, options.store.root) == ("hae", tmp_path.resolve() / "runs" / preset / "store")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_flags_override_yaml_which_overrides_the_preset(tmp_path, encoding):
+    (tmp_path / "c.yaml").write_text("hae:\r\n  lr: 1e-3\r\n  lambda3: 5\r\npsp:\r\n  encoder: {head: 7}\r\n", encoding)
+    options = parse_options(
+        ["all", "--config", "c.yaml", "--hae.lambda3", "1", "--data", "my photos.ZIP", "--data.mirror=false"]
+    )
+    expected = PRESETS["demo"]
+    for name, value in {"hae.lr": 1e-3, "hae.lambda3": 1.0, "psp.encoder.head": 7, "data.mirror": False}.items():
+        expected = changed(expected, name, value)
+    assert repr(options.recipe) == repr(expected)
+    assert options.name == "hae-my-photos"
+
+
+def test_the_environment_gives_the_default_places(monkeypatch):
+    monkeypatch.setenv("HAE_OUT", "s3://bucket/out/")
+    assert parse_options(["all"]).store.uri == "s3://bucket/out/store"
+    monkeypatch.setenv("HAE_STORE", "s3://other")
+    assert parse_options(["all"]).store.uri == "s3://other"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("everything", "invalid choice: 'everything'"),
+        ("all --data absent", "no such folder or file"),
+        ("all --data empty", "no images in"),
+        ("all --data few", "too few classes"),
+        ("all --data names.txt", "neither a folder nor a readable zip"),
+        ("all --unseen absent", "no such file"),
+        ("all --unseen names.txt", "'tulip' is not in the data"),
+        ("all --unseen utf16.txt", "not UTF-8"),
+        ("all --hae.lambda 1", "hae.lambda is not a known option"),
+        ("all --hae.lambda3 -1", "hae.lambda3 must be at least 0"),
+        ("all --hae.lambda3 .nan", "hae.lambda3"),
+        ("all --psp.steps many", "psp.steps"),
+        ("all --psp.batch 7", "psp.batch (7) must be a multiple"),
+        ("all --generate.radius 7", "generate.radius must be above 0 and at most 6.2126"),
+        ("all --data.resolution 48", "data.resolution must be a power of two"),
+        ("all --data.resolution 512", "channels needs 8 entries"),
+        ("all --config twice.yaml", "hae is given twice"),
+        ("all --config code.yaml", "cannot read code.yaml"),
+        ("all --name a/b", "--name may hold only"),
+        ("all --store gs://bucket", "neither a local path nor an s3://"),
+        ("all --store newer", "format version 2"),
+        ("all --cluster.workers 99", "99 workers cannot share"),
+        ("all --out working_dir_files/job", "temporary folder"),
+        ("all --out names.txt/out", "Not a directory"),
+        ("data --redo hae", "--redo hae is not needed"),
+        ("all --weights.dinov2 names.txt", "not a whole file of plain weights"),
+    ],
+)
+def test_bad_input_gets_one_line_before_ray_starts(tmp_path, capsys, arguments, message):
+    write_classes(tmp_path / "few", dict.fromkeys("abcde", 6))
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "newer").mkdir()
+    (tmp_path / "newer/store.json").write_text('{"format": 2}')
+    (tmp_path / "names.txt").write_text("tulip")
+    (tmp_path / "utf16.txt").write_text("tulip", "utf-16")
+    (tmp_path / "twice.yaml").write_text("hae: {lr: 1}\nhae: {steps: 1}")
+    (tmp_path / "code.yaml").write_text("seed: !!python/object/apply:os.getpid []")
+    assert main([*arguments.split(), "--preset", "smoke"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_weights_that_cannot_be_downloaded_get_one_line(tmp_path):
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
+    result = run([*PIPELINE, "upload", "--out", tmp_path], env=offline)
+    assert result.returncode == 1
+    assert result.stdout.splitlines()[-1].startswith("error: cannot download the dinov2 weights")
+    assert "Traceback" not in result.stdout

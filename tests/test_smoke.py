@@ -1,0 +1,110 @@
+"""The smoke preset through the real command, on a Ray of its own and MLflow in SQLite."""
+
+import os
+import re
+import sys
+
+import pytest
+from mlflow import MlflowClient
+
+import hae
+from hae.data.glyphs import render_glyph
+from pipeline.graph import STAGES
+from tests.helpers import PIPELINE, run
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    return tmp_path_factory.mktemp("smoke") / "my run"
+
+
+@pytest.fixture(scope="module")
+def pipeline(out):
+    def call(*arguments):
+        result = run([*PIPELINE, *arguments, "--preset", "smoke", "--out", out])
+        assert result.returncode == 0, result.stdout
+        assert not re.search("Traceback|[Ww]arning", result.stdout), result.stdout
+        return result.stdout
+
+    return call
+
+
+@pytest.fixture(scope="module", autouse=True)
+def first(pipeline):
+    return pipeline("all")
+
+
+@pytest.fixture(scope="module")
+def client(out):
+    return MlflowClient(f"sqlite:///{out}/mlflow.db", f"sqlite:///{out}/mlflow.db")
+
+
+def runs(client, tag):
+    found = client.search_runs([client.get_experiment_by_name("hae").experiment_id], order_by=["start_time DESC"])
+    return [each for each in found if tag in each.data.tags]
+
+
+def built_in(output):
+    return set(re.findall(r"^(\w+): building", output, re.MULTILINE))
+
+
+def test_it_builds_every_stage_and_says_where_the_results_are(first, out):
+    assert built_in(first) == set(STAGES)
+    assert {"report.html", "metrics.json", "model", "validation.txt", "mlflow.db"} <= {f.name for f in out.iterdir()}
+    assert f"{out}/report.html" in first
+    assert len((out / "validation.txt").read_text().split()) == 2
+
+
+def test_mlflow_has_a_child_for_each_stage_with_settings_curves_and_pictures(client):
+    parent = runs(client, "hae.store")[-1]
+    children = {
+        r.data.tags["hae.stage"]: r
+        for r in runs(client, "hae.build")
+        if r.data.tags["mlflow.parentRunId"] == parent.info.run_id
+    }
+    assert set(children) == set(STAGES)
+    assert {r.info.status for r in (parent, *children.values())} == {"FINISHED"}
+    child = children["hae"]
+    assert child.data.params["hae.lambda3"] == parent.data.params["hae.lambda3"]
+    assert [point.step for point in client.get_metric_history(child.info.run_id, "latent")] == [1, 2, 3, 4, 5, 6]
+    assert child.data.metrics["system/memory_mb"] > 100
+    assert sum(f.path.endswith(".png") for f in client.list_artifacts(child.info.run_id, "images")) == 2
+    assert "unseen/crop_flip/retention_dinov2" in parent.data.metrics
+
+
+def test_the_champion_is_the_model_in_out(out, tmp_path):
+    render_glyph("A", 0, 32).save(tmp_path / "a.png")
+    command = [
+        sys.executable,
+        "-c",
+        "import hae.cli; hae.cli.main()",
+        "generate",
+        "models:/hae@champion",
+        "a.png",
+        "--out",
+        ".",
+    ]
+    result = run(command, cwd=tmp_path, env=os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{out}/mlflow.db"})
+    assert "wrote 8 images" in result.stdout, result.stdout
+    expected = hae.load(out / "model").generate([tmp_path / "a.png"])[0][0]
+    assert hae.read_image(tmp_path / "a-000.png", 32).tobytes() == expected.tobytes()
+
+
+def test_a_second_run_builds_nothing_and_points_to_the_first(pipeline, client):
+    versions = len(client.search_model_versions())
+    output = pipeline("all")
+    assert built_in(output) == set()
+    assert "Ray:" not in output
+    assert len(client.search_model_versions()) == versions
+    pointers = runs(client, "hae.made_by")[: len(STAGES)]
+    assert {client.get_run(r.data.tags["hae.made_by"]).data.tags["hae.stage"] for r in pointers} == set(STAGES)
+
+
+def test_changing_lambda3_rebuilds_hae_and_what_follows(pipeline, client):
+    status = pipeline("status", "--hae.lambda3", "0.7")
+    assert re.search(
+        r"latents +done.*\nhae +to do +hae.lambda3 was [\d.]+, now 0.7\ngenerate +to do +waits for hae", status
+    )
+    assert built_in(pipeline("all", "--hae.lambda3", "0.7")) == {"hae", "generate", "metrics", "classify", "report"}
+    merits = {int(v.version): float(v.tags["hae.merit"]) for v in client.search_model_versions()}
+    assert int(client.get_model_version_by_alias("hae", "champion").version) == (2 if merits[2] > merits[1] else 1)

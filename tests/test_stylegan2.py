@@ -1,0 +1,112 @@
+import json
+import re
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from hae.networks.discriminator import Discriminator, with_minibatch_std
+from hae.networks.encoder import Encoder, EncoderConfig, PRelu
+from hae.networks.generator import Generator, GeneratorConfig
+from hae.networks.layers import blur
+from hae.training.adversary import Adversary, AdversaryConfig
+from hae.training.augment import _resample, augment
+from hae.training.stylegan2 import mixed_styles, path_lengths
+
+PUBLIC_NAMES = [
+    (r"mapping\.(\d+)", lambda m: f"style.{int(m[1]) + 1}"),
+    (r"^constant", "input.input"),
+    (r"convs\.(\d+)\.noise$", r"noises.noise_\1"),
+    (r"(convs\.\d+)\.bias", r"\1.activate.bias"),
+    (r"((?:convs|to_rgbs)\.\d+)\.weight", r"\1.conv.weight"),
+    (r"\.style\.", ".conv.modulation."),
+    (r"noise_strength", "noise.weight"),
+    (r"^(conv|to_rgb)s\.(\d+)", lambda m: f"{m[1]}s.{int(m[2]) - 1}" if int(m[2]) else f"{m[1]}1"),
+]
+
+
+def test_the_generator_gives_the_original_codes_outputs(shared):
+    manifest = json.loads((shared / "parity/stylegan2.json").read_text())
+    expected = {name: torch.from_numpy(v) for name, v in np.load(shared / "parity/stylegan2.npz").items()}
+    generator = Generator(GeneratorConfig(), 64).requires_grad_(False)
+    for key, tensor in generator.state_dict().items():
+        for pattern, replacement in PUBLIC_NAMES:
+            key = re.sub(pattern, replacement, key)
+        entry = manifest.pop(key)
+        noise = np.random.RandomState(zlib.crc32(key.encode())).standard_normal(entry["shape"])
+        tensor.copy_(torch.from_numpy(entry["mean"] + entry["std"] * noise).view(tensor.shape))
+    assert all(key.endswith(".kernel") for key in manifest)
+    assert_close(generator.map(expected["z"]), expected["w"], atol=1e-4, rtol=1e-4)
+    assert_close(generator(expected["w_plus"]), expected["image"], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("antialias", [True, False])
+@pytest.mark.parametrize(("size", "rows"), [(4, 2), (8, 4), (128, 12)])
+def test_any_power_of_two_size(size, rows, antialias):
+    generator = Generator(GeneratorConfig(6, 1, (5, 4, 3, 3, 2, 2), antialias), size)
+    images = generator(torch.randn(3, rows, 6))
+    assert images.shape == (3, 3, size, size)
+    assert Discriminator((5, 4, 3, 3, 2, 2), size)(images).shape == (3,)
+
+
+@pytest.mark.parametrize(("size", "rows"), [(32, 8), (128, 12)])
+def test_the_encoder_has_three_coarse_and_four_medium_heads(size, rows):
+    encoder = Encoder(EncoderConfig(4, (4, 4, 8, 8), (1, 2, 1, 1), 6), size, rows, 5)
+    assert encoder(torch.randn(2, 3, size, size)).shape == (2, rows, 5)
+    depths = [len(head) for head in encoder.heads]
+    assert depths == [depths[0]] * 3 + [depths[0] + 2] * 4 + [depths[0] + 4] * (rows - 7)
+
+
+def test_our_prelu_is_torchs():
+    layer, x = PRelu(3), torch.randn(2, 3, 4, 4)
+    layer.weight.data = torch.tensor([-0.5, 0.25, 2])
+    assert_close(layer(x), torch.prelu(x, layer.weight))
+
+
+@pytest.mark.parametrize("padding", [1, 2])
+def test_the_blurs_own_derivatives_are_right(padding):
+    x = torch.randn(1, 2, 5, 5, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x: blur(x, padding), x)
+    assert torch.autograd.gradgradcheck(lambda x: blur(x, padding).square(), x)
+
+
+def test_minibatch_std_is_the_spread_of_each_group():
+    x = torch.tensor([0.0, 5, 2, 5, 0, 5, 2, 5]).view(8, 1, 1, 1)
+    assert_close(with_minibatch_std(x)[:, 1].flatten(), torch.tensor([1.0, 0] * 4), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("mixing", "distinct"), [(0, 1), (1, 2)])
+def test_style_mixing(mixing, distinct):
+    w_plus = mixed_styles(Generator(GeneratorConfig(6, 1, (2, 2, 2)), 16), 20, mixing)
+    assert {len(rows.unique_consecutive(dim=0)) for rows in w_plus.detach()} == {distinct}
+
+
+def test_the_path_length_of_a_known_map():
+    torch.manual_seed(0)
+    w_plus = torch.randn(64, 2, 96, requires_grad=True)
+    # Each of 192 pixels is 5 times one entry, and the probe's variance is 1 / 64.
+    lengths = path_lengths(5 * w_plus.view(64, 3, 8, 8), w_plus)
+    assert lengths.mean().item() == pytest.approx(5 * (96 / 64) ** 0.5, rel=0.02)
+
+
+def test_resampling_moves_pixels_exactly():
+    images = torch.randn(1, 3, 8, 8)
+    assert_close(_resample(images, torch.tensor([[[-1.0, 0], [0, 1]]]), torch.zeros(1, 2)), images.flip(3))
+    assert_close(_resample(images, torch.eye(2)[None], torch.tensor([[0.0, 2]]))[:, :, :6], images[:, :, 2:])
+
+
+@pytest.mark.parametrize(("p", "least", "most"), [(1e-9, 0, 0), (0.05, 0.25, 0.55), (1, 1, 1)])
+def test_augmentation_follows_its_probability(p, least, most):
+    torch.manual_seed(0)
+    images = torch.randn(200, 3, 8, 8)
+    assert least <= ((augment(images, p) - images).abs().amax((1, 2, 3)) > 1e-4).float().mean() <= most
+
+
+def test_augmentation_rises_while_the_discriminator_is_too_sure_and_falls_after():
+    adversary = Adversary(AdversaryConfig(channels=(2,), ada_images=400), 4)
+    signs = [0.9] * 8 + [0.1] * 12
+    assert [adversary.adapt(sign, step, 10) for step, sign in enumerate(signs)][3::4] == pytest.approx(
+        [0.1, 0.2, 0.1, 0, 0]
+    )
