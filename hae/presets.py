@@ -50,19 +50,20 @@ class Recipe:
             )
 
 
+# One micro-batch to a step: networks this small spend their time on the number of calls, not on their size.
 CPU = Recipe(
     data=DataConfig(resolution=32),
     stylegan2=StyleGan2Config(
         steps=100,
         batch=16,
-        micro_batch=8,
+        micro_batch=16,
         generator=GeneratorConfig(width=384, mapping_layers=2, channels=(384, 64, 32, 16, 16), antialias=False),
         adversary=AdversaryConfig(channels=(64, 48, 24, 12, 12), r1_gamma=0.1, ada_images=100_000),
     ),
     psp=PspConfig(
         steps=3000,
         batch=32,
-        micro_batch=16,
+        micro_batch=32,
         lr=1e-3,
         warmup=20,
         decay=0.6,
@@ -77,7 +78,7 @@ CPU = Recipe(
     hae=HaeConfig(
         steps=600,
         batch=64,
-        micro_batch=32,
+        micro_batch=64,
         lr=2e-4,
         warmup=20,
         decay=0.8,

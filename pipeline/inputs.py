@@ -1,7 +1,6 @@
 """What comes from outside the stages: the user's data, and pretrained weights."""
 
 import logging
-import os
 import shutil
 import tempfile
 import zipfile
@@ -112,7 +111,7 @@ def upload_data(store: Store, source: Path) -> str:
     if source.is_file():
         return upload_file(store, source)
     with tempfile.TemporaryDirectory() as scratch:
-        packed = Path(scratch, f"{Path(os.path.abspath(source)).name}.zip")
+        packed = Path(scratch, f"{source.resolve().name}.zip")
         with zipfile.ZipFile(packed, "w", strict_timestamps=False) as archive:
             for name in image_names(source):
                 archive.write(source / name, name)

@@ -98,7 +98,7 @@ def _read_config(file: Path) -> dict[str, Any]:
     require(file.is_file(), f"no such file: {file}")
     require(file.stat().st_size <= LARGEST_CONFIG, f"{file} is over 1 MB, too large for a file of settings")
     try:
-        values = yaml.load(file.read_bytes(), _UniqueKeys) or {}  # noqa: S506
+        values = yaml.load(file.read_bytes(), _UniqueKeys) or {}
         require(isinstance(values, dict), "it must map sections to settings")
         return flatten(values)
     except (yaml.YAMLError, HaeError, RecursionError) as error:
@@ -126,7 +126,7 @@ def _model_name(name: str | None, data: str | None) -> str:
     if name is None:
         if data is None:
             return "hae"
-        last = data.rstrip("/").rpartition("/")[2] if data.startswith("s3://") else Path(os.path.abspath(data)).name
+        last = data.rstrip("/").rpartition("/")[2] if data.startswith("s3://") else Path(data).resolve().name
         return "hae-" + re.sub(r"[^\w.-]+", "-", re.sub(r"(?i)\.zip$", "", last))
     require(re.fullmatch(r"\w[\w.-]*", name), f"--name may hold only letters, digits, '.', '-' and '_', not {name!r}")
     return name

@@ -39,7 +39,8 @@ def _check_request(options: Options, stages: list[Stage]) -> None:
     for flag, storage in (("--out", options.out), ("--store", options.store)):
         require(
             not (isinstance(storage, Folder) and "working_dir_files" in storage.root.parts),
-            f"{flag} {storage.uri} is inside this job's temporary folder, which Ray deletes: give s3://... or an absolute path",
+            f"{flag} {storage.uri} is inside this job's temporary folder, which Ray deletes: "
+            "give s3://... or an absolute path",
         )
 
 

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -41,8 +42,8 @@ def decode_image(file: IO[bytes], size: int, name: str) -> Image.Image:
 def read_image(path: str | os.PathLike[str], size: int) -> Image.Image:
     """The file as training and generation see it: upright RGB, its central square at `size` px."""
     require_at_least(1, size=size)
-    require(os.path.isfile(path), f"no such image: {path}")
-    with open(path, "rb") as file:
+    require(Path(path).is_file(), f"no such image: {path}")
+    with Path(path).open("rb") as file:
         return decode_image(file, size, str(path))
 
 

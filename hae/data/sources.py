@@ -70,7 +70,7 @@ def content_digest(source: Path) -> str:
     with _opened(source) as (names, open_file):
         for image_id, name in _by_id(source, names).items():
             with open_file(name) as file:
-                digest.update(os.fsencode(image_id) + hashlib.file_digest(file, "sha256").digest())  # type: ignore[arg-type]
+                digest.update(os.fsencode(image_id) + hashlib.file_digest(file, "sha256").digest())  # type: ignore[call-overload]
     return digest.hexdigest()
 
 

@@ -72,7 +72,7 @@ class _Blur(torch.autograd.Function):
         return F.conv2d(x, _binomial_filter(x), padding=padding, groups=x.shape[1])
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         return blur(grad, 3 - ctx.padding), None
 
 

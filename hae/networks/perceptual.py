@@ -1,6 +1,7 @@
 """Perceptual distances between two batches of images [N, 3, H, W] in [-1, 1]. Each returns [N]."""
 
 import warnings
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -18,8 +19,7 @@ SCORE_SUFFIX = {"resnet18": "resnet18", "alexnet": "lpips_alex", "vgg16": "lpips
 def _fold_batch_norms(network: nn.Module) -> None:
     """Merge each BatchNorm of a ResNet into the convolution that is declared just before it."""
     for parent in list(network.modules()):
-        children = list(parent.named_children())
-        for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):
+        for (conv_name, conv), (norm_name, norm) in pairwise(list(parent.named_children())):
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 parent.add_module(conv_name, fuse_conv_bn_eval(conv, norm))
                 parent.add_module(norm_name, nn.Identity())

@@ -46,6 +46,6 @@ def start_from_principal_components(autoencoder: Autoencoder, w_plus: Tensor) ->
     for encoder, decoder, part, rows in zip(autoencoder.encoders, autoencoder.decoders, parts, axes, strict=True):
         identity, mean = torch.eye(len(rows)), part.mean(0)
         entry, _ = _act_as_linear(encoder, rows, identity)
-        entry.bias -= entry.weight @ mean
+        entry.bias.sub_(entry.weight @ mean)
         _, out = _act_as_linear(decoder, identity * length / tangent, rows.T)
-        out.bias += mean
+        out.bias.add_(mean)

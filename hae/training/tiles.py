@@ -6,12 +6,13 @@ of one tile, and whatever the later layers learn at one tile holds at all sixtee
 """
 
 from collections.abc import Iterable
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from hae.networks.encoder import Encoder
-from hae.networks.generator import Generator
+from hae.networks.generator import Generator, StyledConv, ToRgb
 
 TILES = 16
 
@@ -28,11 +29,11 @@ def start_from_tiles(encoder: Encoder, generator: Generator, images: Iterable[Te
     # Half-whitened, to unit mean square: whole whitening would magnify noise, and none would bury detail.
     shortcut.axes.copy_((axes / (spreads * spreads.mean()).sqrt()).T)
 
-    first = generator.convs[0]
+    first = cast(StyledConv, generator.convs[0])
     generator.constant.copy_(4 * torch.eye(TILES).repeat(width // TILES, 1).view(1, width, 4, 4))
     first.style.weight.copy_(torch.eye(width) / first.style.gain)
     first.style.bias.copy_(-encoder.w_mean[0])
     first.weight.zero_()
     first.weight[:, :, 1, 1] = 3 * torch.randn(width, width // TILES).repeat_interleave(TILES, 1)
     for to_rgb in generator.to_rgbs:
-        to_rgb.weight.mul_(0.1)
+        cast(ToRgb, to_rgb).weight.mul_(0.1)

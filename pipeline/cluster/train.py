@@ -73,10 +73,10 @@ def _workers_left(cluster: Cluster, stage: str, workers: int, cpus: int) -> int:
         log.warning("%s: a node is lost; waiting up to %g s for another", stage, cluster.config.wait_seconds)
         if not wait_until(lambda: present() == workers, cluster.config.wait_seconds, cluster.stopping):
             require(
-                room(live_nodes(), 1, cluster.gpu),
-                f"no node is left to train {stage}: run the command again when one is",
+                present() or cluster.stopping.is_set(),
+                f"no node is left to train {stage}: run the command again when there is one",
             )
-            log.warning("%s: going on with %d of %d worker(s)", stage, max(present(), 1), workers)
+            log.warning("%s: going on with %d of %d worker(s)", stage, present(), workers)
     return max(present(), 1)
 
 
@@ -105,7 +105,7 @@ def run_training(cluster: Cluster, stage: str, micro_batches: int, assign: Calla
         _await_free(cluster, stage, workers, cpus)
         if cluster.stopping.is_set():
             return None
-        if room(live_nodes(), cpus, cluster.gpu) < workers and not config.cpus_per_worker:
+        if room(live_nodes(), cpus, cluster.gpu) < workers:
             continue  # Ray has only now noticed a lost node.
         assignment = assign()
         step = assignment.checkpoint.step if assignment.checkpoint else 0

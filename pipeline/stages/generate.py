@@ -1,6 +1,7 @@
 """`generate`: new images from references of the rare, validation and unseen classes, and interpolations."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -41,5 +42,5 @@ def run(job: Job, out: Path) -> None:
     references = choose_references(Dataset(job.input("data")), config.references, job.recipe.seed)
     write_samples(out, references, job.map(_sampler, [r.row for r in references]), config.outputs)
     rows = list({r.name: r.row for r in references if r.group == "unseen"}.values())
-    (frames,) = job.map(_interpolator, [list(zip(rows, rows[1:], strict=False))[:INTERPOLATIONS]])
+    (frames,) = job.map(_interpolator, [list(pairwise(rows))[:INTERPOLATIONS]])
     grid(frames).save(out / "interpolations.png")

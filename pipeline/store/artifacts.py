@@ -97,7 +97,7 @@ class Store:
         record = parse_record(self.storage.read(name))
         if not isinstance(record, dict) or record.pop("sha256", None) != digest_of(record):
             return None
-        return Artifact(**record | {"attempt": Attempt(**record["attempt"])})
+        return Artifact(Attempt(**record["attempt"]), record["files"], record["tags"], record["facts"])
 
     def history(self, stage: str) -> Iterator[Artifact]:
         """Every readable manifest of a stage, under any key, with its files unchecked."""

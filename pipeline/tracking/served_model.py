@@ -7,6 +7,7 @@ from typing import Any
 
 import mlflow
 import pandas as pd
+from mlflow.pyfunc.model import PythonModel
 from PIL import Image
 
 import hae
@@ -21,7 +22,7 @@ def _encoded(image: Image.Image) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-class ServedModel(mlflow.pyfunc.PythonModel):
+class ServedModel(PythonModel):
     """Each row's `image` is a file in base64. Each answer row's `images` is a list of PNG files in base64."""
 
     def load_context(self, context: Any) -> None:

@@ -1,0 +1,85 @@
+"""Two Ray nodes, each in a network namespace of this test's own, on a bridge with no route out."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+import uuid
+
+import pytest
+
+from hae.networks.pretrained import download
+from infra.services import PROGRAMS, Services
+from tests.cluster.running import family, kill, train_workers
+from tests.helpers import PIPELINE, run, write_classes
+
+pytestmark = pytest.mark.slow
+
+HEAD, OTHER = "10.77.0.1", "10.77.0.2"
+
+
+@pytest.fixture
+def inside():
+    """For each address, the prefix that runs a command in its namespace."""
+    head, other = (f"hae-{uuid.uuid4().hex[:8]}" for _ in range(2))
+    if not shutil.which("ip") or run(["ip", "netns", "add", head]).returncode:
+        pytest.skip("no `ip` command, or no right to make network namespaces")
+    try:
+        for command in (
+            f"netns add {other}",
+            f"-n {head} link add net0 type bridge",
+            f"-n {head} link add port0 type veth peer name net0 netns {other}",
+            f"-n {head} link set port0 master net0 up",
+            f"-n {head} address add {HEAD}/24 dev net0",
+            f"-n {other} address add {OTHER}/24 dev net0",
+            *(f"-n {space} link set {link} up" for space in (head, other) for link in ("lo", "net0")),
+        ):
+            run(["ip", *command.split()], check=True)
+        yield {HEAD: ["ip", "netns", "exec", head], OTHER: ["ip", "netns", "exec", other]}
+    finally:
+        for space in (head, other):
+            run(["ip", "netns", "delete", space])
+
+
+def test_the_run_ends_though_the_second_node_is_killed(inside, start, tmp_path):
+    head = tmp_path / "head"
+    services = Services(head / "services", HEAD)
+    for name in ("resnet18", "dinov2"):
+        download(name)
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "HAE_"))}
+    env |= {"GLOO_SOCKET_IFNAME": "net0", "HF_HUB_OFFLINE": "1", "RAY_USAGE_STATS_ENABLED": "0", "no_proxy": "*"}
+    env |= {"HAE_CACHE": str(head / "cache")}
+    up = f"from infra.services import *; Services(Path({str(services.folder)!r}), {HEAD!r}, cpus=1).up()"
+    try:
+        start([*inside[HEAD], sys.executable, "-c", up], env).ends()
+        env |= services.environment()
+
+        # The second node sees empty folders in place of the head's.
+        hidden = [head, json.loads((services.folder / "ray-folder.json").read_text())["path"]]
+        script = "".join(f"mount -t tmpfs tmpfs {shlex.quote(str(folder))} && " for folder in hidden) + 'exec "$@"'
+        join = [PROGRAMS / "ray", "start", "--block", f"--address={env['RAY_ADDRESS']}", f"--node-ip-address={OTHER}"]
+        node = start(
+            [*inside[OTHER], "sh", "-c", script, "sh", *join, "--num-cpus=1", f"--object-store-memory={1 << 28}"], env
+        )
+        node.says("Ray runtime started")
+
+        local = start([*inside[HEAD], *PIPELINE, "data", "--out", head / "out", "--store", head / "store"], env)
+        local.fails_with("is a local folder, which other nodes cannot see")
+
+        data = write_classes(head / "photos", dict.fromkeys("abcdefg", 6))
+        uploaded = start([*inside[HEAD], *PIPELINE, "upload", "--preset", "smoke", "--data", data], env).ends()
+        shutil.rmtree(data)
+        flags = "--out s3://hae/out --stylegan2.steps 200 --cluster.workers 2"
+        flags += " --cluster.wait_seconds 3 --cluster.checkpoint_seconds 0"
+        command = [*shlex.split(uploaded.splitlines()[-1]), *flags.split()]
+        job = start([*inside[HEAD], PROGRAMS / "ray", "job", "submit", "--", *command], env)
+        job.says(r"stylegan2: \d+/200")
+        assert len(train_workers(node.process)) == len(train_workers(services.processes.find("ray"))) == 1
+        kill(family(node.process))
+
+        output = job.ends()
+        for line in ("Ray: 2 node(s)", "stylegan2: going on with 1 of 2", "resumed from step", "hae-photos version 1"):
+            assert line in output
+    finally:
+        services.down()
