@@ -101,18 +101,16 @@ DEMO = replace(
     ),
     psp=replace(
         CPU.psp,
-        steps=1600,
+        steps=1200,
         encoder=EncoderConfig(stem=4, channels=(8, 16, 32, 64), units=(1, 1, 1, 1), head=48, shortcut=True),
         judged=0.25,
-        adversarial_weight=0.04,
+        adversarial_weight=0.03,
         blend=0.5,
     ),
-    hae=replace(
-        CPU.hae, steps=300, lr=5e-4, network=AutoencoderConfig(coarse=(256, 128), medium=(96, 48), fine=(32, 16))
-    ),
-    generate=GenerateConfig(radius=5.8, references=2, outputs=8, radii=(6.21, 5.8, 5.4, 5.0)),
+    hae=replace(CPU.hae, steps=150, network=AutoencoderConfig(coarse=(256, 128), medium=(96, 48), fine=(32, 16))),
+    generate=GenerateConfig(radius=6.0, references=2, outputs=8, radii=(6.21, 5.8, 5.4, 5.0)),
     metrics=replace(CPU.metrics, real_images=24),
-    classify=ClassifyConfig(size=32, seen_steps=60, steps=20, batch=64, shots=2, checks=1, seeds=3),
+    classify=ClassifyConfig(size=32, seen_steps=60, steps=15, batch=32, shots=2, checks=1, seeds=3),
 )
 
 SMOKE = Recipe(

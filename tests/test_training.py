@@ -175,3 +175,9 @@ def test_a_checkpoint_of_a_newer_format_is_refused(built, tmp_path):
     save_file({}, tmp_path / "newer", {"checkpoint": '{"format": 2}'})
     with pytest.raises(HaeError, match="format version 2"):
         begin(built.job("hae"), "hae").state.restore(tmp_path / "newer")
+
+
+def test_the_pixel_loss_forgives_only_overshoot_that_saving_would_clamp_to_the_right_value():
+    real = torch.tensor([1.0, -1.0, 1.0, -1.0, 0.5])
+    drawn = torch.tensor([1.5, -1.5, 0.5, -0.5, 1.5])
+    assert [float(pixel_loss(d, r)) for d, r in zip(drawn, real, strict=True)] == [0, 0, 0.25, 0.25, 1]

@@ -19,6 +19,7 @@ from hae.networks.generator import Generator
 from hae.networks.perceptual import PerceptualName
 from hae.seeding import seeded
 from hae.training.batches import DecayingLoopConfig, micro_batches
+from hae.training.pixels import pixel_loss
 from hae.training.principal import start_from_principal_components
 from hae.training.state import State
 from hae.training.team import Tally, Team
@@ -117,7 +118,7 @@ def train(
             real = to_signed(data.pixels(items[:rendered]).to(device))
             with compute.autocast():
                 drawn = generator(w_decoded[:rendered])
-                pixel, apart = F.mse_loss(drawn, real), perceptual(drawn, real).mean()
+                pixel, apart = pixel_loss(drawn, real), perceptual(drawn.clamp(-1, 1), real).mean()
             label = F.cross_entropy(nets.classifier(z_ball), data.classes(items).to(device))
             loss = pixel + config.lambda1 * apart + lambda2 * latent + config.lambda3 * label
             (loss / config.micro_batches).backward()

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hae.compute import Compute
@@ -18,6 +17,7 @@ from hae.networks.perceptual import PerceptualName
 from hae.seeding import seeded
 from hae.training.adversary import Adversary, lazy_adam
 from hae.training.batches import DecayingLoopConfig, micro_batches
+from hae.training.pixels import pixel_loss
 from hae.training.state import State
 from hae.training.team import Tally, Team
 from hae.training.tiles import start_from_tiles
@@ -120,7 +120,8 @@ def train(
             with compute.autocast():
                 w_plus = nets.encoder(real)
                 drawn = nets.generator(torch.cat([w_plus, _blended(w_plus, blends, config.blend)]))
-                pixel = F.mse_loss(drawn[: len(real)], real)
+                pixel = pixel_loss(drawn[: len(real)], real)
+                drawn = drawn.clamp(-1, 1)
                 apart = perceptual(drawn[:judged], real[:judged]).mean()
                 loss = pixel + config.perceptual_weight * apart
                 if adversary is not None:
