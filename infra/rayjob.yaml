@@ -8,6 +8,8 @@ spec:
   entrypoint: >-
     python -m pipeline.run all --preset gpu --data s3://your-bucket/photos.zip
     --device cuda --cluster.workers 4 --cluster.autoscales true --cluster.wait_seconds 900
+  runtimeEnvYAML: |
+    env_vars: {RAY_JOB_STOP_WAIT_TIME_S: "30"}
   # A lost head fails the job. Its next try goes on from the last checkpoint in the store.
   backoffLimit: 3
   shutdownAfterJobFinishes: true

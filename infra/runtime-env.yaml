@@ -1,15 +1,41 @@
-# For a stock Ray 2.61 cluster. Set the three addresses, then, from the project's root:
+# For a stock Ray 2.61 cluster on Python 3.11 or later. Set the three addresses, then, from the project's root:
 #   ray job submit --runtime-env infra/runtime-env.yaml -- python -m pipeline.run all
 # Keep secrets out of this file: whoever can list the cluster's jobs can read it.
 working_dir: .
 pip:
-  # The uploaded project, with the dependencies that its pyproject.toml names.
-  - ${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}
+  # As in pyproject.toml. Ray keeps an environment for each such list, so they are named here in full.
+  - boto3>=1.36,<2
+  - clean-fid>=0.1.35,<0.2
+  - filelock>=3.12,<5
+  - geoopt>=0.5.1,<0.6
+  - huggingface-hub>=0.30,<3
+  - jinja2>=3.1,<4
+  - jsonargparse[signatures]>=4.55,<5
+  - lpips>=0.1.4,<0.2
+  - matplotlib>=3.9,<4
+  - mlflow>=3.18,<4
+  - numpy>=2,<3
+  - pandas>=2.2,<4
+  - pillow>=11,<14
+  - psutil>=6,<9
+  - pyarrow>=18,<27
+  - pyyaml>=6,<7
+  - ray[default,train,tune]>=2.61,<2.62
+  - requests>=2.32,<3
+  - rich>=13,<16
+  - safetensors>=0.5,<1
+  - scikit-learn>=1.5,<2
+  - sqlalchemy>=2,<3
+  - timm>=1.0.20,<2
+  - torch>=2.11,<2.15
+  - torchvision>=0.26,<0.30
 config:
   setup_timeout_seconds: 1800
 env_vars:
   MLFLOW_TRACKING_URI: http://mlflow.example:5000
   HAE_STORE: s3://your-bucket/hae/store
   HAE_OUT: s3://your-bucket/hae/out
+  # Time for a last checkpoint after `ray job stop`.
+  RAY_JOB_STOP_WAIT_TIME_S: "30"
   # For an S3 server that is not Amazon's:
   # AWS_ENDPOINT_URL: http://s3.example:8333

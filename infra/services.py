@@ -141,6 +141,8 @@ class Services:
             *(f"--ray-client-server-port={self.ports['client']}", "--min-worker-port=0", "--max-worker-port=0"),
             f"--object-store-memory={1 << 29}",
             *([] if self.cpus is None else [f"--num-cpus={self.cpus}"]),
+            # Ray would count Apple's GPU, and a job would take it for CUDA's.
+            *(["--num-gpus=0"] if sys.platform == "darwin" else []),
         ]
         # Jobs inherit this environment. Ray's home is its own, so the caches are named to stay the user's.
         cache = Path.home() / ".cache"

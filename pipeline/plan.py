@@ -52,12 +52,16 @@ class Plan:
         return found
 
     def checkpoint(self, number: int) -> Checkpoint | None:
-        """The furthest that any attempt, or a shorter run, has come. A redo ignores what was made before it."""
+        """The furthest that any attempt, or a shorter run, has come.
+
+        A redo goes on only from its own interrupted attempts, and only if they ran the present code.
+        """
         if not self.stage.train:
             return None
         name, steps = self.stage.name, self.stage.loop(self.recipe).steps
         if self.redo:
-            found = [c for c in list_checkpoints(self.store, f"{name}/{self.key}/") if c.number == number]
+            own = [c for c in list_checkpoints(self.store, f"{name}/{self.key}/") if c.number == number]
+            found = [c for c in own if c.source(self.store) == source_digest(self.stage.module)]
         else:
             related = list_checkpoints(self.store, f"{name}/{self.key.partition('-')[0]}")
             found = sorted((c for c in related if c.step <= steps), key=lambda c: (c.step, c.number), reverse=True)

@@ -66,7 +66,7 @@ def _build(options: Options, store: Store, source: Source, display: Display) -> 
     from pipeline.publish import publish
     from pipeline.runner import Runner
     from pipeline.tracking.runs import Tracker
-    from pipeline.tracking.server import open_experiment
+    from pipeline.tracking.server import open_experiment, usable
 
     stages = stages_for(options.command)
     _check_request(options, stages)
@@ -75,7 +75,8 @@ def _build(options: Options, store: Store, source: Source, display: Display) -> 
         options.out.write(".writable", b"")
         options.out.delete(".writable")
         runner = Runner(options, store, store_id, source, _weights(options, store, stages))
-        tracker = Tracker(experiment, options, store, store_id, source.digest)
+        with usable():
+            tracker = Tracker(experiment, options, store, store_id, source.digest)
         with tracker.following(runner.builds):
             runner.run(stages, display)
         publish(options, tracker, runner.builds)

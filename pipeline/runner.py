@@ -4,7 +4,7 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -27,10 +27,10 @@ log = logging.getLogger(__name__)
 
 
 class Interrupted(HaeError):
-    def __init__(self, signal_number: int) -> None:
-        super().__init__(
-            f"stopped by {signal.Signals(signal_number).name}: the same command goes on from the last checkpoint"
-        )
+    def __init__(self, signal_number: int, redone: Iterable[str] = ()) -> None:
+        advice = "".join(f"; leave out --redo {name}, which is done" for name in redone)
+        name = signal.Signals(signal_number).name
+        super().__init__(f"stopped by {name}: the same command goes on from the last checkpoint{advice}")
         self.exit_code = 128 + signal_number
 
 
@@ -135,7 +135,7 @@ class Runner:
             if build := self.builds.get(name):
                 self.store.storage.write(stop_request(build.attempt), b"")
         wait(running, self.options.cluster.grace_seconds)
-        raise Interrupted(self._signal)
+        raise Interrupted(self._signal, sorted(self.options.redo & self.artifacts.keys()))
 
     def _build(self, plan: Plan, cluster: Cluster) -> Artifact | None:
         from pipeline.cluster.tasks import run_task

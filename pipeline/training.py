@@ -15,11 +15,14 @@ from hae.training.team import Team
 from pipeline.graph import STAGES
 from pipeline.job import Job, Training
 from pipeline.store.artifacts import Artifact, Attempt
-from pipeline.store.checkpoints import Checkpoint, save_checkpoint
+from pipeline.store.checkpoints import Checkpoint, note_source, save_checkpoint
 from pipeline.store.record import ProgressWriter, Record, SystemMeter
+from pipeline.store.storage import StorageError
 
 TICK_SECONDS = 1.0
 RECORD_SECONDS = 10.0
+# At least this many seconds of training for each second that a checkpoint takes to write.
+TRAINING_PER_SAVING = 10
 CURVE_POINTS, LONGEST_WINDOW, PICTURES = 100, 200, 10
 
 
@@ -56,6 +59,7 @@ class Scribe:
         self.progress = ProgressWriter(self.store, self.attempt, steps, training.state.step)
         self.meter, self.recording = SystemMeter(), Timer(RECORD_SECONDS)
         self.window = min(max(steps // CURVE_POINTS, 1), LONGEST_WINDOW)
+        note_source(self.store, self.attempt, assignment.facts.get("source", ""))
 
     def note(self, losses: dict[str, float]) -> None:
         step = self.training.state.step
@@ -90,7 +94,13 @@ def _resume(assignment: Assignment, training: Training, scratch: Path) -> Record
     if (checkpoint := assignment.checkpoint) is None:
         return Record()
     store, file = assignment.job.store, scratch / "resumed.safetensors"
-    store.download(checkpoint.name, checkpoint.digest(store), file)
+    try:
+        store.download(checkpoint.name, checkpoint.digest(store), file)
+    except StorageError:
+        if checkpoint.digest(store):
+            raise
+        # Not one of our final errors: the next attempt finds the newer checkpoint.
+        raise FileNotFoundError(f"another job has pruned {checkpoint.name}") from None
     return Record(**training.state.restore(file))
 
 
@@ -124,9 +134,11 @@ def train_stage(assignment: Assignment, team: Team, must_stop: Callable[[], bool
                     asked = scribe is not None and job.store.storage.read(stop_request(assignment.attempt)) is not None
                     (stop,) = on_any_worker(must_stop() or asked)
                 if save or stop or state.step == steps:
+                    began = time.monotonic()
                     state.require_finite()
                     if scribe:
                         scribe.checkpoint()
+                    saving = Timer(max(assignment.checkpoint_seconds, TRAINING_PER_SAVING * (time.monotonic() - began)))
                 if tick and scribe:
                     scribe.progress.write(state.step)
                 if stop and state.step < steps:

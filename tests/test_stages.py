@@ -11,6 +11,7 @@ import hae
 from hae.data.dataset import Dataset
 from hae.data.images import to_pil
 from hae.data.table import Shards
+from hae.errors import HaeError
 from hae.presets import SMOKE
 from tests.helpers import build_in_process, changed, write_classes
 
@@ -77,6 +78,11 @@ def test_scores_stand_beside_their_baselines_with_sizes_and_networks(built):
     conditions = metrics["classifier"]["conditions"]
     assert {name: row["train_images"] for name, row in conditions.items()} == {"real": 4, "crop_flip": 8, "hae": 8}
     assert all(row["mean"] == pytest.approx(np.mean(row["accuracies"])) for row in conditions.values())
+
+
+def test_a_diverging_classifier_is_an_error_and_no_score(built):
+    with pytest.raises(HaeError, match=r"lower --classify\.lr"):
+        built.build("classify", changed(changed(SMOKE, "classify.lr", 1e30), "classify.steps", 3))
 
 
 def test_the_euclidean_ablation_trains_and_generates_outside_the_ball(tmp_path):

@@ -14,12 +14,14 @@ from hae.networks.autoencoder import Autoencoder, AutoencoderConfig
 from hae.presets import SMOKE
 from hae.training.autoencoder import HaeConfig, latent_weight
 from hae.training.batches import LoopConfig, micro_batches
+from hae.training.pixels import pixel_loss
 from hae.training.principal import start_from_principal_components
 from hae.training.team import Team
+from pipeline.cluster.failures import final_error
 from pipeline.cluster.loopback import LOOPBACK_ENVIRONMENT
 from pipeline.graph import STAGES
 from pipeline.store.artifacts import Attempt
-from pipeline.store.checkpoints import list_checkpoints
+from pipeline.store.checkpoints import Checkpoint, list_checkpoints
 from pipeline.training import Assignment, train_stage
 from tests.helpers import changed
 
@@ -162,6 +164,22 @@ def test_raising_steps_continues_the_shorter_run(built):
     assert built.plan("hae", short, redo=True).checkpoint(2) is None
     weights = built.store.fetch(built.build("hae", long)) / "autoencoder.safetensors"
     assert_close(load_file(weights), alone.state.networks.autoencoder.state_dict(), atol=0, rtol=0)
+
+
+def test_a_redo_goes_on_from_its_own_checkpoint_unless_the_code_has_changed(built, monkeypatch):
+    recipe = changed(SMOKE, "hae.lambda1", 0.25)
+    plan = built.plan("hae", recipe, redo=True)
+    train_stage(Assignment(built.job("hae", recipe), Attempt.begin("hae", plan.key, 1), plan.facts()), Team())
+    assert plan.checkpoint(1).step == SMOKE.hae.steps
+    monkeypatch.setattr("pipeline.plan.source_digest", lambda module: "edited")
+    assert plan.checkpoint(1) is None
+
+
+def test_a_checkpoint_that_another_job_has_pruned_is_no_final_error(built):
+    gone = Checkpoint(1, 3, "hae/pruned/1-x/checkpoints/00000003.safetensors")
+    with pytest.raises(FileNotFoundError) as caught:
+        train_stage(Assignment(built.job("hae"), Attempt.begin("hae", "pruned", 1), {}, gone), Team())
+    assert final_error(caught.value, "hae", trains=True) is None
 
 
 def test_a_non_finite_loss_names_its_cure_and_keeps_the_last_finite_checkpoint(built):

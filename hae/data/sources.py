@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import IO
 
 from PIL import Image
@@ -18,16 +18,25 @@ from hae.errors import HaeError, require
 Opener = Callable[[str], IO[bytes]]
 
 
+def _is_hidden(path: PurePath) -> bool:
+    return any(part.startswith(".") or part in ("__MACOSX", "lost+found") for part in path.parts)
+
+
 def is_image_name(name: str) -> bool:
     """By its suffix. Hidden files, and the copies that macOS puts in a zip, are not images."""
     path = PurePosixPath(name)
-    hidden = any(part.startswith(".") or part == "__MACOSX" for part in path.parts)
-    return path.suffix.lower() in SUFFIXES and not hidden
+    return path.suffix.lower() in SUFFIXES and not _is_hidden(path)
 
 
 def image_names(folder: Path) -> list[str]:
     """The images at any depth below `folder`, relative to it."""
-    files = (Path(parent, name) for parent, _, names in os.walk(folder, followlinks=True) for name in names)
+
+    def refuse(error: OSError) -> None:
+        """os.walk would pass over a class that cannot be read."""
+        require(_is_hidden(Path(error.filename).relative_to(folder)), f"cannot read {error.filename}: {error.strerror}")
+
+    walk = os.walk(folder, onerror=refuse, followlinks=True)
+    files = (Path(parent, name) for parent, _, names in walk for name in names)
     return sorted(filter(is_image_name, (file.relative_to(folder).as_posix() for file in files)))
 
 

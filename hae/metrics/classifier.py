@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from hae.compute import Compute
 from hae.data.dataset import TrainingImages
 from hae.data.images import to_signed
-from hae.errors import require_at_least
+from hae.errors import NonFiniteError, require_at_least
 from hae.networks.pretrained import imagenet_input
 from hae.seeding import seeded, stream
 
@@ -97,7 +97,10 @@ class Classifier:
 
     def learn(self, pixels: Tensor, labels: Tensor) -> None:
         self.network.train()
-        F.cross_entropy(self.logits(pixels), labels.to(self.compute.device)).backward()
+        loss = F.cross_entropy(self.logits(pixels), labels.to(self.compute.device))
+        if not loss.isfinite():
+            raise NonFiniteError("classify diverged (its loss is not finite): lower --classify.lr")
+        loss.backward()
         self.optimiser.step()
         self.optimiser.zero_grad()
         self.schedule.step()

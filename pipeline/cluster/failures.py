@@ -6,6 +6,7 @@ import torch
 from hae.errors import HaeError
 
 OUT_OF_MEMORY_TEXTS = ("out of memory", "can't allocate memory", "running low on memory")
+MEMORY_OPTIONS = {"classify": "classify.batch", "metrics": "metrics.judge_size"}
 
 
 def final_error(error: BaseException, stage: str, trains: bool) -> HaeError | None:
@@ -15,8 +16,8 @@ def final_error(error: BaseException, stage: str, trains: bool) -> HaeError | No
         return HaeError(str(cause))
     memory = isinstance(cause, MemoryError | torch.OutOfMemoryError | ray.exceptions.OutOfMemoryError)
     if memory or any(text in str(cause).lower() for text in OUT_OF_MEMORY_TEXTS):
-        remedy = f"lower --{stage}.micro_batch" if trains else "lower --data.resolution"
-        return HaeError(f"{stage} ran out of memory: {remedy}, or use a machine with more")
+        option = f"{stage}.micro_batch" if trains else MEMORY_OPTIONS.get(stage, "data.resolution")
+        return HaeError(f"{stage} ran out of memory: lower --{option}, or use a machine with more")
     if "No space left on device" in str(cause):
         return HaeError(f"{stage} cannot write: a disk is full (the store's, the cache's or the temporary folder's)")
     return None

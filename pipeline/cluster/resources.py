@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from hae.errors import require, require_at_least
@@ -21,9 +22,9 @@ class ClusterConfig:
         workers: Training workers, each with one GPU where there are any. By default one for each GPU, or one.
         cpus_per_worker: By default the CPUs are shared out evenly, up to 16 each.
         autoscales: Ask for missing nodes and wait for them, where a fixed cluster would refuse at once.
-        wait_seconds: How long to wait for new nodes, or for a lost one's replacement.
+        wait_seconds: How long to wait for new nodes, a lost one's replacement, or what other work holds.
         hang_seconds: A worker that is silent for this long counts as dead.
-        checkpoint_seconds: Time between checkpoints.
+        checkpoint_seconds: Time between checkpoints, or ten times as long as one takes to write if that is more.
         grace_seconds: How long a stopped run waits for its last checkpoint.
         restarts: Failures in a row, with no new checkpoint between them, before a stage gives up.
     """
@@ -80,25 +81,43 @@ def wait_until(condition: Callable[[], bool], seconds: float, stopping: threadin
     return True
 
 
-def require_room(config: ClusterConfig, gpu: bool, stopping: threading.Event) -> None:
-    """Refuse a request that the cluster cannot meet. Ray itself would wait for ever."""
+@contextmanager
+def reserved_room(config: ClusterConfig, gpu: bool, stopping: threading.Event) -> Iterator[None]:
+    """Refuse a request that the cluster cannot meet, for which Ray would wait for ever.
+
+    An autoscaler is asked to keep the nodes while the block runs.
+    """
     workers, cpus = config.workers or 1, config.cpus_per_worker or 1
     wanted = f"{workers} worker(s) with {cpus} CPU(s){' and a GPU' if gpu else ''} each"
 
     def fits() -> bool:
         return room(live_nodes(), cpus, gpu) >= workers
 
-    if config.autoscales:
-        from ray.autoscaler.sdk import request_resources
+    with ExitStack() as stack:
+        if config.autoscales:
+            from ray.autoscaler.sdk import request_resources
 
-        request_resources(bundles=[{"CPU": cpus} | ({"GPU": 1} if gpu else {})] * workers)
-        if not fits():
-            log.info("waiting up to %g s for the cluster to grow to %s", config.wait_seconds, wanted)
-            wait_until(fits, config.wait_seconds, stopping)
-    nodes = live_nodes()
-    require(
-        fits(),
-        f"the cluster has {sum(n.cpus for n in nodes)} CPU(s) and {sum(n.gpus for n in nodes)} GPU(s), too few for "
-        f"{wanted}: lower --cluster.workers, or "
-        + ("raise --cluster.wait_seconds" if config.autoscales else "pass --cluster.autoscales true if it can grow"),
-    )
+            request_resources(bundles=[{"CPU": cpus} | ({"GPU": 1} if gpu else {})] * workers)
+            stack.callback(request_resources, bundles=[])
+            if not fits():
+                log.info("waiting up to %g s for the cluster to grow to %s", config.wait_seconds, wanted)
+                wait_until(fits, config.wait_seconds, stopping)
+        nodes = live_nodes()
+        cure = "raise --cluster.wait_seconds" if config.autoscales else "pass --cluster.autoscales true if it can grow"
+        require(
+            fits(),
+            f"the cluster has {sum(n.cpus for n in nodes)} CPU(s) and {sum(n.gpus for n in nodes)} GPU(s), "
+            f"too few for {wanted}: lower --cluster.workers, or {cure}",
+        )
+        yield
+
+
+def affordable(
+    config: ClusterConfig, workers: int, cpus: int, gpu: bool, free: dict[str, float]
+) -> tuple[int, int] | None:
+    """Workers, and CPUs for each, out of the free resources. Only what the user left open is lowered."""
+    free_cpus = int(free.get("CPU", 0))
+    most = min(free_cpus // (config.cpus_per_worker or 1), int(free.get("GPU", 0)) if gpu else workers, workers)
+    if most < (workers if config.workers else 1):
+        return None
+    return most, min(cpus, free_cpus // most)

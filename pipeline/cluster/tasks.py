@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +13,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from hae.errors import HaeError
+from hae.errors import HaeError, require
 from pipeline.cluster.failures import final_error
 from pipeline.cluster.resources import live_nodes, room
 from pipeline.cluster.session import Cluster
@@ -30,27 +31,42 @@ def _apply(job: Job, prepare: Callable[[Job], Callable[[Any], Any]], items: Sequ
     return list(map(prepare(job), items))
 
 
-def _map_on_ray(attempt: Attempt, job: Job, prepare: Any, items: Sequence[Any]) -> Iterator[Any]:
+def _result(task: Any, stage: str, gpu: bool, wait_seconds: float) -> list[Any]:
+    """Ray would wait for ever where no node is left that can run the task."""
+    last_room = time.monotonic()
+    while not ray.wait([task], timeout=1)[0]:
+        if room(live_nodes(), 1, gpu):
+            last_room = time.monotonic()
+        else:
+            require(
+                time.monotonic() - last_room < wait_seconds,
+                f"no node is left to run {stage}: run the command again when there is one",
+            )
+    return ray.get(task)
+
+
+def _map_on_ray(attempt: Attempt, wait_seconds: float, job: Job, prepare: Any, items: Sequence[Any]) -> Iterator[Any]:
     gpu = job.device == "cuda"
     slots = 1 if job.device == "mps" else max(room(live_nodes(), 1, gpu), 1)
     size = min(math.ceil(len(items) / (slots * (1 if gpu else TASKS_PER_SLOT))), MOST_ITEMS_PER_TASK)
-    task, shared = ray.remote(_apply).options(num_cpus=1, num_gpus=int(gpu)), ray.put(prepare)
+    # Declared here and not by `options`, so that Ray ends a GPU task's process, which frees the GPU's memory.
+    task, shared = ray.remote(num_cpus=1, num_gpus=int(gpu))(_apply), ray.put(prepare)
     waiting = deque(items[start : start + size] for start in range(0, len(items), size))
     running: deque[Any] = deque()
     progress, done = ProgressWriter(job.store, attempt, len(items)), 0
     while waiting or running:
         while waiting and len(running) < (slots if job.device == "mps" else 2 * slots):
             running.append(task.remote(job, shared, waiting.popleft()))
-        results = ray.get(running.popleft())
+        results = _result(running.popleft(), attempt.stage, gpu, wait_seconds)
         progress.write(done := done + len(results))
         yield from results
 
 
-def _run_stage(job: Job, attempt: Attempt, facts: dict[str, Any]) -> Artifact:
+def _run_stage(job: Job, attempt: Attempt, facts: dict[str, Any], wait_seconds: float) -> Artifact:
     run, meter = STAGES[attempt.stage].run, SystemMeter()
     assert run is not None
     with tempfile.TemporaryDirectory() as out:
-        run(replace(job, mapper=partial(_map_on_ray, attempt)), Path(out))
+        run(replace(job, mapper=partial(_map_on_ray, attempt, wait_seconds)), Path(out))
         Record(system=[meter.read(0)]).write(job.store, attempt)
         return job.store.stage_outputs(attempt, Path(out), facts)
 
@@ -62,7 +78,8 @@ def run_task(cluster: Cluster, job: Job, attempt: Attempt, facts: dict[str, Any]
     node, the only one that is sure to see the user's data and to outlive the run.
     """
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    task = ray.remote(_run_stage).options(num_cpus=0, scheduling_strategy=here).remote(job, attempt, facts)
+    stage = ray.remote(_run_stage).options(num_cpus=0, scheduling_strategy=here)
+    task = stage.remote(job, attempt, facts, cluster.config.wait_seconds)
     while not ray.wait([task], timeout=0.5)[0]:
         if cluster.stopping.is_set():
             ray.cancel(task, force=True)

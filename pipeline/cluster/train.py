@@ -1,7 +1,6 @@
 """The Ray Train adapter: start a worker group, and start another when one dies, hangs or is pre-empted."""
 
 import logging
-import math
 import os
 import signal
 import threading
@@ -15,10 +14,12 @@ from ray.train.torch import TorchConfig, TorchTrainer
 from hae.errors import HaeError, one_line, require
 from hae.training.team import Team
 from pipeline.cluster.failures import final_error
-from pipeline.cluster.resources import cpus_each, live_nodes, room, wait_until
+from pipeline.cluster.resources import affordable, cpus_each, live_nodes, room, wait_until
 from pipeline.cluster.session import Cluster
 from pipeline.store.artifacts import Artifact
 from pipeline.training import Assignment, train_stage
+
+RELEASE_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
@@ -80,17 +81,27 @@ def _workers_left(cluster: Cluster, stage: str, workers: int, cpus: int) -> int:
     return max(present(), 1)
 
 
-def _await_free(cluster: Cluster, stage: str, workers: int, cpus: int) -> None:
-    """Queue behind other jobs. Train would give up after a minute."""
+def _free_share(cluster: Cluster, stage: str, workers: int) -> tuple[int, int] | None:
+    """Workers, and CPUs for each, that no other work holds. None if a node is lost meanwhile."""
+    config, nodes = cluster.config, live_nodes()
+    cpus = config.cpus_per_worker or cpus_each(nodes, workers, cluster.gpu)
 
-    def free_or_gone() -> bool:
-        free = ray.available_resources()
-        enough = free.get("CPU", 0) >= workers * cpus and (not cluster.gpu or free.get("GPU", 0) >= workers)
-        return enough or room(live_nodes(), cpus, cluster.gpu) < workers
+    def share() -> tuple[int, int] | None:
+        return affordable(config, workers, cpus, cluster.gpu, ray.available_resources())
 
-    if not wait_until(free_or_gone, 10, cluster.stopping):
-        log.info("%s: waiting for resources that other work holds", stage)
-        wait_until(free_or_gone, math.inf, cluster.stopping)
+    def lost() -> bool:
+        return room(live_nodes(), cpus, cluster.gpu) < workers
+
+    # Our own last workers take a moment to give theirs back.
+    wait_until(lambda: share() == (workers, cpus) or lost(), RELEASE_SECONDS, cluster.stopping)
+    if not (share() or lost()):
+        log.info("%s: waiting up to %g s for resources that other work holds", stage, config.wait_seconds)
+        require(
+            wait_until(lambda: bool(share()) or lost(), config.wait_seconds, cluster.stopping)
+            or cluster.stopping.is_set(),
+            f"other work holds the resources that {stage} needs: raise --cluster.wait_seconds to queue for longer",
+        )
+    return None if lost() else share()
 
 
 def run_training(cluster: Cluster, stage: str, micro_batches: int, assign: Callable[[], Assignment]) -> Artifact | None:
@@ -101,12 +112,12 @@ def run_training(cluster: Cluster, stage: str, micro_batches: int, assign: Calla
     failures, furthest = 0, -1
     while True:
         workers = _workers_left(cluster, stage, workers, config.cpus_per_worker or 1)
-        cpus = config.cpus_per_worker or cpus_each(live_nodes(), workers, cluster.gpu)
-        _await_free(cluster, stage, workers, cpus)
+        share = _free_share(cluster, stage, workers)
         if cluster.stopping.is_set():
             return None
-        if room(live_nodes(), cpus, cluster.gpu) < workers:
+        if share is None:
             continue  # Ray has only now noticed a lost node.
+        workers, cpus = share
         assignment = assign()
         step = assignment.checkpoint.step if assignment.checkpoint else 0
         failures, furthest = (0, step) if step > furthest else (failures, furthest)
@@ -115,7 +126,7 @@ def run_training(cluster: Cluster, stage: str, micro_batches: int, assign: Calla
             if artifact := _fit(cluster, assignment, workers, cpus):
                 return artifact
             cause = "a worker was told to stop, and wrote a checkpoint"
-        except (ray.train.TrainingFailedError, OSError) as error:
+        except (ray.train.TrainingFailedError, ray.exceptions.RayError, OSError) as error:
             errors = list(getattr(error, "worker_failures", {}).values()) or [error]
             for each in errors:
                 if final := final_error(each, stage, trains=True):

@@ -24,6 +24,15 @@ class Checkpoint:
     def digest(self, store: Store) -> str:
         return (store.storage.read(f"{self.name}.sha256") or b"").decode("ascii", "replace")
 
+    def source(self, store: Store) -> str:
+        """The digest of the code that its attempt ran."""
+        folder = self.name.rpartition("/checkpoints/")[0]
+        return (store.storage.read(f"{folder}/source") or b"").decode("ascii", "replace")
+
+
+def note_source(store: Store, attempt: Attempt, digest: str) -> None:
+    store.storage.write(f"{attempt.folder}/source", digest.encode())
+
 
 def list_checkpoints(store: Store, prefix: str) -> list[Checkpoint]:
     """Those whose names start with `prefix`, newest first."""

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -136,10 +137,14 @@ class Bucket:
             s3.put_object(Bucket=self.bucket, Key=self.prefix + name, Body=data)
 
     def create(self, name: str, data: bytes) -> bool:
-        with self._client("PreconditionFailed", "ConditionalRequestConflict") as s3:
-            s3.put_object(Bucket=self.bucket, Key=self.prefix + name, Body=data, IfNoneMatch="*")
-            return True
-        return False
+        for _ in range(S3_ATTEMPTS):
+            with self._client("PreconditionFailed", "ConditionalRequestConflict") as s3:
+                s3.put_object(Bucket=self.bucket, Key=self.prefix + name, Body=data, IfNoneMatch="*")
+                return True
+            if self.read(name) is not None:
+                return False
+            time.sleep(1)  # A conflict with a write that has not landed, and may yet fail.
+        raise StorageError(f"S3 failed at {self.uri}: it neither creates nor holds {name}")
 
     def read(self, name: str) -> bytes | None:
         with self._client("NoSuchKey") as s3:

@@ -41,7 +41,7 @@ def standing(metrics: dict[str, Any], data_digest: str) -> dict[str, str]:
 def verdict(challenger: dict[str, str], champion: dict[str, str]) -> tuple[bool, str]:
     """Whether the challenger takes the alias, and why."""
     if challenger["hae.measured_on"] != champion.get("hae.measured_on"):
-        return False, "its scores come from other validation data or networks, and cannot be compared"
+        return False, "its scores come from other validation data or networks: move the alias in MLflow if you want it"
     ours, theirs = float(challenger["hae.merit"]), float(champion["hae.merit"])
     return ours > theirs, f"its validation merit is {ours:.4f} against {theirs:.4f}"
 

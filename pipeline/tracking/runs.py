@@ -97,6 +97,8 @@ class Tracker:
         run_id, tags = run.info.run_id, run.data.tags
         if "hae.artifact" not in tags:
             if stage not in self._children:  # An interrupted or unrecorded build: this run finishes it.
+                if tags[PARENT] != self.parent and self.client.get_run(tags[PARENT]).info.status == "RUNNING":
+                    self.client.set_terminated(tags[PARENT], "KILLED")  # If it is alive, it corrects this as it ends.
                 self.client.set_tag(run_id, PARENT, self.parent)
                 self.client.update_run(run_id, "RUNNING")
                 self._log_params(run_id, build.facts["settings"])

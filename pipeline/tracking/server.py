@@ -4,13 +4,14 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import mlflow
 import requests
 from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from sqlalchemy.exc import SQLAlchemyError
 
 from hae.errors import HaeError, one_line
@@ -44,35 +45,54 @@ def _experiment(name: str, artifacts: str | None) -> str:
 
 
 @contextmanager
+def _database(out: Storage) -> Iterator[Path]:
+    """SQLite needs a real file, so a database that belongs in S3 is fetched first and put back after."""
+    folder = out.root if isinstance(out, Folder) else node_cache() / digest_of(out.uri)
+    folder.mkdir(parents=True, exist_ok=True)
+    database = folder / "mlflow.db"
+    if isinstance(out, Folder):
+        yield database
+        return
+    try:
+        held = FileLock(folder / ".copy.lock").acquire(blocking=False)
+    except Timeout:
+        raise HaeError(f"another run holds {out.uri}/mlflow.db: set MLFLOW_TRACKING_URI, or another --out") from None
+    with held:
+        if not out.get("mlflow.db", database):
+            database.unlink(missing_ok=True)
+        try:
+            yield database
+        finally:
+            out.put("mlflow.db", database)
+
+
+@contextmanager
+def usable(remedy: str = "") -> Iterator[None]:
+    """Turn a failure of MLflow at the start of a run into one line."""
+    try:
+        yield
+    except MLFLOW_FAILURES as error:
+        cause = type(error).__name__ if isinstance(error, OSError) else one_line(error)[:200]
+        uri = without_password(mlflow.get_tracking_uri())
+        raise HaeError(f"cannot use MLflow at {uri} ({cause}){remedy}") from error
+
+
+@contextmanager
 def open_experiment(name: str, out: Storage) -> Iterator[str]:
     """Point MLflow at the right place, and yield the experiment's id. Fails in seconds if it is not there."""
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     logging.getLogger("alembic").setLevel(logging.ERROR)
     if uri := os.environ.get("MLFLOW_TRACKING_URI"):
-        try:
+        with usable(": start it, or unset MLFLOW_TRACKING_URI"):
             if uri.startswith("http"):
                 _knock(uri)
             experiment = _experiment(name, None)
-        except MLFLOW_FAILURES as error:
-            cause = type(error).__name__ if isinstance(error, OSError) else one_line(error)[:200]
-            raise HaeError(
-                f"cannot use MLflow at {without_password(uri)} ({cause}): start it, or unset MLFLOW_TRACKING_URI"
-            ) from error
         yield experiment
         return
 
-    # SQLite needs a real file, so a database that belongs in S3 is fetched first and put back after.
-    folder = out.root if isinstance(out, Folder) else node_cache() / digest_of(out.uri)
-    folder.mkdir(parents=True, exist_ok=True)
-    database = folder / "mlflow.db"
-    if not isinstance(out, Folder) and not out.get("mlflow.db", database):
-        database.unlink(missing_ok=True)
-    mlflow.set_tracking_uri(f"sqlite:///{database}")
-    artifacts = (folder / "mlartifacts").as_uri() if isinstance(out, Folder) else f"{out.uri}/mlartifacts"
-    with FileLock(folder / ".mlflow.lock"):  # Creating the tables is not safe in parallel.
-        experiment = _experiment(name, artifacts)
-    try:
+    with _database(out) as database:
+        mlflow.set_tracking_uri(f"sqlite:///{database}")
+        artifacts = (out.root / "mlartifacts").as_uri() if isinstance(out, Folder) else f"{out.uri}/mlartifacts"
+        with usable(), FileLock(database.with_name(".mlflow.lock")):  # Creating the tables is not safe in parallel.
+            experiment = _experiment(name, artifacts)
         yield experiment
-    finally:
-        if not isinstance(out, Folder):
-            out.put("mlflow.db", database)

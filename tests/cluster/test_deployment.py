@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import tomllib
 from pathlib import Path
 
 import jsonschema
@@ -51,6 +52,11 @@ def test_the_rayjobs_command_is_valid_and_fits_its_workers():
     options = parse_options(shlex.split(spec["entrypoint"])[3:])
     assert options.cluster.workers == spec["rayClusterSpec"]["workerGroupSpecs"][0]["maxReplicas"]
     assert options.cluster.workers <= min(getattr(options.recipe, s).micro_batches for s in ("stylegan2", "psp", "hae"))
+
+
+def test_the_runtime_env_installs_what_the_project_needs():
+    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+    assert read("runtime-env.yaml")["pip"] == project["dependencies"]
 
 
 def test_stopping_ends_a_process_with_its_children_and_spares_a_reused_id(tmp_path):

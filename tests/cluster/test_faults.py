@@ -134,6 +134,7 @@ def test_a_killed_driver_and_then_a_killed_head(stage, start, services, calm):
     stage.training(running, attempt=2)
     kill(family(services.processes.find("ray")))
     assert running.process.wait(300) != 0
+    assert "Traceback" not in running.output
     services.up()
     assert resumed_steps(start(stage.command).ends())
     assert stage.result().digest == calm

@@ -108,7 +108,7 @@ def test_every_server_listens_on_loopback_and_no_secret_is_logged(services, subm
 def test_a_request_for_more_than_the_cluster_has_is_refused_or_waited_for(start):
     command = [*PIPELINE, "data", "--preset", "smoke", "--redo", "data", "--cluster.cpus_per_worker", 3]
     start(command).fails_with(r"has 2 CPU\(s\) and 0 GPU\(s\), too few")
-    patient = start([*command, "--cluster.autoscales", "true", "--cluster.wait_seconds", 2])
+    patient = start([*command, "--device", "cpu", "--cluster.autoscales", "true", "--cluster.wait_seconds", 2])
     patient.fails_with("raise --cluster.wait_seconds")
     assert "waiting up to 2 s for the cluster to grow" in patient.output
 

@@ -17,6 +17,13 @@ from tests.helpers import PIPELINE, run, write_classes
 pytestmark = pytest.mark.slow
 
 HEAD, OTHER = "10.77.0.1", "10.77.0.2"
+PRE_EMPT = f"""
+import ray, subprocess, sys
+ray.init()
+(node,) = [node["NodeID"] for node in ray.nodes() if node["NodeManagerAddress"] == {OTHER!r}]
+notice = "--reason DRAIN_NODE_REASON_PREEMPTION --reason-message test --deadline-remaining-seconds 120".split()
+subprocess.run([{str(PROGRAMS / "ray")!r}, "drain-node", "--node-id", node, *notice], check=True)
+"""
 
 
 @pytest.fixture
@@ -42,7 +49,7 @@ def inside():
             run(["ip", "netns", "delete", space])
 
 
-def test_the_run_ends_though_the_second_node_is_killed(inside, start, tmp_path):
+def test_the_run_ends_though_the_second_node_is_pre_empted_and_its_replacement_killed(inside, start, tmp_path):
     head = tmp_path / "head"
     services = Services(head / "services", HEAD)
     for name in ("resnet18", "dinov2"):
@@ -59,10 +66,14 @@ def test_the_run_ends_though_the_second_node_is_killed(inside, start, tmp_path):
         hidden = [head, json.loads((services.folder / "ray-folder.json").read_text())["path"]]
         script = "".join(f"mount -t tmpfs tmpfs {shlex.quote(str(folder))} && " for folder in hidden) + 'exec "$@"'
         join = [PROGRAMS / "ray", "start", "--block", f"--address={env['RAY_ADDRESS']}", f"--node-ip-address={OTHER}"]
-        node = start(
-            [*inside[OTHER], "sh", "-c", script, "sh", *join, "--num-cpus=1", f"--object-store-memory={1 << 28}"], env
-        )
-        node.says("Ray runtime started")
+        join += ["--num-cpus=1", f"--object-store-memory={1 << 28}"]
+
+        def second_node():
+            node = start([*inside[OTHER], "sh", "-c", script, "sh", *join], env)
+            node.says("Ray runtime started")
+            return node
+
+        node = second_node()
 
         local = start([*inside[HEAD], *PIPELINE, "data", "--out", head / "out", "--store", head / "store"], env)
         local.fails_with("is a local folder, which other nodes cannot see")
@@ -70,11 +81,18 @@ def test_the_run_ends_though_the_second_node_is_killed(inside, start, tmp_path):
         data = write_classes(head / "photos", dict.fromkeys("abcdefg", 6))
         uploaded = start([*inside[HEAD], *PIPELINE, "upload", "--preset", "smoke", "--data", data], env).ends()
         shutil.rmtree(data)
-        flags = "--out s3://hae/out --stylegan2.steps 200 --cluster.workers 2"
-        flags += " --cluster.wait_seconds 3 --cluster.checkpoint_seconds 0"
+        flags = "--out s3://hae/out --stylegan2.steps 600 --cluster.workers 2"
+        flags += " --cluster.wait_seconds 30 --cluster.checkpoint_seconds 3600"
         command = [*shlex.split(uploaded.splitlines()[-1]), *flags.split()]
         job = start([*inside[HEAD], PROGRAMS / "ray", "job", "submit", "--", *command], env)
-        job.says(r"stylegan2: \d+/200")
+        job.says(r"stylegan2: \d+/600")
+        start([*inside[HEAD], sys.executable, "-c", PRE_EMPT], env).ends()
+        job.says("told to stop, and wrote a checkpoint")
+        kill(family(node.process))
+
+        job.says("a node is lost")
+        node = second_node()
+        job.says(r"(?s)resumed from step.*training on 2 worker.*stylegan2: \d+/600")
         assert len(train_workers(node.process)) == len(train_workers(services.processes.find("ray"))) == 1
         kill(family(node.process))
 
