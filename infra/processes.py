@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -48,7 +49,9 @@ class Processes:
         if process:
             family = [process, *process.children(recursive=True)]
             process.terminate()
-            psutil.wait_procs([process], STOP_SECONDS)
+            deadline = time.monotonic() + STOP_SECONDS
+            while self.find(name) and time.monotonic() < deadline:  # psutil's own wait counts a zombie as running.
+                time.sleep(0.1)
             for member in family:
                 with suppress(psutil.NoSuchProcess):
                     member.kill()

@@ -108,7 +108,7 @@ class Services:
         command = [
             *(find_weed(), "server", f"-dir={self.folder / 's3'}", f"-ip={self.host}", f"-ip.bind={self.host}"),
             *("-s3", "-s3.port.iceberg=0", "-master.telemetry=false", "-master.volumeSizeLimitMB=1024"),
-            *("-volume.max=0", "-volume.preStopSeconds=0", "-filer.disableHttp"),
+            *("-volume.max=0", "-volume.preStopSeconds=0", "-disableHttp"),
             *(f"-{part}.port={self.ports[part]}" for part in parts),
             *(f"-{part}.port.grpc={self.ports[f'{part}.grpc']}" for part in parts),
         ]

@@ -131,7 +131,7 @@ def run_training(cluster: Cluster, stage: str, micro_batches: int, assign: Calla
             for each in errors:
                 if final := final_error(each, stage, trains=True):
                     raise final from None
-            cause = f"{type(errors[0]).__name__}: {one_line(errors[0])[:300]}"
+            cause = f"{type(errors[0]).__name__}: {one_line(errors[0]).partition(' Worker info:')[0][:300]}"
         if cluster.stopping.is_set():
             return None
         if (failures := failures + 1) > config.restarts:

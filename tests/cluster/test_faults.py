@@ -17,7 +17,7 @@ from tests.helpers import PIPELINE, run
 pytestmark = pytest.mark.slow
 
 STEPS = 120
-_fresh = itertools.count(10_000)
+_fresh = itertools.count(20_000)
 
 
 class Stage:
