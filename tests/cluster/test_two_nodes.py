@@ -17,9 +17,18 @@ from tests.helpers import PIPELINE, run, write_classes
 pytestmark = pytest.mark.slow
 
 HEAD, OTHER = "10.77.0.1", "10.77.0.2"
+# The job's log reports progress too seldom, and the store can be reached only from inside.
+AWAIT_ATTEMPT = """
+import sys, time
+from pipeline.store.storage import open_storage
+names = lambda: open_storage("s3://hae/store").listing("stylegan2/")
+while sum(name.endswith("progress.json") for name in names()) < int(sys.argv[1]):
+    time.sleep(0.2)
+"""
 PRE_EMPT = f"""
-import ray, subprocess, sys
+import ray, subprocess
 ray.init()
+{AWAIT_ATTEMPT}
 (node,) = [node["NodeID"] for node in ray.nodes() if node["NodeManagerAddress"] == {OTHER!r}]
 notice = "--reason DRAIN_NODE_REASON_PREEMPTION --reason-message test --deadline-remaining-seconds 120".split()
 subprocess.run([{str(PROGRAMS / "ray")!r}, "drain-node", "--node-id", node, *notice], check=True)
@@ -81,18 +90,19 @@ def test_the_run_ends_though_the_second_node_is_pre_empted_and_its_replacement_k
         data = write_classes(head / "photos", dict.fromkeys("abcdefg", 6))
         uploaded = start([*inside[HEAD], *PIPELINE, "upload", "--preset", "smoke", "--data", data], env).ends()
         shutil.rmtree(data)
-        flags = "--out s3://hae/out --stylegan2.steps 600 --cluster.workers 2"
-        flags += " --cluster.wait_seconds 30 --cluster.checkpoint_seconds 3600"
+        flags = "--out s3://hae/out --stylegan2.steps 150 --cluster.workers 2"
+        flags += " --cluster.wait_seconds 20 --cluster.checkpoint_seconds 3600"
         command = [*shlex.split(uploaded.splitlines()[-1]), *flags.split()]
         job = start([*inside[HEAD], PROGRAMS / "ray", "job", "submit", "--", *command], env)
-        job.says(r"stylegan2: \d+/600")
-        start([*inside[HEAD], sys.executable, "-c", PRE_EMPT], env).ends()
+        job.says("training on 2 worker")
+        start([*inside[HEAD], sys.executable, "-c", PRE_EMPT, 1], env).ends()
         job.says("told to stop, and wrote a checkpoint")
         kill(family(node.process))
 
         job.says("a node is lost")
         node = second_node()
-        job.says(r"(?s)resumed from step.*training on 2 worker.*stylegan2: \d+/600")
+        job.says("(?s)resumed from step.*training on 2 worker")
+        start([*inside[HEAD], sys.executable, "-c", AWAIT_ATTEMPT, 2], env).ends()
         assert len(train_workers(node.process)) == len(train_workers(services.processes.find("ray"))) == 1
         kill(family(node.process))
 
