@@ -101,7 +101,7 @@ DEMO = replace(
     ),
     psp=replace(
         CPU.psp,
-        steps=1200,
+        steps=640,
         encoder=EncoderConfig(stem=4, channels=(8, 16, 32, 64), units=(1, 1, 1, 1), head=48, shortcut=True),
         judged=0.25,
         adversarial_weight=0.03,
