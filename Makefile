@@ -27,6 +27,8 @@ down: .venv/installed
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "HAE needs Python 3.11 or later: try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.14.1 torchvision==0.29.1
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	@# On all cores, where pip uses one. Like pip, pass over files that are meant for another Python.
+	$(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib || true
 	touch $@
