@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import is_dataclass
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, get_args, get_type_hints
 
 from hae.errors import HaeError
 
@@ -15,6 +15,8 @@ def build(kind: type[Config], values: Mapping[str, Any], prefix: str = "") -> Co
     for name, value in values.items():
         if name not in hints:
             raise HaeError(f"{prefix}{name} is not a known option")
+        if value is None and type(None) not in get_args(hints[name]):
+            raise HaeError(f"{prefix}{name} needs a value")
         if is_dataclass(hints[name]):
             value = build(hints[name], value, f"{prefix}{name}.")
         arguments[name] = tuple(value) if isinstance(value, list) else value

@@ -65,6 +65,7 @@ def test_the_environment_gives_the_default_places(monkeypatch):
         ("all --data.resolution 48", "data.resolution must be a power of two"),
         ("all --data.resolution 512", "channels needs 8 entries"),
         ("all --config twice.yaml", "hae is given twice"),
+        ("all --config blank.yaml", "hae.network.geometry needs a value"),
         ("all --config code.yaml", "cannot read code.yaml"),
         ("all --name a/b", "--name may hold only"),
         ("all --store gs://bucket", "neither a local path nor an s3://"),
@@ -84,6 +85,7 @@ def test_bad_input_gets_one_line_before_ray_starts(tmp_path, capsys, arguments, 
     (tmp_path / "names.txt").write_text("tulip")
     (tmp_path / "utf16.txt").write_text("tulip", "utf-16")
     (tmp_path / "twice.yaml").write_text("hae: {lr: 1}\nhae: {steps: 1}")
+    (tmp_path / "blank.yaml").write_text("hae:\n  network:\n    geometry:\n")
     (tmp_path / "code.yaml").write_text("seed: !!python/object/apply:os.getpid []")
     assert main([*arguments.split(), "--preset", "smoke"]) == 1
     (line,) = capsys.readouterr().err.splitlines()
