@@ -7,7 +7,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import ray
@@ -28,12 +28,18 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Cluster:
-    """`stopping` is set when the user interrupts the run."""
+    """The cluster as this run sees it.
+
+    Attributes:
+        stopping: Set when the user interrupts the run.
+        settled_for: The numbers of workers that were left when a wait for lost nodes ran out.
+    """
 
     config: ClusterConfig
     device: DeviceName
     precision: Precision
     stopping: threading.Event
+    settled_for: set[int] = field(default_factory=set)
 
     @property
     def gpu(self) -> bool:

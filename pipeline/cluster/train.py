@@ -70,7 +70,7 @@ def _workers_left(cluster: Cluster, stage: str, workers: int, cpus: int) -> int:
     def present() -> int:
         return min(room(live_nodes(), cpus, cluster.gpu), workers)
 
-    if present() < workers:
+    if present() < workers and present() not in cluster.settled_for:
         log.warning("%s: a node is lost; waiting up to %g s for another", stage, cluster.config.wait_seconds)
         if not wait_until(lambda: present() == workers, cluster.config.wait_seconds, cluster.stopping):
             require(
@@ -78,6 +78,7 @@ def _workers_left(cluster: Cluster, stage: str, workers: int, cpus: int) -> int:
                 f"no node is left to train {stage}: run the command again when there is one",
             )
             log.warning("%s: going on with %d of %d worker(s)", stage, present(), workers)
+            cluster.settled_for.add(present())
     return max(present(), 1)
 
 

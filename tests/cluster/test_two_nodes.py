@@ -109,5 +109,6 @@ def test_the_run_ends_though_the_second_node_is_pre_empted_and_its_replacement_k
         output = job.ends()
         for line in ("Ray: 2 node(s)", "stylegan2: going on with 1 of 2", "resumed from step", "hae-photos version 1"):
             assert line in output
+        assert "psp: a node is lost" not in output
     finally:
         services.down()
