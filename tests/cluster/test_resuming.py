@@ -10,7 +10,7 @@ import signal
 import pytest
 import torch
 
-from tests.cluster.running import alive, eventually, family, kill
+from tests.cluster.running import alive, eventually, family, kill, train_workers
 from tests.cluster.stage import Stage, workers
 from tests.helpers import build_in_process
 
@@ -48,6 +48,14 @@ class Endless(Stage):
 @pytest.fixture(scope="module")
 def stage(store):
     return Endless(store)
+
+
+@pytest.fixture(scope="module")
+def must_end():
+    """Checked after the last test, as Ray's two agents outlive a killed Ray by a minute."""
+    processes = []
+    yield processes
+    eventually(lambda: not any(map(alive, processes)), 150, lambda: list(filter(alive, processes)))
 
 
 @pytest.fixture(autouse=True)
@@ -94,16 +102,17 @@ def test_a_killed_head_ends_the_driver(stage, start, services):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl_c", "sigkill"])
-def test_nothing_stays_behind_of_a_ray_of_our_own(stage, start, number):
+def test_nothing_stays_behind_of_a_ray_of_our_own(stage, start, must_end, number):
     running = stage.resume(start, env={name: v for name, v in os.environ.items() if not name.startswith("RAY_")})
-    ours = family(running.process)
+    must_end.extend(family(running.process))
+    (worker,) = train_workers(running.process)
     if number == signal.SIGINT:
         os.killpg(running.process.pid, number)  # As a terminal sends it.
         assert "the same command goes on" in running.ends(128 + number)
         assert stage.saved_step() > stage.began
     else:
         running.process.kill()
-    eventually(lambda: not any(map(alive, ours)), 90, lambda: list(filter(alive, ours)))
+    eventually(lambda: not alive(worker), 60)
 
 
 def test_s3_down_gives_a_clear_error(stage, start, services):
