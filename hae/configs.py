@@ -1,12 +1,25 @@
-"""Config dataclasses from the plain values that JSON, YAML and flags give."""
+"""Config dataclasses to and from the plain values that JSON, YAML and flags give."""
 
 from collections.abc import Mapping
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from hae.errors import HaeError
 
 Config = TypeVar("Config")
+
+# The metadata of a setting that is newer than stored results, and whose default keeps the old behaviour.
+ADDED = {"added": True}
+
+
+def stored_values(config: Any) -> dict[str, Any]:
+    """As `dataclasses.asdict`, without an `ADDED` setting at its default, so that old keys and digests hold."""
+    values = {f: getattr(config, f.name) for f in fields(config)}
+    return {
+        f.name: stored_values(value) if is_dataclass(value) else value
+        for f, value in values.items()
+        if not (f.metadata == ADDED and value == f.default)
+    }
 
 
 def build(kind: type[Config], values: Mapping[str, Any], prefix: str = "") -> Config:
@@ -19,6 +32,8 @@ def build(kind: type[Config], values: Mapping[str, Any], prefix: str = "") -> Co
             raise HaeError(f"{prefix}{name} needs a value")
         if is_dataclass(hints[name]):
             value = build(hints[name], value, f"{prefix}{name}.")
+        elif isinstance(value, list | tuple) and is_dataclass(item := get_args(hints[name])[0]):
+            value = [build(item, each, f"{prefix}{name}.") for each in value]  # type: ignore[arg-type]
         arguments[name] = tuple(value) if isinstance(value, list) else value
     try:
         return kind(**arguments)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from hae.compute import Compute, DeviceName
-from hae.configs import build
+from hae.configs import build, stored_values
 from hae.data.images import fit_image, quantise, read_image, to_pil, to_pixels, to_signed
 from hae.errors import HaeError, require, require_at_least, require_format
 from hae.networks.autoencoder import Autoencoder, AutoencoderConfig
@@ -163,7 +163,7 @@ def _as_list(images: ImageLike | Sequence) -> list:
 
 def save_model(config: ModelConfig, weights: dict[str, Tensor], folder: Path) -> None:
     folder.mkdir(parents=True)
-    (folder / "config.json").write_text(json.dumps({"format": MODEL_FORMAT} | asdict(config), indent=1))
+    (folder / "config.json").write_text(json.dumps({"format": MODEL_FORMAT} | stored_values(config), indent=1))
     save_weights(Networks(config, weights), folder / "model.safetensors")
 
 

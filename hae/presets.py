@@ -4,11 +4,12 @@ from dataclasses import dataclass, field, replace
 
 from hae.data.dataset import DataConfig
 from hae.errors import require, require_at_least
+from hae.figures.report import ReportConfig
 from hae.metrics.classifier import ClassifyConfig
+from hae.metrics.protocol import MetricsConfig
 from hae.metrics.samples import GenerateConfig
-from hae.metrics.scores import MetricsConfig
 from hae.networks.autoencoder import AutoencoderConfig
-from hae.networks.encoder import EncoderConfig
+from hae.networks.encoder import EncoderConfig, row_groups
 from hae.networks.generator import GeneratorConfig
 from hae.training.adversary import AdversaryConfig
 from hae.training.autoencoder import HaeConfig
@@ -32,6 +33,7 @@ class Recipe:
     generate: GenerateConfig = field(default_factory=GenerateConfig)
     metrics: MetricsConfig = field(default_factory=MetricsConfig)
     classify: ClassifyConfig = field(default_factory=ClassifyConfig)
+    report: ReportConfig = field(default_factory=ReportConfig)
 
     def __post_init__(self) -> None:
         require_at_least(0, seed=self.seed)
@@ -41,6 +43,12 @@ class Recipe:
             or (generator.width == generator.channels[0] and generator.width in range(16, 3073, 16)),
             "psp.encoder.shortcut needs stylegan2.generator.width to equal its first channels, "
             "and to be a multiple of 16 up to 3072",
+        )
+        inputs = [count * generator.width for count in row_groups(2 * self.data.resolution.bit_length() - 4)]
+        require(
+            not self.hae.principal_start
+            or all(widths[-1] <= most for widths, most in zip(self.hae.network.branches, inputs, strict=True)),
+            f"hae.principal_start needs the branches' last widths to be at most their inputs', {inputs}",
         )
         levels = self.data.resolution.bit_length() - 2
         for name, network in (("generator", self.stylegan2.generator), ("adversary", self.stylegan2.adversary)):
@@ -145,6 +153,7 @@ SMOKE = Recipe(
     generate=GenerateConfig(references=2, outputs=2),
     metrics=replace(CPU.metrics, judge_size=28),
     classify=ClassifyConfig(size=32, seen_steps=1, steps=1, batch=4, shots=2, added=1, checks=1, seeds=2),
+    report=ReportConfig(mapped=0),
 )
 
 GPU = Recipe(

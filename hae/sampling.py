@@ -63,6 +63,11 @@ def _at_radius(direction: Tensor, z: Tensor, radius: float, hyperbolic: bool) ->
     return direction * z.norm(dim=-1, keepdim=True) * (radius / ball.RIM)
 
 
+def shrink(z: Tensor, radius: float, hyperbolic: bool = True) -> Tensor:
+    """Codes [..., dim] moved along their rays to the radius, with no turn."""
+    return _at_radius(F.normalize(z, dim=-1), z, radius, hyperbolic)
+
+
 def perturb(z: Tensor, partner: Tensor, sampling: Sampling, hyperbolic: bool = True) -> Tensor:
     """Codes [..., dim] at the radius, a step away. A partner nearer than the step is reached, not passed."""
     along, across, apart = _plane(z, partner)

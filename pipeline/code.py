@@ -9,6 +9,7 @@ from pathlib import Path
 import hae
 
 ROOT = Path(hae.__file__).parents[1]
+PACKAGES = ("hae", "pipeline", "sweeps")
 # These reach all of the code, and say nothing of what one stage computes.
 NOT_FOLLOWED = {"hae.presets", "pipeline.job"}
 
@@ -21,7 +22,7 @@ def _digest(files: Iterable[Path]) -> str:
 @cache
 def code_version() -> str:
     """The release, and a digest that tells edited copies of it apart."""
-    files = (file for package in ("hae", "pipeline") for file in (ROOT / package).rglob("*.py"))
+    files = (file for package in PACKAGES for file in (ROOT / package).rglob("*.py"))
     return f"{hae.__version__}+{_digest(files)}"
 
 
@@ -33,7 +34,7 @@ def source_digest(module: str) -> str:
     while waiting:
         name = waiting.pop()
         file = ROOT.joinpath(*name.split(".")).with_suffix(".py")
-        if name.partition(".")[0] not in ("hae", "pipeline") or name in NOT_FOLLOWED:
+        if name.partition(".")[0] not in PACKAGES or name in NOT_FOLLOWED:
             continue
         if file.is_file() and file not in files:
             files |= {file, *file.parent.glob(f"{file.stem}.*.jinja")}

@@ -2,10 +2,11 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from hae.configs import stored_values
 from hae.networks.pretrained import Pretrained
 from hae.presets import Recipe
 from hae.training.batches import LoopConfig
@@ -52,7 +53,7 @@ class Stage:
 
     def settings(self, recipe: Recipe) -> dict[str, Any]:
         """What the key covers of the recipe, under the names of the flags."""
-        return flatten({name: value for name, value in asdict(recipe).items() if name in ("seed", *self.sections)})
+        return settings_of(recipe, self.sections)
 
     def key(self, recipe: Recipe, inputs: Mapping[str, str]) -> str:
         """`inputs` maps names to digests. Runs that differ only in length share what precedes the dash."""
@@ -60,6 +61,10 @@ class Stage:
         if self.train and self.loop(recipe).extendable:
             length = f"-{settings.pop(f'{self.name}.steps')}"
         return digest_of([self.name, self.version, settings, dict(inputs)])[:16] + length
+
+
+def settings_of(recipe: Recipe, sections: tuple[str, ...]) -> dict[str, Any]:
+    return flatten({name: value for name, value in stored_values(recipe).items() if name in ("seed", *sections)})
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -72,7 +77,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-_MODEL = ("data", "stylegan2", "psp", "hae", "generate")
+MODEL_SECTIONS = ("data", "stylegan2", "psp", "hae", "generate")
 
 STAGES = {
     stage.name: stage
@@ -94,26 +99,28 @@ STAGES = {
             train=autoencoder.train,
             networks=lambda recipe: {recipe.hae.perceptual},
         ),
-        Stage("generate", ("data", "psp", "hae"), _MODEL, run=generate.run),
+        Stage("generate", ("data", "psp", "hae"), MODEL_SECTIONS, run=generate.run),
         Stage(
             "metrics",
-            ("data", "generate"),
-            ("generate", "metrics"),
+            ("data", "psp", "hae", "generate"),
+            (*MODEL_SECTIONS, "metrics"),
             run=metrics.run,
-            networks=lambda recipe: {"dinov2", recipe.metrics.frechet, recipe.metrics.diversity},
+            networks=lambda recipe: recipe.metrics.networks,
+            version=2,
         ),
         Stage(
             "classify",
             ("data", "psp", "hae"),
-            (*_MODEL, "classify"),
+            (*MODEL_SECTIONS, "classify"),
             run=classify.run,
             networks=lambda _: {"resnet18"},
         ),
         Stage(
             "report",
             ("data", "stylegan2", "psp", "hae", "generate", "metrics", "classify"),
-            (*_MODEL, "metrics", "classify"),
+            (*MODEL_SECTIONS, "metrics", "classify", "report"),
             run=report.run,
+            version=2,
         ),
     )
 }

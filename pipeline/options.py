@@ -4,9 +4,9 @@ import argparse
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jsonargparse
 import yaml
@@ -34,6 +34,9 @@ class Settings(Recipe):
 
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
     weights: WeightsConfig = field(default_factory=WeightsConfig)
+
+
+Kind = TypeVar("Kind", bound=Settings)
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,10 @@ def _flags() -> Parser:
         help=f"all; one stage with what it needs ({', '.join(STAGES)}); status, which lists what would run; "
         "or upload, which copies data and pretrained weights to the store",
     )
+    return with_shared_flags(parser, list(STAGES))
+
+
+def with_shared_flags(parser: Parser, redoable: list[str]) -> Parser:
     parser.add_argument("--preset", choices=PRESETS, default="demo", help="default: demo")
     parser.add_argument(
         "--data", metavar="SOURCE", help="a folder or zip of class folders, local or s3:// (default: glyphs)"
@@ -77,7 +84,7 @@ def _flags() -> Parser:
     parser.add_argument("--name", help="the registered model (default: hae, or hae-<data name>)")
     parser.add_argument("--out", metavar="DIR", help="default: $HAE_OUT, else runs/<preset>")
     parser.add_argument("--store", metavar="URI", help="default: $HAE_STORE, else store/ inside --out")
-    parser.add_argument("--redo", action="append", default=[], choices=STAGES, metavar="STAGE", help="build it again")
+    parser.add_argument("--redo", action="append", default=[], choices=redoable, metavar="STAGE", help="build it again")
     parser.add_argument("--config", action="append", default=[], type=Path, metavar="FILE.yaml", help="settings")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda", "mps"], default="auto")
     parser.add_argument("--precision", choices=["auto", "float32", "bfloat16"], default="auto")
@@ -105,15 +112,13 @@ def _read_config(file: Path) -> dict[str, Any]:
         raise HaeError(f"cannot read {file}: {one_line(error)}") from error
 
 
-def _settings(preset: str, files: list[Path], flags: list[str]) -> dict[str, Any]:
-    parser = jsonargparse.ArgumentParser(
-        exit_on_error=False, usage="python -m pipeline.run COMMAND [--SETTING VALUE ...]"
-    )
-    parser.add_class_arguments(Settings)
+def _settings(kind: type[Settings], preset: str, files: list[Path], flags: list[str]) -> dict[str, Any]:
+    parser = jsonargparse.ArgumentParser(exit_on_error=False, usage="... [--SETTING VALUE ...]")
+    parser.add_class_arguments(kind)
     parser.set_defaults(flatten(asdict(PRESETS[preset])))
-    known = flatten(asdict(Settings()))
+    known = flatten(asdict(kind()))
     given = {name: value for file in files for name, value in _read_config(file).items()}
-    given = {name: value for name, value in given.items() if not (value is None and name in asdict(Settings()))}
+    given = {name: value for name, value in given.items() if not (value is None and name in asdict(kind()))}
     for name in [*given, *(flag[2:].partition("=")[0] for flag in flags if flag.startswith("--") and flag != "--help")]:
         require(name in known, f"{name} is not a known option: --help and --help-settings list them")
     try:
@@ -122,7 +127,7 @@ def _settings(preset: str, files: list[Path], flags: list[str]) -> dict[str, Any
         raise HaeError(one_line(error).replace("Parser key", "the option")) from error
 
 
-def _model_name(name: str | None, data: str | None) -> str:
+def model_name(name: str | None, data: str | None) -> str:
     if name is None:
         if data is None:
             return "hae"
@@ -132,27 +137,31 @@ def _model_name(name: str | None, data: str | None) -> str:
     return name
 
 
-def parse_options(arguments: Sequence[str]) -> Options:
+def parse(parser: Parser, kind: type[Kind], arguments: Sequence[str], any_command: str) -> tuple[Options, Kind]:
+    """The options, and all the settings of a `kind`. Several commands are joined by spaces."""
     if "--help-settings" in arguments:
         rest = [argument for argument in arguments if argument != "--help-settings"]
-        _settings(_flags().parse_known_args(["all", *rest])[0].preset, [], ["--help"])
-    flags, rest = _flags().parse_known_args(arguments)
-    values = _settings(flags.preset, flags.config, rest)
-    cluster = build(ClusterConfig, values.pop("cluster"), "cluster.")
-    weights = build(WeightsConfig, values.pop("weights"), "weights.")
+        _settings(kind, parser.parse_known_args([any_command, *rest])[0].preset, [], ["--help"])
+    flags, rest = parser.parse_known_args(arguments)
+    settings = build(kind, _settings(kind, flags.preset, flags.config, rest))
     out = open_storage(flags.out or os.environ.get("HAE_OUT") or f"runs/{flags.preset}")
-    return Options(
-        command=flags.command,
+    options = Options(
+        command=flags.command if isinstance(flags.command, str) else " ".join(flags.command),
         preset=flags.preset,
         data=flags.data,
         unseen=flags.unseen,
-        name=_model_name(flags.name, flags.data),
+        name=model_name(flags.name, flags.data),
         out=out,
         store=open_storage(flags.store or os.environ.get("HAE_STORE") or f"{out.uri}/store"),
         redo=frozenset(flags.redo),
         device=flags.device,
         precision=flags.precision,
-        recipe=build(Recipe, values),
-        cluster=cluster,
-        weights=weights,
+        recipe=Recipe(**{section.name: getattr(settings, section.name) for section in fields(Recipe)}),
+        cluster=settings.cluster,
+        weights=settings.weights,
     )
+    return options, settings
+
+
+def parse_options(arguments: Sequence[str]) -> Options:
+    return parse(_flags(), Settings, arguments, "all")[0]

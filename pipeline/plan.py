@@ -74,11 +74,11 @@ class Plan:
         now = self.facts()
 
         def changes(artifact: Artifact) -> list[str]:
-            before = artifact.facts
+            before, was, wanted = artifact.facts, artifact.facts["settings"], now["settings"]
             settings = [
-                f"{name} was {before['settings'].get(name)}, now {value}"
-                for name, value in now["settings"].items()
-                if before["settings"].get(name) != value
+                f"{name} was {was.get(name, 'its default')}, now {wanted.get(name, 'its default')}"
+                for name in wanted | was
+                if was.get(name) != wanted.get(name)
             ]
             inputs = [name for name, digest in now["inputs"].items() if before["inputs"].get(name) != digest]
             return settings + [f"its input {name} has changed" for name in inputs]

@@ -17,6 +17,22 @@ from pipeline.tracking.server import MLFLOW_FAILURES, without_password
 log = logging.getLogger(__name__)
 
 
+def record(tracker: Tracker, builds: Mapping[str, Build], name: str | None = None) -> str | None:
+    """End the run in MLflow. Given a name, register the report's model under it, and return a line for the user."""
+    try:
+        tracker.sync(builds)
+        report = builds["report"].artifact if name else None
+        registered = register(tracker, name, report) if name and report else None
+        tracker.client.set_terminated(tracker.parent)
+    except MLFLOW_FAILURES as error:
+        log.warning(
+            "MLflow's record is not complete (%s): when it is back, the same command completes it, and trains nothing",
+            one_line(error)[:120],
+        )
+        return None
+    return registered
+
+
 def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build]) -> None:
     artifacts = {stage: build.artifact for stage, build in builds.items() if build.artifact}
     store, report = tracker.store, artifacts.get("report")
@@ -25,16 +41,7 @@ def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build]) -> 
         for file in report.files:
             options.out.put(file, store.fetch(report) / file)
 
-    registered = None
-    try:
-        tracker.sync(builds)
-        registered = report and register(tracker, options.name, report)
-        tracker.client.set_terminated(tracker.parent)
-    except MLFLOW_FAILURES as error:
-        log.warning(
-            "MLflow's record is not complete (%s): when it is back, the same command completes it, and trains nothing",
-            one_line(error)[:120],
-        )
+    registered = record(tracker, builds, options.name if report else None)
 
     out, tracking = options.out.uri, without_password(mlflow.get_tracking_uri())
     log.info("")

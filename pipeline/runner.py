@@ -1,37 +1,28 @@
 """Build the stages that the store lacks, side by side where they do not depend on each other."""
 
 import logging
-import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from hae.errors import HaeError
-from pipeline.cluster.session import Cluster, open_cluster
+from pipeline.cluster.lease import Interrupted, Lease
+from pipeline.cluster.session import Cluster
 from pipeline.graph import Stage
 from pipeline.job import Job, Source
 from pipeline.options import Options
 from pipeline.plan import Plan
 from pipeline.progress import Display, duration
-from pipeline.store.artifacts import Artifact, Attempt, Store
+from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.checkpoints import prune
 from pipeline.store.record import Progress
 from pipeline.store.storage import StorageError
 from pipeline.training import Assignment, stop_request
 
 log = logging.getLogger(__name__)
-
-
-class Interrupted(HaeError):
-    def __init__(self, signal_number: int, redone: Iterable[str] = ()) -> None:
-        advice = "".join(f"; leave out --redo {name}, which is done" for name in redone)
-        name = signal.Signals(signal_number).name
-        super().__init__(f"stopped by {name}: the same command goes on from the last checkpoint{advice}")
-        self.exit_code = 128 + signal_number
 
 
 @dataclass(frozen=True)
@@ -60,46 +51,53 @@ def _in_thread(work: Callable[[], Artifact | None]) -> Future[Artifact | None]:
 class Runner:
     """`builds` may be read from other threads while it runs."""
 
-    def __init__(
-        self, options: Options, store: Store, store_id: str, source: Source, weights: dict[str, Artifact]
-    ) -> None:
-        self.options, self.store, self.store_id, self.source = options, store, store_id, source
-        self.artifacts = dict(weights)
+    def __init__(self, options: Options, lease: Lease, source: Source, given: Mapping[str, Artifact]) -> None:
+        """`given` holds the pretrained weights, and the results of any stages that `run` will not be asked for."""
+        self.options, self.lease, self.store, self.source = options, lease, lease.store, source
+        self.artifacts = dict(given)
         self.builds: dict[str, Build] = {}
-        self._stopping, self._signal = threading.Event(), 0
+
+    def finds(self, stages: list[Stage]) -> bool:
+        """Whether the store has them all. If so, `artifacts` has them now."""
+        found = dict(self.artifacts)
+        for stage in stages:
+            plan = self._plan(stage, found)
+            if plan.redo or not (artifact := self.store.find(stage.name, plan.key)):
+                return False
+            found[stage.name] = artifact
+        self.artifacts = found
+        return True
 
     def run(self, stages: list[Stage], display: Display) -> None:
         """Ray is started only when a stage must be built."""
-        waiting, cluster = list(stages), None
+        waiting = list(stages)
         running: dict[Future[Artifact | None], str] = {}
         failure: BaseException | None = None
-        with ExitStack() as stack:
-            while (waiting and not failure) or running:
-                for stage in [] if failure else list(waiting):
-                    if not all(need in self.artifacts for need in stage.needs):
-                        continue
-                    waiting.remove(stage)
-                    plan = self._plan(stage)
-                    if found := plan.reusable():
-                        log.info("%s: already done", stage.name)
-                        self._finish(found)
-                        continue
-                    cluster = cluster or stack.enter_context(self._cluster())
-                    running[_in_thread(partial(self._build, plan, cluster))] = stage.name
-                for future in wait(running, 0.5, FIRST_COMPLETED).done:
-                    display.remove(running.pop(future))
-                    # A stage that runs beside a failed one is left to finish: its work is kept.
-                    failure = failure or future.exception()
-                if self._stopping.is_set():
-                    self._stop(running)
-                for name in running.values():
-                    self._show(name, display)
+        while (waiting and not failure) or running:
+            for stage in [] if failure else list(waiting):
+                if not all(need in self.artifacts for need in stage.needs):
+                    continue
+                waiting.remove(stage)
+                plan = self._plan(stage, self.artifacts)
+                if found := plan.reusable():
+                    log.info("%s: already done", stage.name)
+                    self._finish(found)
+                    continue
+                running[_in_thread(partial(self._build, plan, self.lease.cluster()))] = stage.name
+            for future in wait(running, 0.5, FIRST_COMPLETED).done:
+                display.remove(running.pop(future))
+                # A stage that runs beside a failed one is left to finish: its work is kept.
+                failure = failure or future.exception()
+            if self.lease.stopping.is_set():
+                self._stop(running)
+            for name in running.values():
+                self._show(name, display)
         if failure:
             raise failure
 
-    def _plan(self, stage: Stage) -> Plan:
+    def _plan(self, stage: Stage, known: Mapping[str, Artifact]) -> Plan:
         recipe = self.options.recipe
-        inputs = {name: self.artifacts[name] for name in (*stage.needs, *stage.networks(recipe))}
+        inputs = {name: known[name] for name in (*stage.needs, *stage.networks(recipe))}
         return Plan(stage, recipe, self.store, self.source, inputs, stage.name in self.options.redo)
 
     def _finish(self, artifact: Artifact) -> None:
@@ -111,31 +109,13 @@ class Runner:
             if (build := self.builds.get(name)) and (progress := Progress.read(self.store, build.attempt)):
                 display.update(name, progress)
 
-    @contextmanager
-    def _cluster(self) -> Iterator[Cluster]:
-        def interrupt(number: int, _frame: object) -> None:
-            if self._stopping.is_set():
-                raise Interrupted(number)
-            self._signal = number
-            self._stopping.set()
-
-        o = self.options
-        with open_cluster(o.cluster, o.device, o.precision, self.store, self.store_id, self._stopping) as cluster:
-            # Only now, as ray.init sets a handler of its own.
-            before = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
-            try:
-                yield cluster
-            finally:
-                for number, handler in before.items():
-                    signal.signal(number, handler)
-
     def _stop(self, running: dict[Future[Artifact | None], str]) -> None:
         log.info("stopping: waiting up to %g s for a checkpoint", self.options.cluster.grace_seconds)
         for name in running.values():
             if build := self.builds.get(name):
                 self.store.storage.write(stop_request(build.attempt), b"")
         wait(running, self.options.cluster.grace_seconds)
-        raise Interrupted(self._signal, sorted(self.options.redo & self.artifacts.keys()))
+        raise Interrupted(self.lease.signal, sorted(self.options.redo & self.artifacts.keys()))
 
     def _build(self, plan: Plan, cluster: Cluster) -> Artifact | None:
         from pipeline.cluster.tasks import run_task
@@ -159,7 +139,7 @@ class Runner:
         if stage.train:
             made = run_training(cluster, stage.name, stage.loop(plan.recipe).micro_batches, assign)
         else:
-            made = run_task(cluster, job, begin(), facts)
+            made = run_task(cluster, stage, job, begin(), facts)
         if made is None:
             return None
         seconds = time.monotonic() - started

@@ -104,7 +104,12 @@ def _resume(assignment: Assignment, training: Training, scratch: Path) -> Record
     return Record(**training.state.restore(file))
 
 
-def train_stage(assignment: Assignment, team: Team, must_stop: Callable[[], bool] = lambda: False) -> Artifact | None:
+def train_stage(
+    assignment: Assignment,
+    team: Team,
+    must_stop: Callable[[], bool] = lambda: False,
+    after_step: Callable[[Training], None] = lambda _: None,
+) -> Artifact | None:
     """Return the uncommitted outputs, on the first worker, unless training was stopped before its end.
 
     All workers call `must_stop` together, about once a second. If it is true on any, all stop.
@@ -143,6 +148,7 @@ def train_stage(assignment: Assignment, team: Team, must_stop: Callable[[], bool
                     scribe.progress.write(state.step)
                 if stop and state.step < steps:
                     return None
+                after_step(training)
         except NonFiniteError as error:
             raise NonFiniteError(
                 f"{stage.name} diverged after step {state.step} ({error}): lower --{stage.name}.lr or the loss weights"

@@ -1,3 +1,4 @@
+import logging
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from pipeline.store.storage import Folder
 from pipeline.training import Assignment, train_stage
 
 PROJECT = Path(__file__).resolve().parents[1]
+SWEEPS = [sys.executable, "-m", "sweeps.run"]
 PIPELINE = [sys.executable, "-m", "pipeline.run"]
 
 
@@ -49,7 +51,7 @@ class Built:
             with tempfile.TemporaryDirectory() as out:
                 plan.stage.run(job, Path(out))
                 made = self.store.stage_outputs(attempt, Path(out), plan.facts())
-        return self.store.commit(made)
+        return self.store.commit(replace(made, facts=made.facts | {"seconds": 0.0}))
 
 
 def build_in_process(recipe, folder, target="all", data=None, unseen=None):
@@ -74,6 +76,12 @@ def write_classes(folder, counts):
         for index in range(count):
             render_glyph(character, index, 40).save(folder / name / f"{index}.png")
     return folder
+
+
+def restore_logs():
+    """After a command's `main` has run in this process."""
+    for log in map(logging.getLogger, ("pipeline", "sweeps")):
+        log.handlers, log.propagate = [], True
 
 
 def run(command, **options):

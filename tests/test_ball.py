@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from hae import ball
+from hae.networks.autoencoder import Autoencoder, AutoencoderConfig
 
 
 @st.composite
@@ -88,3 +89,21 @@ def test_the_classifier_is_equation_6(z):
     written = torch.stack([equation_6(z, p, a * (1 - p @ p)) for p, a in planes])
     assert_close(classifier(z[None])[0], written)
     assert_close(classifier.float()(z[None].float())[0], written.float(), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("curvature", [0.25, 3.0])
+def test_another_curvature_is_geoopts_ball_of_that_curvature(curvature):
+    torch.manual_seed(0)
+    network = Autoencoder(AutoencoderConfig((4,), (2,), (2,), curvature=curvature), 8, 3).double()
+    network.to_code.weight.data.normal_(0, 0.3)
+    network.to_code.bias.data.normal_(0, 0.1)
+    k, w_plus = torch.tensor(-curvature, dtype=torch.float64), torch.randn(5, 8, 3, dtype=torch.float64)
+    v = torch.cat(
+        [f(part) for f, part in zip(network.encoders, w_plus.flatten(1).split(network.inputs, 1), strict=True)], 1
+    )
+    moved = ball.gyro.mobius_matvec(network.to_code.weight, ball.gyro.expmap0(v, k=k), k=k)
+    z = ball.gyro.project(ball.gyro.mobius_add(moved, network.to_code.bias / curvature**0.5, k=k), k=k, eps=ball.MARGIN)
+    assert_close(network.encode(w_plus), z * curvature**0.5)
+    tangents = ball.gyro.logmap0(z, k=k).split(network.shares, 1)
+    decoded = torch.cat([f(part) for f, part in zip(network.decoders, tangents, strict=True)], 1)
+    assert_close(network.decode(network.encode(w_plus)).flatten(1), decoded)

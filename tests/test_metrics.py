@@ -1,10 +1,12 @@
 import os
 import warnings
+from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.stats
 import torch
 import torchvision
 from torch.testing import assert_close
@@ -14,8 +16,12 @@ from hae.data.images import to_pixels
 from hae.errors import HaeError
 from hae.metrics.baselines import crop_flip
 from hae.metrics.classifier import ClassifyConfig, split_images
+from hae.metrics.distribution import compare
+from hae.metrics.diversity import mean_pair_distance
 from hae.metrics.frechet import frechet_distance
-from hae.metrics.scores import RetentionProbe, merit, pair_distances
+from hae.metrics.intervals import mean_of, share_of
+from hae.metrics.protocol import MetricsConfig
+from hae.metrics.scores import Judge, RetentionProbe, merit
 from hae.networks import pretrained
 from hae.networks.judges import Dinov2, Inception
 from hae.networks.perceptual import _fold_batch_norms, perceptual_distance
@@ -46,13 +52,73 @@ def test_frechet_equals_the_matrix_square_root_formula():
 def test_retention_is_the_share_that_stays_in_its_class():
     labels = torch.arange(3).repeat(20)
     probe = RetentionProbe(5 * torch.eye(3)[labels] + 0.1 * torch.randn(60, 3), labels)
-    assert probe.retention(5 * torch.eye(3)[[0, 1, 2, 2]], torch.tensor([0, 1, 2, 0])) == 0.75
+    assert probe.kept(5 * torch.eye(3)[[0, 1, 2, 2]], 2).tolist() == [False, False, True, True]
 
 
-def test_diversity_never_pairs_outputs_of_different_references():
-    copies = torch.arange(40, dtype=torch.uint8).view(40, 1, 1, 1, 1).expand(-1, 3, 3, 2, 2)
-    distances = pair_distances(copies, lambda a, b: (a - b).abs().mean((1, 2, 3)), torch.device("cpu"))
-    assert distances.tolist() == [0] * 40
+def test_only_the_fields_protocol_pairs_outputs_of_different_references():
+    copies = [pixels.expand(3, -1, -1, -1) for pixels in to_pixels(render_glyph("A", i, 32) for i in range(2))]
+    judge = Judge(MetricsConfig("dinov2", "resnet18", 14), pretrained.download, torch.device("cpu"))
+    standard = judge.measure(copies)
+    assert (standard.spreads, standard.pairs) == (pytest.approx([0, 0], abs=1e-9), 6)
+    judge.config = replace(judge.config, protocol="field-lite")
+    field = judge.measure(copies)
+    assert (len(field.spreads), field.pairs) == (1, 15)
+    assert field.spreads[0] > 0.01
+
+
+def test_one_pass_gives_the_mean_over_all_pairs(monkeypatch):
+    monkeypatch.setattr("hae.metrics.diversity.PIXELS_PER_BATCH", 2 * 32 * 32)
+    distance, images = (
+        perceptual_distance("resnet18", pretrained.download("resnet18")),
+        torch.rand(5, 3, 32, 32) * 2 - 1,
+    )
+    first, second = torch.combinations(torch.arange(5)).T
+    assert mean_pair_distance(distance, images) == pytest.approx(
+        float(distance(images[first], images[second]).mean()), 1e-3
+    )
+
+
+def test_kid_equals_clean_fids():
+    from cleanfid.fid import kernel_distance
+
+    made, real = torch.randn(40, 8, dtype=torch.float64) + 0.5, torch.randn(40, 8, dtype=torch.float64)
+    direct = kernel_distance(real.numpy(), made.numpy(), num_subsets=1)
+    assert compare(made, torch.arange(40), real)["kernel"][0].value == pytest.approx(direct)
+
+
+def test_precision_sees_strays_and_recall_sees_a_missing_mode():
+    near, far = torch.randn(300, 2), torch.randn(100, 2) + 50
+    strays = compare(torch.cat([near[:100], far]), torch.arange(200), near[100:])
+    assert (strays["precision"][0].value, strays["recall"][0].value) == pytest.approx((0.5, 1), abs=0.07)
+    missing = compare(near[:200], torch.arange(200), torch.cat([near[200:], far]))
+    assert (missing["precision"][0].value, missing["recall"][0].value) == pytest.approx((1, 0.5), abs=0.07)
+
+
+def test_intervals_hold_the_truth_though_a_references_outputs_are_alike():
+    covered = {"mean": 0, "share": 0, "kernel": 0}
+    for _ in range(100):
+        references = torch.randn(30, 1, 2)
+        made = (references + 0.1 * torch.randn(30, 8, 2)) / 1.01**0.5
+        found = {
+            "mean": (mean_of(made[..., 0].mean(1).tolist()), 0),
+            "share": (share_of((made[..., 0] > 0).sum(1).tolist(), [8] * 30), 0.5),
+            "kernel": (compare(made.flatten(0, 1), torch.arange(240) // 8, torch.randn(40, 2))["kernel"][0], 0),
+        }
+        for name, (estimate, truth) in found.items():
+            covered[name] += estimate.low <= truth <= estimate.high
+    assert min(covered.values()) >= 88, covered
+    assert max(covered["mean"], covered["share"]) < 100, covered
+
+
+def test_independent_tries_get_wilsons_interval_and_a_full_score_keeps_some_doubt():
+    wilson, found = (
+        scipy.stats.binomtest(70, 100).proportion_ci(method="wilson"),
+        share_of([1] * 70 + [0] * 30, [1] * 100),
+    )
+    assert (found.low, found.high) == pytest.approx(tuple(wilson), abs=1e-3)
+    assert share_of([8] * 10, [8] * 10).low == pytest.approx(
+        scipy.stats.binomtest(10, 10).proportion_ci(method="wilson").low
+    )
 
 
 @pytest.mark.parametrize(("mirror", "least", "most"), [(True, 0.3, 0.7), (False, 0, 0)])
@@ -82,40 +148,84 @@ def test_neither_a_copy_nor_an_unrelated_image_can_become_champion():
     assert verdict(tags(0.4, 0.02), champion)[0]
 
 
-@pytest.mark.parametrize(("trunk", "net"), [("alexnet", "alex"), ("vgg16", "vgg")])
-def test_lpips_equals_a_direct_call_on_stand_in_weights(tmp_path, trunk, net):
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    """Seeded files in the published layouts, and the lpips package's own distances on the same trunks."""
     import lpips
 
-    with torch.device("meta"):
-        stand_in = getattr(torchvision.models, trunk)()
-    for parameter in stand_in.features.to_empty(device="cpu").parameters():
-        parameter.data.normal_(0, 0.05)
-    torch.save(stand_in.features.state_dict(prefix="features."), tmp_path / "trunk.pth")
-    with patch.object(torchvision.models, trunk, return_value=stand_in), warnings.catch_warnings(action="ignore"):
-        direct = lpips.LPIPS(net=net, verbose=False)
-    a, b = torch.rand(2, 3, 3, 32, 32) * 2 - 1
-    assert_close(perceptual_distance(trunk, tmp_path / "trunk.pth")(a, b), direct(a, b).flatten())
-
-
-def test_inception_equals_clean_fids_own_path_on_stand_in_weights(tmp_path):
-    from cleanfid import fid, inception_pytorch
-
-    stand_in = torchvision.models.inception_v3(num_classes=1008, aux_logits=False, init_weights=False).state_dict()
-    for weight in stand_in.values():
+    torch.manual_seed(0)
+    files, direct = (
+        {name: tmp_path_factory.mktemp(name) / "weights.pth" for name in ("alexnet", "vgg16", "inception")},
+        {},
+    )
+    for trunk, net in (("alexnet", "alex"), ("vgg16", "vgg")):
+        with torch.device("meta"):
+            stand_in = getattr(torchvision.models, trunk)()
+        for parameter in stand_in.features.to_empty(device="cpu").parameters():
+            parameter.data.normal_(0, 0.05)
+        torch.save(stand_in.features.state_dict(prefix="features."), files[trunk])
+        with patch.object(torchvision.models, trunk, return_value=stand_in), warnings.catch_warnings(action="ignore"):
+            direct[trunk] = lpips.LPIPS(net=net, verbose=False).requires_grad_(False)
+    inception = torchvision.models.inception_v3(num_classes=1008, aux_logits=False, init_weights=False).state_dict()
+    for weight in inception.values():
         if weight.ndim == 4:
             torch.nn.init.kaiming_normal_(weight)
-    torch.save(stand_in, tmp_path / "inception.pth")
+    torch.save(inception, files["inception"])
+    return files, direct
+
+
+@pytest.mark.parametrize("trunk", ["alexnet", "vgg16"])
+def test_lpips_equals_a_direct_call_on_stand_in_weights(stand_ins, trunk):
+    files, direct = stand_ins
+    ours, (a, b) = perceptual_distance(trunk, files[trunk]), torch.rand(2, 3, 3, 32, 32) * 2 - 1
+    assert_close(ours(a, b), direct[trunk](a, b).flatten())
+    assert mean_pair_distance(ours, a) == pytest.approx(float(direct[trunk](a, a.roll(1, 0)).mean()), 1e-4)
+
+
+def test_the_fields_protocol_equals_direct_calls_with_their_quirks(stand_ins, tmp_path):
+    from cleanfid import features, fid, inception_pytorch
+
+    files, direct_lpips = stand_ins
+    images = [render_glyph(character, 0, 64) for character in "ABC"]
+    for index, image in enumerate(images):
+        image.save(tmp_path / f"{index}.png")
+    config = MetricsConfig(judge_size=14, protocol="field")
+    measured = Judge(config, lambda name: files.get(name) or pretrained.download(name), torch.device("cpu")).measure(
+        to_pixels(images).split([2, 1])
+    )
+    assert [config.names[kind] for kind in ("frechet", "diversity")] == ["fid_legacy", "diversity_lpips_vgg_field"]
+
+    local = patch.object(inception_pytorch, "load_state_dict_from_url", return_value=torch.load(files["inception"]))
+    with local, warnings.catch_warnings(action="ignore"):
+        net = features.build_feature_extractor("legacy_pytorch", torch.device("cpu"), use_dataparallel=False)
+        names = [str(tmp_path / f"{index}.png") for index in range(3)]
+        direct = fid.get_files_features(names, net, num_workers=0, device="cpu", mode="legacy_pytorch", verbose=False)
+    assert_close(measured.features["inception"], torch.from_numpy(direct), atol=1e-3, rtol=1e-3)
+
+    # Halving with no antialiasing averages each square of four pixels.
+    small = (torch.nn.functional.avg_pool2d(to_pixels(images).float(), 2) + 0.5).floor() / 127.5 - 1
+    quirky, plain = (
+        direct_lpips["vgg16"](small[[0, 0, 1]], small[[1, 2, 2]], normalize=n).mean() for n in (True, False)
+    )
+    assert measured.spreads == pytest.approx([float(quirky)], 1e-4)
+    assert measured.spreads != pytest.approx([float(plain)], 1e-3)
+
+
+def test_inception_equals_clean_fids_own_path_on_stand_in_weights(stand_ins, tmp_path):
+    from cleanfid import fid, inception_pytorch
+
+    file = stand_ins[0]["inception"]
     images = [render_glyph(character, 0, 32) for character in "AB"]
     for index, image in enumerate(images):
         image.save(tmp_path / f"{index}.png")
-    with patch.object(inception_pytorch, "load_state_dict_from_url", return_value=stand_in):
+    with patch.object(inception_pytorch, "load_state_dict_from_url", return_value=torch.load(file)):
         net = inception_pytorch.InceptionV3(resize_input=False, normalize_input=False).eval()
     files = [str(tmp_path / f"{index}.png") for index in range(2)]
     direct = fid.get_files_features(
         files, lambda x: net((x - 128) / 128)[0].flatten(1), num_workers=0, device="cpu", mode="clean", verbose=False
     )
     with torch.no_grad():
-        ours = Inception(tmp_path / "inception.pth")(to_pixels(images))
+        ours = Inception(file)(to_pixels(images))
     assert_close(ours, torch.from_numpy(direct), atol=1e-3, rtol=1e-3)
     assert (ours[0] - ours[1]).norm() > 0.01 * ours[0].norm()
 
@@ -123,7 +233,8 @@ def test_inception_equals_clean_fids_own_path_on_stand_in_weights(tmp_path):
 def test_dinov2_tells_characters_apart_across_typefaces():
     pixels = to_pixels(render_glyph(character, index, 32) for index in range(16) for character in "AOXE")
     features, labels = Dinov2(pretrained.download("dinov2"), 84)(pixels), torch.arange(4).repeat(16)
-    assert RetentionProbe(features[:32], labels[:32]).retention(features[32:], labels[32:]) > 0.9
+    probe = RetentionProbe(features[:32], labels[:32])
+    assert sum(probe.kept(features[32 + label :: 4], label).sum() for label in range(4)) > 0.9 * 32
 
 
 def test_folding_batch_norms_changes_nothing():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ from hae.data.images import to_pil, to_pixels
 from hae.metrics.samples import Samples
 from hae.presets import Recipe
 from hae.training.team import Team
-from pipeline.graph import STAGES
+from pipeline.graph import STAGES, flatten
 from pipeline.inputs import read_source
 from pipeline.store.artifacts import Store
 from pipeline.store.storage import Folder
@@ -33,9 +34,17 @@ def old(request, tmp_path_factory):
     return Built(recipe, store, read_source(None, None, recipe.data, recipe.seed), artifacts)
 
 
-def test_every_stage_is_found_under_its_key(old):
+def test_every_stage_is_found_under_its_key_or_is_rebuilt_into_the_same_model(old):
     assert len(old.artifacts) >= 9
-    assert {name: old.plan(name).reusable() for name in old.artifacts} == old.artifacts
+    now = replace(old, recipe=changed(old.recipe, "report.mapped", 0), artifacts=dict(old.artifacts))
+    rebuilt = [name for name in old.artifacts if old.plan(name).reusable() != old.artifacts[name]]
+    assert set(rebuilt) <= {"metrics", "report"}
+    for name in rebuilt:
+        now.artifacts[name] = now.build(name)
+    for file in ("model/config.json", "model/model.safetensors"):
+        assert now.artifacts["report"].files[file] == old.artifacts["report"].files[file]
+    before, after = (json.loads((each.folder("report") / "metrics.json").read_text()) for each in (old, now))
+    assert flatten(before).keys() <= flatten(after).keys()
 
 
 def test_the_model_generates_the_images_that_it_did(old):

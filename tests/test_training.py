@@ -138,6 +138,7 @@ def test_bfloat16_gives_nearly_the_losses_of_float32(built, stage):
 def test_lambda2_follows_the_authors_table(error, weight):
     assert latent_weight(HaeConfig(), error) == weight
     assert latent_weight(HaeConfig(adaptive_lambda2=False, lambda2=7), error) == 7
+    assert latent_weight(HaeConfig(lambda2_band=1.2), error) == (2 * weight if error <= 0.2 else weight)
 
 
 @pytest.mark.parametrize("geometry", ["hyperbolic", "euclidean"])

@@ -41,7 +41,8 @@ def image_names(folder: Path) -> list[str]:
 
 
 @contextmanager
-def _opened(source: Path) -> Iterator[tuple[list[str], Opener]]:
+def open_source(source: Path) -> Iterator[tuple[list[str], Opener]]:
+    """The names of the images in a folder or zip, and a function that opens one."""
     require(source.exists(), f"no such folder or file: {source}")
     if source.is_dir():
         yield image_names(source), lambda name: (source / name).open("rb")
@@ -69,14 +70,14 @@ def _by_id(source: Path, names: list[str]) -> dict[str, str]:
 
 def list_ids(source: Path) -> list[str]:
     """Every image's id, in order, with no image opened."""
-    with _opened(source) as (names, _):
+    with open_source(source) as (names, _):
         return list(_by_id(source, names))
 
 
 def content_digest(source: Path) -> str:
     """The same for a folder and for its zip, wherever they lie."""
     digest = hashlib.sha256()
-    with _opened(source) as (names, open_file):
+    with open_source(source) as (names, open_file):
         for image_id, name in _by_id(source, names).items():
             with open_file(name) as file:
                 digest.update(os.fsencode(image_id) + hashlib.file_digest(file, "sha256").digest())  # type: ignore[call-overload]
@@ -84,7 +85,7 @@ def content_digest(source: Path) -> str:
 
 
 def read_source(source: Path, size: int) -> Iterator[tuple[str, Image.Image]]:
-    with _opened(source) as (names, open_file):
+    with open_source(source) as (names, open_file):
         for image_id, name in _by_id(source, names).items():
             with open_file(name) as file:
                 yield image_id, decode_image(file, size, f"{name} in {source}")

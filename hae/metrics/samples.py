@@ -53,15 +53,20 @@ class Reference:
     row: int
 
 
+def reference_rows(data: Dataset, name: str, count: int, seed: int) -> Tensor:
+    """`count` rows of a class, or half of them if that is fewer."""
+    rows = data.rows[name][torch.randperm(len(data.rows[name]), generator=stream(seed, "references", name))]
+    return rows[: max(min(count, len(rows) // 2), 1)]
+
+
 def choose_references(data: Dataset, count: int, seed: int) -> list[Reference]:
     groups = {"rare": data.rare, "validation": data.scored("validation"), "unseen": data.scored("unseen")}
-    chosen = []
-    for group, names in groups.items():
-        for name in names:
-            rows = data.rows[name][torch.randperm(len(data.rows[name]), generator=stream(seed, "references", name))]
-            taken = 1 if group == "rare" else min(count, len(rows) // 2)
-            chosen += [Reference(group, name, row) for row in rows[:taken].tolist()]
-    return chosen
+    return [
+        Reference(group, name, row)
+        for group, names in groups.items()
+        for name in names
+        for row in reference_rows(data, name, 1 if group == "rare" else count, seed).tolist()
+    ]
 
 
 def sample(model: Model, pixels: Tensor, config: GenerateConfig, seed: int) -> np.ndarray:

@@ -1,36 +1,70 @@
-"""Class retention and diversity. Each is easy to win alone, so they are always reported together."""
+"""Score outputs against real images. Retention and diversity are each easy to win alone, so both are always given."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from hae.compute import Compute
 from hae.data.images import to_signed
-from hae.errors import require, require_at_least
-from hae.networks.perceptual import PerceptualName
+from hae.metrics.distribution import compare
+from hae.metrics.diversity import as_the_field_sees, mean_pair_distance
+from hae.metrics.intervals import mean_of, share_of
+from hae.metrics.protocol import MetricsConfig
+from hae.networks.judges import Dinov2, Inception
+from hae.networks.perceptual import perceptual_distance
+from hae.networks.pretrained import Pretrained
+
+BATCH = 64
+
+Features = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class MetricsConfig:
-    """The networks that score. Class retention is always judged by DINOv2, which no training uses.
+class Measured:
+    """One class's outputs, as the networks see them.
 
-    Args:
-        frechet: `inception` gives fid_clean, and `dinov2` gives fd_dinov2.
-        diversity: `alexnet` and `vgg16` give LPIPS; `resnet18` needs no further download.
-        judge_size: Side in pixels at which DINOv2 sees the images, a multiple of 14.
-        real_images: The most real images of a class that are compared with.
+    Attributes:
+        features: By network, [images, D].
+        counts: How many of those images, in order, each reference gave.
+        spreads: The mean distance within each set of images that were paired.
     """
 
-    frechet: Literal["dinov2", "inception"] = "inception"
-    diversity: PerceptualName = "alexnet"
-    judge_size: int = 224
-    real_images: int = 1000
+    features: Features
+    counts: list[int]
+    spreads: list[float]
+    pairs: int
 
-    def __post_init__(self) -> None:
-        require_at_least(14, judge_size=self.judge_size)
-        require(self.judge_size % 14 == 0, f"judge_size must be a multiple of 14, not {self.judge_size}")
-        require_at_least(2, real_images=self.real_images)
+
+class Judge:
+    """The networks of a protocol. Images are uint8 [N, 3, H, W]."""
+
+    def __init__(self, config: MetricsConfig, weights: Callable[[Pretrained], Path], device: torch.device) -> None:
+        self.config, self.device = config, device
+        self.networks: dict[str, nn.Module] = {"dinov2": Dinov2(weights("dinov2"), config.judge_size)}
+        if config.feature_network == "inception":
+            self.networks["inception"] = Inception(weights("inception"), legacy=config.protocol == "field")
+        self.distance = perceptual_distance(config.distance_network, weights(config.distance_network))
+        Compute(device).place(self.distance, *self.networks.values())
+
+    @torch.no_grad()
+    def features(self, pixels: Tensor) -> Features:
+        return {
+            name: torch.cat([network(batch.to(self.device)).cpu() for batch in pixels.split(BATCH)])
+            for name, network in self.networks.items()
+        }
+
+    def measure(self, outputs: Sequence[Tensor], by_class: bool = False) -> Measured:
+        """Each reference's outputs. The standard protocol pairs within a reference: others differ even for copies."""
+        pixels = torch.cat(list(outputs))
+        sets = [pixels] if by_class or self.config.protocol != "standard" else outputs
+        scale = as_the_field_sees if self.config.protocol == "field" else to_signed
+        spreads = [mean_pair_distance(self.distance, scale(each.to(self.device))) for each in sets]
+        pairs = sum(len(each) * (len(each) - 1) // 2 for each in sets)
+        return Measured(self.features(pixels), [len(each) for each in outputs], spreads, pairs)
 
 
 class RetentionProbe:
@@ -42,20 +76,40 @@ class RetentionProbe:
         self.classifier = LogisticRegression(C=0.1, class_weight="balanced", max_iter=2000)
         self.classifier.fit(features.numpy(), labels.numpy())
 
-    def retention(self, features: Tensor, labels: Tensor) -> float:
-        """The share of outputs that are assigned to their reference's class."""
-        return float(self.classifier.score(features.numpy(), labels.numpy()))
+    def kept(self, features: Tensor, label: int) -> Tensor:
+        """Whether each image is assigned to the class."""
+        return torch.from_numpy(self.classifier.predict(features.numpy()) == label)
 
 
-@torch.no_grad()
-def pair_distances(outputs: Tensor, distance: nn.Module, device: torch.device) -> Tensor:
-    """Distances within disjoint pairs of each reference's outputs, uint8 [N, n, 3, H, W]: [N * (n // 2)].
+class Scorer:
+    """Both `real` and the outputs that are scored have one entry for each class, in one order."""
 
-    Outputs of different references are never paired: those would differ even for copies.
-    """
-    paired = outputs[:, : outputs.shape[1] // 2 * 2].flatten(0, 1)
-    batches = (to_signed(batch.to(device)) for batch in paired.split(64))
-    return torch.cat([distance(batch[::2], batch[1::2]).cpu() for batch in batches])
+    def __init__(self, config: MetricsConfig, real: Sequence[Features]) -> None:
+        self.config = config
+        self.real = torch.cat([each[config.feature_network] for each in real])
+        labels = torch.repeat_interleave(torch.tensor([len(each["dinov2"]) for each in real]))
+        self.probe = RetentionProbe(torch.cat([each["dinov2"] for each in real]), labels)
+
+    def scores(self, made: Sequence[Measured]) -> dict[str, Any]:
+        """Each score by name, with its `intervals` and its `sizes`: the generated and the real images behind it."""
+        counts = [count for each in made for count in each.counts]
+        kept = torch.cat([self.probe.kept(each.features["dinov2"], label) for label, each in enumerate(made)])
+        features = torch.cat([each.features[self.config.feature_network] for each in made])
+        found = {
+            "retention": (
+                share_of([int(hits.sum()) for hits in kept.split(counts)], counts),
+                len(kept),
+                len(self.real),
+            ),
+            "diversity": (mean_of([spread for each in made for spread in each.spreads]).within(0), len(kept), 0),
+        } | compare(features, torch.repeat_interleave(torch.tensor(counts)), self.real)
+        named = {self.config.names[kind]: score for kind, score in found.items()}
+        return {name: estimate.value for name, (estimate, *_) in named.items()} | {
+            "images": len(kept),
+            "pairs": sum(each.pairs for each in made),
+            "intervals": {name: [estimate.low, estimate.high] for name, (estimate, *_) in named.items()},
+            "sizes": {name: size for name, (_, *size) in named.items()},
+        }
 
 
 def merit(retention: float, diversity: float, classes: int) -> float:

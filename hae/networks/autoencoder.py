@@ -1,6 +1,6 @@
 """The hyperbolic autoencoder: W+ to the ball and back (Eqs. 4, 5 and 7)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
 
@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from hae import ball
-from hae.errors import require_at_least
+from hae.configs import ADDED
+from hae.errors import require_at_least, require_between
 from hae.networks.encoder import row_groups
 
 SLOPE = 0.2
@@ -25,14 +26,17 @@ class AutoencoderConfig:
         medium: The branch for rows 3 to 6.
         fine: The branch for the other rows.
         geometry: `euclidean` is the paper's ablation, with a linear layer and a linear classifier.
+        curvature: The ball's curvature is minus this. Codes, radii and steps stay in the unit ball's measure.
     """
 
     coarse: tuple[int, ...] = (1024, 1024, 512, 512, 256, 128)
     medium: tuple[int, ...] = (1536, 1024, 512, 512, 256, 128)
     fine: tuple[int, ...] = (4096, 3072, 2048, 1024, 512, 512, 512, 256)
     geometry: Literal["hyperbolic", "euclidean"] = "hyperbolic"
+    curvature: float = field(default=1.0, metadata=ADDED)
 
     def __post_init__(self) -> None:
+        require_between(0.001, 1000, curvature=self.curvature)
         require_at_least(
             1,
             coarse=min(self.coarse, default=0),
@@ -55,11 +59,15 @@ def mlp(widths: tuple[int, ...]) -> nn.Sequential:
 
 
 class Autoencoder(nn.Module):
-    """W+ [N, rows, width] to codes [N, dim], and back. Run it outside autocast."""
+    """W+ [N, rows, width] to codes [N, dim], and back. Run it outside autocast.
+
+    A ball of curvature -c is the unit ball with every length divided by `scale`, the root of c.
+    """
 
     def __init__(self, config: AutoencoderConfig, rows: int, width: int) -> None:
         super().__init__()
         self.hyperbolic = config.geometry == "hyperbolic"
+        self.scale = config.curvature**0.5 if self.hyperbolic else 1.0
         self.shape = rows, width
         self.inputs = [count * width for count in row_groups(rows)]
         self.shares = [widths[-1] for widths in config.branches]
@@ -70,9 +78,9 @@ class Autoencoder(nn.Module):
 
     def encode(self, w_plus: Tensor) -> Tensor:
         parts = zip(self.encoders, w_plus.flatten(1).split(self.inputs, 1), strict=True)
-        return self.to_code(torch.cat([branch(part) for branch, part in parts], 1))
+        return self.to_code(self.scale * torch.cat([branch(part) for branch, part in parts], 1))
 
     def decode(self, z: Tensor) -> Tensor:
-        tangent = ball.log0(z) if self.hyperbolic else z
+        tangent = ball.log0(z) / self.scale if self.hyperbolic else z
         parts = zip(self.decoders, tangent.split(self.shares, 1), strict=True)
         return torch.cat([branch(part) for branch, part in parts], 1).unflatten(1, self.shape)

@@ -63,16 +63,20 @@ class Dinov2(nn.Module):
 class Inception(nn.Module):
     """The 2015 Inception's pooled features, [N, 2048], after clean-fid's antialiased resizing.
 
+    With `legacy`, it resizes and scales as pytorch-fid does, which the published tables used.
+
     clean-fid's own clean mode reads a TorchScript file, which is a program. This is its PyTorch
     port of the same network, whose file holds only weights.
     """
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, legacy: bool = False) -> None:
         from cleanfid import inception_pytorch
         from cleanfid.resize import build_resizer
 
         super().__init__()
-        self.resize = build_resizer("clean")
+        with warnings.catch_warnings():  # The legacy resizer would turn all warnings off for good.
+            self.resize = build_resizer("legacy_pytorch" if legacy else "clean")
+        self.middle = 127.5 if legacy else 128
         state = pretrained.read_weights(file)
         try:
             # The class has no argument for a local file.
@@ -85,4 +89,4 @@ class Inception(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         resized = np.stack([self.resize(image) for image in pixels.permute(0, 2, 3, 1).cpu().numpy()])
         x = torch.from_numpy(resized).permute(0, 3, 1, 2).to(pixels.device)
-        return self.net((x - 128) / 128)[0].flatten(1)
+        return self.net(x / self.middle - 1)[0].flatten(1)

@@ -10,6 +10,7 @@ from torch import nn
 
 from hae import ball
 from hae.compute import Compute
+from hae.configs import ADDED
 from hae.data.dataset import TrainingImages
 from hae.data.images import to_signed
 from hae.data.table import Shards
@@ -33,7 +34,8 @@ class HaeConfig(DecayingLoopConfig):
         perceptual: The network of the perceptual loss: `alexnet` and `vgg16` give LPIPS.
         lambda1: Weight of the perceptual loss.
         lambda2: Weight of the squared error in W+. Where it adapts, its value while that error is above 0.2.
-        adaptive_lambda2: Raise lambda2 as the error falls, to keep their product between 0.3 and 0.6.
+        adaptive_lambda2: Raise lambda2 as the error falls, to keep their product in a band.
+        lambda2_band: The top of that band. Its bottom is half of this.
         lambda3: Weight of the hyperbolic classifier's loss.
         rendered: Share of each micro-batch that is drawn as images, for the pixel and perceptual losses.
         principal_start: Start the MLPs as a projection onto principal components, not at random.
@@ -44,6 +46,7 @@ class HaeConfig(DecayingLoopConfig):
     lambda1: float = 1.0
     lambda2: float = 1.0
     adaptive_lambda2: bool = True
+    lambda2_band: float = field(default=0.6, metadata=ADDED)
     lambda3: float = 0.3
     rendered: float = 1.0
     principal_start: bool = False
@@ -51,6 +54,7 @@ class HaeConfig(DecayingLoopConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(0, lambda1=self.lambda1, lambda2=self.lambda2, lambda3=self.lambda3)
+        require_at_least(0, lambda2_band=self.lambda2_band)
         require_between(0, 1, rendered=self.rendered)
         wide = all(hidden >= 2 * widths[-1] for widths in self.network.branches for hidden in widths[:-1])
         require(
@@ -60,10 +64,10 @@ class HaeConfig(DecayingLoopConfig):
 
 
 def latent_weight(config: HaeConfig, latent_loss: float) -> float:
-    """λ2: 3 below an error of 0.2, doubled each time the error halves, and at most 150."""
+    """λ2, in the paper's band: 3 below an error of 0.2, doubled each time the error halves, and at most 150."""
     if not (config.adaptive_lambda2 and latent_loss <= 0.2):
         return config.lambda2
-    return min(3 * 2 ** math.floor(math.log2(0.2 / max(latent_loss, 1e-6))), 150)
+    return min(3 * 2 ** math.floor(math.log2(0.2 / max(latent_loss, 1e-6))), 150) * (config.lambda2_band / 0.6)
 
 
 class HaeNetworks(nn.Module):
@@ -119,7 +123,7 @@ def train(
             with compute.autocast():
                 drawn = generator(w_decoded[:rendered])
                 pixel, apart = pixel_loss(drawn, real), perceptual(drawn.clamp(-1, 1), real).mean()
-            label = F.cross_entropy(nets.classifier(z_ball), data.classes(items).to(device))
+            label = F.cross_entropy(nets.classifier(z_ball) / nets.autoencoder.scale, data.classes(items).to(device))
             loss = pixel + config.lambda1 * apart + lambda2 * latent + config.lambda3 * label
             (loss / config.micro_batches).backward()
             tally.add(pixel=pixel, perceptual=apart, classification=label)

@@ -38,8 +38,8 @@ def start_from_principal_components(autoencoder: Autoencoder, w_plus: Tensor) ->
     ]
     scores = torch.cat([(part - part.mean(0)) @ rows.T for part, rows in zip(parts, axes, strict=True)], 1)
     length = float(scores.norm(dim=1).mean().clamp_min(1e-6))
-    # A typical code lands beyond the rim, and comes back from it with a tangent of length RIM / 2.
-    tangent = ball.RIM / 2
+    # A typical code lands beyond the rim, and comes back from it with a tangent of half the rim's radius.
+    tangent = ball.RIM / 2 / autoencoder.scale
     autoencoder.to_code.weight.copy_(torch.eye(len(autoencoder.to_code.weight)) * tangent / length)
     autoencoder.to_code.weight.mul_(2 if autoencoder.hyperbolic else 1)
     autoencoder.to_code.bias.zero_()

@@ -17,7 +17,7 @@ from hae.errors import HaeError, require
 from pipeline.cluster.failures import final_error
 from pipeline.cluster.resources import live_nodes, room
 from pipeline.cluster.session import Cluster
-from pipeline.graph import STAGES
+from pipeline.graph import Stage
 from pipeline.job import Job
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.record import ProgressWriter, Record, SystemMeter
@@ -62,24 +62,26 @@ def _map_on_ray(attempt: Attempt, wait_seconds: float, job: Job, prepare: Any, i
         yield from results
 
 
-def _run_stage(job: Job, attempt: Attempt, facts: dict[str, Any], wait_seconds: float) -> Artifact:
-    run, meter = STAGES[attempt.stage].run, SystemMeter()
-    assert run is not None
+def _run_stage(
+    run: Callable[[Job, Path], None], job: Job, attempt: Attempt, facts: dict[str, Any], wait_seconds: float
+) -> Artifact:
+    meter = SystemMeter()
     with tempfile.TemporaryDirectory() as out:
         run(replace(job, mapper=partial(_map_on_ray, attempt, wait_seconds)), Path(out))
         Record(system=[meter.read(0)]).write(job.store, attempt)
         return job.store.stage_outputs(attempt, Path(out), facts)
 
 
-def run_task(cluster: Cluster, job: Job, attempt: Attempt, facts: dict[str, Any]) -> Artifact | None:
+def run_task(cluster: Cluster, stage: Stage, job: Job, attempt: Attempt, facts: dict[str, Any]) -> Artifact | None:
     """Return the uncommitted outputs, or None if the run is stopping. Ray itself retries a task whose worker dies.
 
     The stage's own task reserves no CPU, so it never holds up its shards. It stays on the driver's
     node, the only one that is sure to see the user's data and to outlive the run.
     """
+    assert stage.run is not None
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    stage = ray.remote(_run_stage).options(num_cpus=0, scheduling_strategy=here)
-    task = stage.remote(job, attempt, facts, cluster.config.wait_seconds)
+    remote = ray.remote(_run_stage).options(num_cpus=0, scheduling_strategy=here)
+    task = remote.remote(stage.run, job, attempt, facts, cluster.config.wait_seconds)
     while not ray.wait([task], timeout=0.5)[0]:
         if cluster.stopping.is_set():
             ray.cancel(task, force=True)

@@ -19,6 +19,11 @@ from pipeline.stages import parts
 SEEN_CODES = 4096
 
 
+def partner_items(count: int, seed: int) -> torch.Tensor:
+    """The training items that edits move towards."""
+    return torch.randperm(count, generator=stream(seed, "seen codes"))[:SEEN_CODES]
+
+
 def train(job: Job, team: Team) -> Training:
     config, seed, compute, data = job.recipe.hae, job.recipe.seed, job.compute, parts.training_images(job)
     latents, generator = Shards(job.input("latents") / "w_plus"), parts.generator_from(job, "psp")
@@ -33,7 +38,7 @@ def train(job: Job, team: Team) -> Training:
 
     def export(out: Path) -> None:
         save_weights(network, out / "autoencoder.safetensors")
-        items = torch.randperm(len(data), generator=stream(seed, "seen codes"))[:SEEN_CODES]
+        items = partner_items(len(data), seed)
         codes = torch.cat([network.encode(latents.read(part).to(compute.device)) for part in items.split(256)])
         save_file({"seen_codes": codes}, out / "seen_codes.safetensors")
 

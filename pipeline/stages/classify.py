@@ -21,7 +21,7 @@ from pipeline.stages import parts
 CONDITIONS = ("real", "crop_flip", "hae")
 
 
-def _seen_trainer(job: Job) -> Callable[[int], nn.Module]:
+def seen_trainer(job: Job) -> Callable[[int], nn.Module]:
     trunk, data = resnet18(job.weights("resnet18")), parts.training_images(job)
     return lambda seed: train_on_seen(trunk, data, job.recipe.classify, seed, job.compute)
 
@@ -44,7 +44,7 @@ def _fine_tuner(trunk: nn.Module, job: Job) -> Callable[[tuple[str, int]], dict[
 
 
 def run(job: Job, out: Path) -> None:
-    (trunk,) = job.map(_seen_trainer, [job.recipe.seed])
+    (trunk,) = job.map(seen_trainer, [job.recipe.seed])
     seeds = [derive_seed(job.recipe.seed, repeat) for repeat in range(job.recipe.classify.seeds)]
     items = [(condition, seed) for seed in seeds for condition in CONDITIONS]
     results = list(job.map(partial(_fine_tuner, trunk), items))

@@ -1,11 +1,14 @@
 """Load what earlier stages made."""
 
+from pathlib import Path
+
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from hae.data.dataset import Dataset, TrainingImages
-from hae.model import Model, ModelConfig
+from hae.editor import Editor
+from hae.model import ModelConfig
 from hae.networks.generator import Generator
 from hae.networks.perceptual import PerceptualName, perceptual_distance
 from hae.sampling import Sampling
@@ -35,7 +38,8 @@ def perceptual(job: Job, name: PerceptualName) -> nn.Module:
     return distance
 
 
-def model_parts(job: Job) -> tuple[ModelConfig, dict[str, Tensor]]:
+def model_parts(job: Job, autoencoder: Path | None = None) -> tuple[ModelConfig, dict[str, Tensor]]:
+    """`autoencoder` is a folder to read in place of the `hae` stage's."""
     recipe, edit = job.recipe, job.recipe.generate
     config = ModelConfig(
         recipe.data.resolution,
@@ -44,11 +48,12 @@ def model_parts(job: Job) -> tuple[ModelConfig, dict[str, Tensor]]:
         recipe.hae.network,
         Sampling(edit.method, edit.radius, edit.step),
     )
-    weights = load_file(job.input("hae") / "seen_codes.safetensors")
-    for stage, part in (("psp", "generator"), ("psp", "encoder"), ("hae", "autoencoder")):
-        weights |= {f"{part}.{key}": t for key, t in load_file(job.input(stage) / f"{part}.safetensors").items()}
+    psp, autoencoder = job.input("psp"), autoencoder or job.input("hae")
+    weights = load_file(autoencoder / "seen_codes.safetensors")
+    for folder, part in ((psp, "generator"), (psp, "encoder"), (autoencoder, "autoencoder")):
+        weights |= {f"{part}.{key}": t for key, t in load_file(folder / f"{part}.safetensors").items()}
     return config, weights
 
 
-def model(job: Job) -> Model:
-    return Model(*model_parts(job), job.compute.device)
+def model(job: Job, autoencoder: Path | None = None) -> Editor:
+    return Editor(*model_parts(job, autoencoder), job.compute.device)

@@ -1,14 +1,12 @@
 """`report`: report.html, metrics.json and model/."""
 
-import base64
-import io
 import json
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import torch
 from PIL import Image
 from torch import Tensor
@@ -16,24 +14,22 @@ from torch import Tensor
 from hae.data.dataset import Dataset
 from hae.figures.curves import curves_png
 from hae.figures.grids import grid
+from hae.figures.report import report_figures
+from hae.figures.sheets import png
 from hae.metrics.samples import PER_RADIUS, Samples
 from hae.model import save_model
 from pipeline.job import Job
+from pipeline.pages import inline, render
 from pipeline.stages import parts
 
 CLASSES_SHOWN, OUTPUTS_SHOWN, LARGEST_CELL = 24, 8, 128
-
-
-def _inline(png: bytes) -> str:
-    return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
 def _strip(pixels: Tensor) -> str:
     """Images [N, 3, H, W] in a row."""
     image = grid(pixels[None])
     image.thumbnail((image.width, LARGEST_CELL), Image.Resampling.LANCZOS)
-    image.save(file := io.BytesIO(), "PNG")
-    return _inline(file.getvalue())
+    return inline(png(image))
 
 
 def _gallery(data: Dataset, samples: Samples, group: str) -> list[dict[str, Any]]:
@@ -58,6 +54,11 @@ def _gallery(data: Dataset, samples: Samples, group: str) -> list[dict[str, Any]
     return rows
 
 
+def _illustrator(job: Job) -> Callable[[int], dict[str, list[bytes]]]:
+    model, data = parts.model(job), Dataset(job.input("data"))
+    return lambda seed: report_figures(model, data, job.recipe.generate, job.recipe.report, seed)
+
+
 def run(job: Job, out: Path) -> None:
     data, samples = Dataset(job.input("data")), Samples(job.input("generate"))
     save_model(*parts.model_parts(job), out / "model")
@@ -78,18 +79,18 @@ def run(job: Job, out: Path) -> None:
 
     training = {
         stage: {
-            "curves": _inline(curves_png(json.loads((job.input(stage) / "curves.json").read_text()))),
-            "picture": _inline((job.input(stage) / "picture.png").read_bytes()),
+            "curves": inline(curves_png(json.loads((job.input(stage) / "curves.json").read_text()))),
+            "picture": inline((job.input(stage) / "picture.png").read_bytes()),
         }
         for stage in ("stylegan2", "psp", "hae")
     }
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    page = templates.get_template("report.html.jinja").render(
+    (figures,) = job.map(_illustrator, [job.recipe.seed])
+    page = render(
+        Path(__file__).with_name("report.html.jinja"),
+        figures=figures,
         metrics=metrics,
         galleries={group: _gallery(data, samples, group) for group in ("rare", "unseen", "validation")},
-        interpolations=_inline((job.input("generate") / "interpolations.png").read_bytes()),
+        interpolations=inline((job.input("generate") / "interpolations.png").read_bytes()),
         training=training,
         per_radius=PER_RADIUS,
         outputs_shown=min(OUTPUTS_SHOWN, job.recipe.generate.outputs),

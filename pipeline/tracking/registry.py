@@ -32,6 +32,8 @@ def standing(metrics: dict[str, Any], data_digest: str) -> dict[str, str]:
     scores = validation["scores"]["hae"]
     diversity = next(value for name, value in scores.items() if name.startswith("diversity_"))
     conditions = [data_digest, metrics["networks"]["diversity"], metrics["judge_size"], metrics["data"]["validation"]]
+    if metrics["protocol"] != "standard":
+        conditions.append(metrics["protocol"])
     return {
         "hae.merit": repr(merit(scores["retention_dinov2"], diversity, validation["classes"])),
         "hae.measured_on": digest_of([*conditions, metrics["config"]["data"]["resolution"]])[:16],

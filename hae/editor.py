@@ -1,0 +1,68 @@
+"""A model opened up for the project's own figures and studies. None of this is public."""
+
+import torch
+from torch import Tensor, nn
+
+from hae.data.images import quantise, to_pil, to_pixels
+from hae.model import Model, ModelConfig
+from hae.sampling import Sampling
+from hae.seeding import stream
+
+
+class Editor(Model):
+    """It takes and gives uint8 pixels [..., 3, H, W], and codes [..., dim]."""
+
+    @property
+    def hyperbolic(self) -> bool:
+        return self._networks.autoencoder.hyperbolic
+
+    def codes(self, pixels: Tensor) -> Tensor:
+        return self._embed(pixels)
+
+    def w_plus(self, pixels: Tensor) -> Tensor:
+        return self._invert(pixels)
+
+    def partners(self, n: int, seed: int) -> Tensor:
+        """Codes of n random seen images."""
+        seen = self._networks.seen_codes
+        return seen[torch.randint(len(seen), (n,), generator=stream(seed, "partners"))].cpu()
+
+    def render(self, z: Tensor) -> Tensor:
+        return to_pixels(self._draw(z.reshape(-1, z.shape[-1]))).unflatten(0, z.shape[:-1])
+
+    def inversions(self, pixels: Tensor) -> Tensor:
+        return quantise(self.synthesize(self._invert(pixels)))
+
+    def outputs(self, reference: Tensor, n: int, seed: int, edit: Sampling) -> Tensor:
+        """What `generate` makes of one reference [3, H, W]."""
+        (made,) = self.generate(
+            to_pil(reference[None]), n, seed=seed, method=edit.method, radius=edit.radius, step=edit.step
+        )
+        return to_pixels(made)
+
+
+class _Centring(nn.Module):
+    """In the autoencoder's place: a code is W+ itself, less its mean."""
+
+    hyperbolic = False
+
+    def __init__(self, mean: Tensor) -> None:
+        super().__init__()
+        self.mean, self.shape = mean, mean.shape
+
+    def encode(self, w_plus: Tensor) -> Tensor:
+        return (w_plus - self.mean).flatten(1)
+
+    def decode(self, z: Tensor) -> Tensor:
+        return z.unflatten(1, self.shape) + self.mean
+
+
+class Truncation(Editor):
+    """The baseline with no autoencoder: W+ is turned about its mean, and truncated by ψ = radius / rim."""
+
+    def __init__(self, config: ModelConfig, weights: dict[str, Tensor], device: torch.device, seen: Tensor) -> None:
+        """`seen` is the W+ of the images that edits move towards."""
+        super().__init__(config, weights, device)
+        centring = _Centring(seen.mean(0).to(device))
+        self._networks.add_module("autoencoder", centring)
+        self._networks.seen_codes = centring.encode(seen.to(device))

@@ -1,0 +1,106 @@
+"""Which images are scored, and by which networks."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from hae.data.dataset import Dataset
+from hae.data.splits import Role
+from hae.errors import require, require_at_least
+from hae.metrics.samples import GenerateConfig, reference_rows
+from hae.networks.perceptual import SCORE_SUFFIX, PerceptualName
+from hae.networks.pretrained import Pretrained
+from hae.seeding import stream
+
+Protocol = Literal["standard", "field", "field-lite"]
+FIELD_OUTPUTS = 128
+
+
+@dataclass(frozen=True)
+class MetricsConfig:
+    """How outputs are scored. Class retention is always judged by DINOv2, which no training uses.
+
+    Args:
+        frechet: `inception` gives fid_clean, and `dinov2` gives fd_dinov2.
+        diversity: `alexnet` and `vgg16` give LPIPS; `resnet18` needs no further download.
+        judge_size: Side in pixels at which DINOv2 sees the images, a multiple of 14.
+        real_images: The most real images of a class that the standard protocol compares with.
+        protocol: `field` is the published tables': 128 outputs a class, legacy FID and LPIPS-VGG at 32 px, whatever
+            `frechet` and `diversity` say. `field-lite` draws and pairs images as it does, for the networks named here.
+        pool: References of a class in those two protocols. The published ones take 10, and 30 on VGGFaces.
+    """
+
+    frechet: Literal["dinov2", "inception"] = "inception"
+    diversity: PerceptualName = "alexnet"
+    judge_size: int = 224
+    real_images: int = 1000
+    protocol: Protocol = "standard"
+    pool: int = 10
+
+    def __post_init__(self) -> None:
+        require_at_least(14, judge_size=self.judge_size)
+        require(self.judge_size % 14 == 0, f"judge_size must be a multiple of 14, not {self.judge_size}")
+        require_at_least(2, real_images=self.real_images)
+        require(1 <= self.pool <= FIELD_OUTPUTS, f"pool must be between 1 and {FIELD_OUTPUTS}, not {self.pool}")
+
+    @property
+    def feature_network(self) -> Literal["dinov2", "inception"]:
+        return "inception" if self.protocol == "field" else self.frechet
+
+    @property
+    def distance_network(self) -> PerceptualName:
+        return "vgg16" if self.protocol == "field" else self.diversity
+
+    @property
+    def networks(self) -> set[Pretrained]:
+        return {"dinov2", self.feature_network, self.distance_network}
+
+    @property
+    def names(self) -> dict[str, str]:
+        """Each score's name, which carries its network. Only Inception's is FID, and only the lpips package's LPIPS."""
+        features = {"dinov2": "dinov2", "inception": "legacy" if self.protocol == "field" else "clean"}
+        suffix = features[self.feature_network]
+        pairs = {"standard": "", "field-lite": "_class", "field": "_field"}[self.protocol]
+        return {
+            "retention": "retention_dinov2",
+            "diversity": f"diversity_{SCORE_SUFFIX[self.distance_network]}{pairs}",
+            "frechet": "fd_dinov2" if suffix == "dinov2" else f"fid_{suffix}",
+            "kernel": f"kid_{suffix}",
+            "precision": f"precision_{self.feature_network}",
+            "recall": f"recall_{self.feature_network}",
+        }
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """One scored class, as rows of the data set. `outputs` has the number to make from each reference."""
+
+    name: str
+    references: Tensor
+    outputs: list[int]
+    real: Tensor
+
+
+def held_out(data: Dataset, role: Role, generate: GenerateConfig, metrics: MetricsConfig, seed: int) -> list[HeldOut]:
+    """No real image is anyone's reference."""
+    standard, classes = metrics.protocol == "standard", []
+    for name in data.scored(role):
+        references = reference_rows(data, name, generate.references if standard else metrics.pool, seed)
+        real = data.rows[name][~torch.isin(data.rows[name], references)]
+        if standard:
+            outputs = [generate.outputs] * len(references)
+            real = real[torch.randperm(len(real), generator=stream(seed, "real", name))[: metrics.real_images]]
+        else:
+            outputs = [len(range(first, FIELD_OUTPUTS, len(references))) for first in range(len(references))]
+        classes.append(HeldOut(name, references, outputs, real))
+    return classes
+
+
+def sizes(classes: list[HeldOut]) -> dict[str, int]:
+    return {
+        "classes": len(classes),
+        "references": sum(len(each.references) for each in classes),
+        "real_images": sum(len(each.real) for each in classes),
+    }

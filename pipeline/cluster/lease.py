@@ -1,0 +1,47 @@
+"""One command's hold on Ray. It is taken only when there is work, and kept until the command ends."""
+
+import signal
+import threading
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+from hae.errors import HaeError
+from pipeline.cluster.session import Cluster, open_cluster
+from pipeline.options import Options
+from pipeline.store.artifacts import Store
+
+
+class Interrupted(HaeError):
+    def __init__(self, signal_number: int, redone: Iterable[str] = ()) -> None:
+        advice = "".join(f"; leave out --redo {name}, which is done" for name in redone)
+        name = signal.Signals(signal_number).name
+        super().__init__(f"stopped by {name}: the same command goes on from the last checkpoint{advice}")
+        self.exit_code = 128 + signal_number
+
+
+class Lease(ExitStack):
+    """While it holds the cluster, a first SIGINT or SIGTERM sets `stopping`, and a second raises."""
+
+    def __init__(self, options: Options, store: Store, store_id: str) -> None:
+        super().__init__()
+        self.options, self.store, self.store_id = options, store, store_id
+        self.stopping, self.signal = threading.Event(), 0
+        self._cluster: Cluster | None = None
+
+    def cluster(self) -> Cluster:
+        """Call it from the main thread."""
+        if self._cluster is None:
+            o = self.options
+            self._cluster = self.enter_context(
+                open_cluster(o.cluster, o.device, o.precision, self.store, self.store_id, self.stopping)
+            )
+            # Only now, as ray.init sets a handler of its own.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self.callback(signal.signal, number, signal.signal(number, self._interrupt))
+        return self._cluster
+
+    def _interrupt(self, number: int, _frame: object) -> None:
+        if self.stopping.is_set():
+            raise Interrupted(number)
+        self.signal = number
+        self.stopping.set()

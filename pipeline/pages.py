@@ -1,0 +1,24 @@
+"""Self-contained HTML pages. Every value that a template prints is escaped."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from hae.tables import heading, with_interval
+
+
+def inline(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def render(template: Path, **values: Any) -> str:
+    """A template can include `pages.css.jinja`, the shared style."""
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters["inline"] = inline
+    return templates.get_template(template.name).render(heading=heading, with_interval=with_interval, **values)
