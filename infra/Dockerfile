@@ -11,7 +11,8 @@ WORKDIR /app
 COPY pyproject.toml README.md LICENSE ./
 COPY hae hae
 COPY pipeline pipeline
-RUN pip install --no-cache-dir .
+COPY sweeps sweeps
+RUN pip install --no-cache-dir '.[umap]'
 
 RUN useradd --create-home --uid 1000 hae && chown hae /app
 USER hae

@@ -15,6 +15,7 @@ pip:
   - matplotlib>=3.9,<4
   - mlflow>=3.18,<4
   - numpy>=2,<3
+  - optuna>=4,<6
   - pandas>=2.2,<4
   - pillow>=11,<14
   - psutil>=6,<9
@@ -25,7 +26,9 @@ pip:
   - rich>=13,<16
   - safetensors>=0.5,<1
   - scikit-learn>=1.5,<2
+  - scipy>=1.13,<2
   - sqlalchemy>=2,<3
+  - tensorboardx>=2.6.2,<3
   - timm>=1.0.20,<2
   - torch>=2.11,<2.15
   - torchvision>=0.26,<0.30

@@ -1,4 +1,3 @@
-import logging
 import os
 
 import pytest
@@ -6,7 +5,8 @@ import pytest
 from hae.presets import PRESETS
 from pipeline.options import parse_options
 from pipeline.run import main
-from tests.helpers import PIPELINE, changed, run, write_classes
+from sweeps.run import main as sweep
+from tests.helpers import PIPELINE, changed, restore_logs, run, write_classes
 
 
 @pytest.fixture(autouse=True)
@@ -15,7 +15,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.setattr("os.environ", dict(os.environ))
     monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started"))
     yield
-    logging.getLogger("pipeline").handlers, logging.getLogger("pipeline").propagate = [], True
+    restore_logs()
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -90,6 +90,37 @@ def test_bad_input_gets_one_line_before_ray_starts(tmp_path, capsys, arguments, 
     assert main([*arguments.split(), "--preset", "smoke"]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "message"),
+    [
+        ("everything", "", "invalid choice: 'everything'"),
+        ("sampling", "sampling: {radius: [6]}", "sampling.radius is not a known option"),
+        ("sampling", "sampling: {radii: [6, 7]}", "sampling.radii must be above 0 and at most 6.2126"),
+        ("sampling", "sampling: {radii: []}", "sampling.radii needs at least one value"),
+        ("sampling", "sampling: {steps: [8, 8.0]}", "sampling.steps names a value twice"),
+        ("sampling", "sampling: {retention: 90}", "sampling.retention must be between 0 and 1"),
+        ("losses", "losses: {lr: [1e-3, 1e-4]}", "losses.lr must be [least, most]"),
+        ("losses", "losses: {lambda3: [0, 1]}", "losses.lambda3 must be [least, most]"),
+        ("losses", "losses: {lr: [1, 2, 3]}", "losses.lr"),
+        ("sampling losses", "losses: {rungs: 4}", "hae.steps (6) is too few"),
+        ("ablation", "ablation: {variants: [spherical]}", "ablation.variants"),
+        ("ablation", "ablation: {curvatures: [-1]}", "curvature must be between"),
+        ("ablation", "ablation: {ball_sizes: [512]}", "ablation.ball_sizes: hae.principal_start needs"),
+        ("sampling benchmark", "benchmark: {sets: [{data: absent}]}", "no such folder or file"),
+        ("benchmark", "benchmark: {sets: [{path: absent}]}", "benchmark.sets"),
+        ("ablation --apply", "", "--apply needs exactly one"),
+        ("ablation --redo report", "", "--redo report is not needed"),
+        ("sampling", "trials: {gpus: 2}", "trials.gpus must be between"),
+    ],
+)
+def test_a_bad_sweep_gets_one_line_before_anything_runs(tmp_path, capsys, arguments, settings, message):
+    (tmp_path / "sweep.yaml").write_text(settings)
+    assert sweep([*arguments.split(), "--preset", "smoke", "--config", "sweep.yaml"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not (tmp_path / "runs").exists()
 
 
 def test_weights_that_cannot_be_downloaded_get_one_line(tmp_path):

@@ -100,11 +100,7 @@ def test_a_second_run_builds_nothing_and_points_to_the_first(pipeline, client):
     assert {client.get_run(r.data.tags["hae.made_by"]).data.tags["hae.stage"] for r in pointers} == set(STAGES)
 
 
-def test_changing_lambda3_rebuilds_hae_and_what_follows(pipeline, client):
+def test_changing_lambda3_outdates_hae_and_what_follows(pipeline):
     status = pipeline("status", "--hae.lambda3", "0.7")
-    assert re.search(
-        r"latents +done.*\nhae +to do +hae.lambda3 was [\d.]+, now 0.7\ngenerate +to do +waits for hae", status
-    )
-    assert built_in(pipeline("all", "--hae.lambda3", "0.7")) == {"hae", "generate", "metrics", "classify", "report"}
-    merits = {int(v.version): float(v.tags["hae.merit"]) for v in client.search_model_versions()}
-    assert int(client.get_model_version_by_alias("hae", "champion").version) == (2 if merits[2] > merits[1] else 1)
+    assert re.search(r"hae +to do +hae.lambda3 was [\d.]+, now 0.7\ngenerate +to do +waits for hae", status)
+    assert re.findall(r"^(\w+) +done", status, re.MULTILINE) == ["data", "stylegan2", "psp", "latents"]

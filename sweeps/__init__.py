@@ -1,0 +1,1 @@
+"""Ray Tune studies over the pipeline's stages: `python -m sweeps.run STUDY`."""

@@ -1,0 +1,110 @@
+"""The studies, what each needs, and how each begins and ends."""
+
+import logging
+import shlex
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import mlflow
+
+from hae.presets import Recipe
+from pipeline.cluster.lease import Interrupted, Lease
+from pipeline.command import check_request, check_writable, gather_weights, networks_of
+from pipeline.graph import flatten, stages_for
+from pipeline.inputs import read_source
+from pipeline.options import Options
+from pipeline.progress import Display
+from pipeline.store.artifacts import Store, digest_of
+from pipeline.store.storage import Folder
+from pipeline.tracking.server import open_experiment, usable, without_password
+from sweeps.dashboards import MlflowStudy, trials_parquet
+from sweeps.findings import Findings, page
+from sweeps.options import SweepSettings
+from sweeps.studies import ablation, augmentation, benchmark, losses, sampling
+from sweeps.sweep import Sweep
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Study:
+    """Its settings are the section of its name.
+
+    Attributes:
+        last_stage: It may build this one, and all that this needs.
+        check: Raises if the settings cannot work with the recipe.
+        scored_as: The recipe that its trials are scored by.
+        gpus: Each trial's share of a GPU, unless the user says.
+    """
+
+    run: Callable[[Sweep, Any], Findings]
+    last_stage: str
+    check: Callable[[Options, Any], object] = lambda *_: None
+    scored_as: Callable[[Recipe], Recipe] = lambda recipe: recipe
+    gpus: float = 1.0
+
+
+STUDIES = {
+    "sampling": Study(sampling.run, "metrics", gpus=0.25),
+    "losses": Study(losses.run, "report", lambda options, config: config.rung_steps(options.recipe.hae.steps)),
+    "ablation": Study(ablation.run, "hae", lambda options, config: ablation.variants(options.recipe, config)),
+    "benchmark": Study(benchmark.run, "hae", benchmark.data_sets, benchmark.in_the_field),
+    "augmentation": Study(augmentation.run, "classify", scored_as=benchmark.in_the_field),
+}
+
+
+def _conduct(sweep: Sweep, config: Any, settings: dict[str, Any]) -> None:
+    out, folder = sweep.options.out, sweep.folder
+    try:
+        findings = STUDIES[sweep.study].run(sweep, config)
+    except BaseException as error:
+        sweep.mlflow.close("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
+        raise
+    results = list(sweep.results.values())
+    files = findings.files | {
+        "trials.parquet": trials_parquet(results),
+        "report.html": page(sweep.study, findings, results, settings),
+    }
+    for name, data in files.items():
+        out.write(f"{folder}/{name}", data)
+    for name in out.listing(f"{folder}/tensorboard/"):  # Trials of other settings would mix with these.
+        if name.split("/")[-2] not in sweep.results:
+            out.delete(name)
+    sweep.mlflow.close("FINISHED", results, files)
+
+    tracking, place = without_password(mlflow.get_tracking_uri()), f"{out.uri}/{folder}"
+    log.info("\n%s\n", "\n".join(findings.summary))
+    log.info("Report       %s/report.html", place)
+    log.info("Beside it    %s", ", ".join(name for name in files if name != "report.html"))
+    viewer = tracking if tracking.startswith("http") else f"mlflow ui --backend-store-uri {shlex.quote(tracking)}"
+    log.info("MLflow       %s", viewer)
+    events = shlex.quote(f"{place}/tensorboard")
+    log.info("TensorBoard  %s\n", f"tensorboard --logdir {events}" if isinstance(out, Folder) else f"copy {events}")
+
+
+def run_studies(options: Options, settings: SweepSettings, apply: bool, display: Display) -> None:
+    """All of them are checked, and their networks fetched, before the first begins."""
+    store, chosen = Store(options.store), {name: STUDIES[name] for name in options.command.split()}
+    store.check_format()
+    source = read_source(options.data, options.unseen, options.recipe.data, options.recipe.seed)
+    stages = [stage for study in chosen.values() for stage in stages_for("all" if apply else study.last_stage)]
+    check_request(replace(options, redo=options.redo - {"trials"}), stages)
+    networks = networks_of(stages, options)
+    for name, study in chosen.items():
+        study.check(options, getattr(settings, name))
+        networks |= study.scored_as(options.recipe).metrics.networks
+
+    with open_experiment(options.name, options.out) as experiment, Lease(options, store, store.initialise()) as lease:
+        check_writable(options)
+        weights, redone = gather_weights(options, store, networks), set[str]()
+        for name, study in chosen.items():
+            config = getattr(settings, name)
+            shown = {name: asdict(config)} | asdict(study.scored_as(options.recipe))
+            identity = digest_of([lease.store_id, source.digest, source.roles, shown])[:16]
+            with usable():
+                parent = MlflowStudy(experiment, name, identity, flatten(shown))
+            sweep = Sweep(
+                name, options, settings.trials, apply, study.gpus, source, weights, lease, display, parent, redone
+            )
+            _conduct(sweep, config, shown)

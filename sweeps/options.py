@@ -1,0 +1,62 @@
+"""The command line: the pipeline's own options, and a section of settings for each study."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from hae.cli import Parser
+from hae.errors import require
+from pipeline.graph import STAGES
+from pipeline.options import Options, Settings, parse, with_shared_flags
+from sweeps.front import EditGrid
+from sweeps.resources import TrialsConfig
+from sweeps.studies.ablation import AblationConfig
+from sweeps.studies.augmentation import AugmentationConfig
+from sweeps.studies.benchmark import BenchmarkConfig
+from sweeps.studies.losses import LossesConfig
+
+STUDY_HELP = {
+    "sampling": "radius against step, with a recommended setting",
+    "losses": "loss weights and learning rate, by Optuna with ASHA",
+    "ablation": "the paper's Table 2",
+    "benchmark": "its Table 1",
+    "augmentation": "its Tables 3 to 6",
+}
+
+
+@dataclass(frozen=True)
+class SweepSettings(Settings):
+    """All that a YAML file may set.
+
+    Args:
+        seed: Seeds the class split, the weights, the batches and the samples.
+    """
+
+    trials: TrialsConfig = field(default_factory=TrialsConfig)
+    sampling: EditGrid = field(default_factory=EditGrid)
+    losses: LossesConfig = field(default_factory=LossesConfig)
+    ablation: AblationConfig = field(default_factory=AblationConfig)
+    benchmark: BenchmarkConfig = field(default_factory=BenchmarkConfig)
+    augmentation: AugmentationConfig = field(default_factory=AugmentationConfig)
+
+
+def parse_sweep(arguments: Sequence[str]) -> tuple[Options, SweepSettings, bool]:
+    """The options, the settings, and whether `--apply` is given."""
+    parser = Parser(
+        prog="python -m sweeps.run",
+        description="Run studies on Ray Tune. Each first builds the pipeline's stages that it lacks.",
+        epilog="Any setting is a flag too, such as --sampling.radii '[6, 5.5]'. --help-settings lists them.",
+        allow_abbrev=False,
+    )
+    studies = "; ".join(f"{name}: {line}" for name, line in STUDY_HELP.items())
+    parser.add_argument("command", nargs="+", choices=STUDY_HELP, metavar="STUDY", help=studies)
+    parser.add_argument(
+        "--apply", action="store_true", help="register the model with the recommended settings, and put it in --out"
+    )
+    options, settings = parse(with_shared_flags(parser, [*STAGES, "trials"]), SweepSettings, arguments, "sampling")
+    chosen, apply = options.command.split(), parser.parse_known_args(arguments)[0].apply
+    require(len(set(chosen)) == len(chosen), "a study is named twice")
+    require(
+        not apply or len({"sampling", "losses"} & set(chosen)) == 1,
+        "--apply needs exactly one of the studies that recommend settings: sampling or losses",
+    )
+    return options, settings, apply

@@ -1,0 +1,128 @@
+"""The studies' plots, as PNG files."""
+
+import io
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from hae.metrics.intervals import Estimate
+from hae.tables import heading, with_interval
+from sweeps.front import Point, front
+
+BLUE, ORANGE, GREY = "#2a6f97", "#d9711c", "#7b8791"
+
+
+def _figure(panels: int, height: float) -> tuple[Figure, list[Any]]:
+    figure = Figure((11, height), dpi=130, layout="constrained")
+    panes = list(figure.subplots(1, panels, squeeze=False)[0])
+    for axes in panes:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panes
+
+
+def _png(figure: Figure) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png")
+    return file.getvalue()
+
+
+def _reach(estimates: Sequence[Estimate]) -> np.ndarray:
+    return np.array(
+        [(0, 0) if e.low is None or e.high is None else (e.value - e.low, e.high - e.value) for e in estimates]
+    ).T
+
+
+def heat_maps(
+    radii: Sequence[float],
+    steps: Sequence[float],
+    cells: Mapping[tuple[float, float], Mapping[str, float]],
+    names: Sequence[str],
+    chosen: tuple[float, float],
+) -> bytes:
+    """Darker is better. A failed trial leaves a blank."""
+    figure, panes = _figure(len(names), min(1.2 + 0.4 * len(radii), 14))
+    for axes, name in zip(panes, names, strict=True):
+        grid = np.array([[cells.get((r, s), {}).get(name, math.nan) for s in steps] for r in radii])
+        image = axes.imshow(grid, cmap="Blues" if heading(name).endswith("↑") else "Blues_r", aspect="auto")
+        for (row, column), value in np.ndenumerate(grid):
+            if not math.isnan(value) and len(steps) <= 6:
+                dark = sum(image.to_rgba(value)[:3]) < 1.7
+                axes.text(
+                    column, row, with_interval(value), ha="center", va="center", color="white" if dark else "black"
+                )
+        x, y = steps.index(chosen[1]), radii.index(chosen[0])
+        axes.plot(
+            x + np.array([-1, 1, 1, -1, -1]) / 2, y + np.array([-1, -1, 1, 1, -1]) / 2, color=ORANGE, clip_on=False
+        )
+        axes.set_xticks(range(len(steps)), [f"{step:g}" for step in steps])
+        axes.set_yticks(range(len(radii)), [f"{radius:g}" for radius in radii])
+        axes.set(xlabel="step", ylabel="radius", title=heading(name))
+        if len(steps) > 6:
+            figure.colorbar(image)
+    return _png(figure)
+
+
+def _trade_axes(axes: Any, names: Mapping[str, str], retention: float) -> None:
+    axes.axvline(retention, color=GREY, linestyle=":", linewidth=1)
+    axes.set(xlabel=heading(names["retention"]), ylabel=heading(names["diversity"]), xlim=(0, 1.03))
+
+
+def trade_off(
+    points: Mapping[str, Point], chosen: str, baselines: Mapping[str, Point], names: Mapping[str, str], retention: float
+) -> bytes:
+    figure, (axes,) = _figure(1, 4.8)
+    labels, places = list(points), front(list(points.values()))
+    axes.scatter(*zip(*points.values(), strict=True), s=16, color="#a9c7da")
+    axes.plot(*zip(*(points[labels[place]] for place in places), strict=True), "o-", color=BLUE, markersize=5)
+    axes.scatter(*points[chosen], s=170, facecolors="none", edgecolors=ORANGE, linewidths=2, zorder=3)
+    axes.scatter(*zip(*baselines.values(), strict=True), marker="s", color=GREY)
+    for label in (labels[place] for place in places):
+        axes.annotate(label, points[label], (6, 5), textcoords="offset points", fontsize=8, color=BLUE)
+    for label, at in baselines.items():
+        axes.annotate(label, at, (0, 7), textcoords="offset points", fontsize=8, ha="center", color=GREY)
+    _trade_axes(axes, names, retention)
+    return _png(figure)
+
+
+def fronts(curves: Mapping[str, Sequence[Sequence[Point]]], names: Mapping[str, str], retention: float) -> bytes:
+    """For each variant, a faint line for each seed and a firm one for their mean."""
+    figure, (axes,) = _figure(1, 4.8)
+    for place, (label, seeds) in enumerate(curves.items()):
+        for curve in seeds:
+            axes.plot(*np.array(curve).T, color=f"C{place}", alpha=0.25, linewidth=1)
+        axes.plot(*np.mean(np.array(seeds), 0).T, "o-", color=f"C{place}", label=label, markersize=4)
+    axes.legend(frameon=False)
+    _trade_axes(axes, names, retention)
+    return _png(figure)
+
+
+def by_radius(panels: Mapping[str, tuple[Mapping[float, Estimate], Mapping[str, float]]]) -> bytes:
+    """For each title: a score at each radius, and the baselines' levels."""
+    figure, panes = _figure(len(panels), 3.4)
+    for axes, (title, (scores, levels)) in zip(panes, panels.items(), strict=True):
+        values = list(scores.values())
+        axes.errorbar(
+            list(scores), [e.value for e in values], _reach(values), fmt="o-", color=BLUE, label="HAE", capsize=2
+        )
+        for place, (label, level) in enumerate(levels.items(), 1):
+            axes.axhline(level, color=f"C{place}", linestyle="--", linewidth=1, label=label)
+        axes.set(xlabel="radius", title=title)
+        axes.invert_xaxis()
+    figure.legend(*panes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    return _png(figure)
+
+
+def by_setting(rows: Sequence[Mapping[str, Any]], settings: Sequence[str]) -> bytes:
+    """Each row has its `score`, its `state` and some of the settings."""
+    figure, panes = _figure(len(settings), 3)
+    for axes, name in zip(panes, settings, strict=True):
+        for state, colour in (("stopped", "#b9c2c9"), ("finished", BLUE)):
+            shown = [row for row in rows if row["state"] == state and row.get(name)]
+            axes.scatter([row[name] for row in shown], [row["score"] for row in shown], s=18, color=colour, label=state)
+        axes.set(xlabel=name, xscale="log" if any(row.get(name) for row in rows) else "linear")
+        axes.tick_params(which="minor", labelbottom=False)
+    panes[0].set_ylabel("score")
+    figure.legend(*panes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
+    return _png(figure)

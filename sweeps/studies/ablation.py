@@ -1,0 +1,201 @@
+"""`ablation`: the ball against its alternatives (Table 2, Figs. 11 and 12), on one generator and encoder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal, get_args
+
+import torch
+
+from hae.data.table import Shards
+from hae.editor import Editor, Truncation
+from hae.errors import HaeError, require, require_between
+from hae.figures import edits
+from hae.metrics.intervals import mean_of
+from hae.metrics.samples import reference_rows
+from hae.networks.autoencoder import AutoencoderConfig
+from hae.presets import Recipe
+from hae.sampling import Sampling
+from pipeline.graph import stages_for
+from pipeline.job import Job
+from pipeline.stages import parts
+from pipeline.stages.autoencoder import partner_items
+from sweeps import plots, published
+from sweeps.findings import Cell, Findings, Section, Table, over_seeds, paired, text, verdict
+from sweeps.front import point, require_distinct, require_radii, variety_at
+from sweeps.measuring import dataset_of, model_of, trace, with_autoencoder
+from sweeps.trials import Outcome, Params, Result, Trial, finished
+
+if TYPE_CHECKING:
+    from sweeps.sweep import Sweep
+
+Variant = Literal["hyperbolic", "euclidean", "truncation", "no_hyperbolic_loss"]
+LABELS = {
+    "hyperbolic": "Hyperbolic",
+    "euclidean": "Euclidean",
+    "truncation": "W+ truncation",
+    "no_hyperbolic_loss": "No hyperbolic loss",
+}
+VARIETY = "variety_at_retention"
+
+
+@dataclass(frozen=True)
+class AblationConfig:
+    """What is compared. Every variant gets the same edits, so nothing is chosen.
+
+    Args:
+        variants: `truncation` edits W+ about its mean, with no autoencoder. `no_hyperbolic_loss` sets lambda3 to 0.
+        curvatures: Each adds a hyperbolic variant whose curvature is minus this.
+        ball_sizes: Each adds a hyperbolic variant whose ball has this many dimensions.
+        radii: Tried at generate.step, beside generate.radius, to trace retention against diversity.
+        retention: Where along that curve the variants' diversities are compared.
+        seeds: Autoencoders of each variant, each with its own references too.
+    """
+
+    variants: tuple[Variant, ...] = get_args(Variant)
+    curvatures: tuple[float, ...] = ()
+    ball_sizes: tuple[int, ...] = ()
+    radii: tuple[float, ...] = (6.21, 5.75, 5.25, 4.75)
+    retention: float = 0.5
+    seeds: int = 3
+
+    def __post_init__(self) -> None:
+        for name in ("variants", "curvatures", "ball_sizes"):
+            if name == "variants" or getattr(self, name):
+                require_distinct(name, getattr(self, name))
+        require(all(3 <= size <= 8192 for size in self.ball_sizes), "ball_sizes must be between 3 and 8192")
+        require_radii(self.radii)
+        require_between(0, 1, retention=self.retention)
+        require_between(1, 100, seeds=self.seeds)
+
+
+def _resized(network: AutoencoderConfig, size: int) -> AutoencoderConfig:
+    """The branches keep their shares of the ball. A hidden layer grows where it is under twice its branch's share."""
+    medium, fine = (max(size * widths[-1] // network.dim, 1) for widths in network.branches[1:])
+    coarse, medium_widths, fine_widths = (
+        (*(max(hidden, 2 * share) for hidden in widths[:-1]), share)
+        for widths, share in zip(network.branches, (size - medium - fine, medium, fine), strict=True)
+    )
+    return replace(network, coarse=coarse, medium=medium_widths, fine=fine_widths)
+
+
+def variants(recipe: Recipe, config: AblationConfig) -> dict[str, tuple[Params, Recipe]]:
+    """By label. It raises if one of them is not a valid recipe."""
+    ball = replace(recipe.hae.network, geometry="hyperbolic")
+
+    def made(variant: Variant, network: AutoencoderConfig) -> tuple[Params, Recipe]:
+        lambda3 = 0.0 if variant == "no_hyperbolic_loss" else recipe.hae.lambda3
+        params = {"variant": variant, "curvature": network.curvature, "ball_size": network.dim}
+        return params, replace(recipe, hae=replace(recipe.hae, network=network, lambda3=lambda3))
+
+    networks = {"euclidean": replace(ball, geometry="euclidean"), "truncation": recipe.hae.network}
+    found = {LABELS[variant]: made(variant, networks.get(variant, ball)) for variant in config.variants}
+    try:
+        more = {f"Curvature -{c:g}": made("hyperbolic", replace(ball, curvature=c)) for c in config.curvatures}
+        more |= {f"{size} dimensions": made("hyperbolic", _resized(ball, size)) for size in config.ball_sizes}
+    except HaeError as error:
+        raise HaeError(f"ablation.curvatures or ablation.ball_sizes: {error}") from None
+    return found | {label: each for label, each in more.items() if each[0] not in [p for p, _ in found.values()]}
+
+
+def _truncation(job: Job) -> Editor:
+    latents = Shards(job.input("latents") / "w_plus")
+    seen = latents.read(partner_items(len(latents), job.recipe.seed))
+    return Truncation(*parts.model_parts(job), job.compute.device, seen)
+
+
+def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
+    job, recipe, edit = trial.job, trial.job.recipe, trial.job.recipe.generate
+    model = _truncation(job) if trial.params["variant"] == "truncation" else model_of(with_autoencoder(job))
+    radii = sorted({edit.radius, *trial.settings["radii"]}, reverse=True)
+    curve, grids = trace(job, model, "unseen", [Sampling(radius=radius, step=edit.step) for radius in radii])
+    variety = variety_at([point(row, recipe.metrics.names) for row in curve], trial.settings["retention"])
+
+    data, own = dataset_of(job), radii.index(edit.radius)
+    ends = data.pixels(torch.cat([reference_rows(data, name, 1, recipe.seed) for name in data.scored("unseen")[:2]]))
+    steps = sorted({max(edit.step + more, 0) for more in (-1, 0, 1)})
+    pictures = {
+        "samples": grids[own],
+        "interpolations": edits.interpolations(model, ends, radii),
+        "perturbations": edits.perturbations(model, ends[0], radii, steps, recipe.seed),
+    }
+    return Outcome(curve[own] | {VARIETY: variety}, pictures, curve)
+
+
+def _claims(groups: dict[str, list[Result]], names: dict[str, str], retention: float) -> Table:
+    def by_seed(label: str, read: Callable[[Result], float]) -> dict[int, float]:
+        return {result.params["seed"]: read(result) for result in groups[label]}
+
+    def change(name: str) -> dict[int, float]:
+        return by_seed(ours, lambda result: result.curve[-1][name] - result.curve[0][name])
+
+    ours, gains = LABELS["hyperbolic"], {}
+    if ours in groups and len(curve := groups[ours][0].curve) > 1:
+        span = f"From radius {curve[0]['radius']:g} to {curve[-1]['radius']:g}"
+        gains[f"{span}, retention falls"] = mean_of([-d for d in change(names["retention"]).values()])
+        gains[f"{span}, diversity rises"] = mean_of(list(change(names["diversity"]).values()))
+    aims = {f"diversity at retention {retention:g}": (VARIETY, 1), names["frechet"]: (names["frechet"], -1)}
+    for label in groups if ours in groups else ():
+        for aim, (name, sign) in aims.items() if label != ours else ():
+            scores = [{r.params["seed"]: sign * r.values[name] for r in groups[each]} for each in (ours, label)]
+            if gain := paired(*scores):
+                gains[f"{ours} beats “{label}” on {aim}"] = gain
+    return Table([{"Claim": claim, "By how much": gain, "Verdict": verdict(gain)} for claim, gain in gains.items()])
+
+
+def run(sweep: "Sweep", config: AblationConfig) -> Findings:
+    recipe, names, built = sweep.recipe, sweep.recipe.metrics.names, sweep.build(stages_for("hae"))
+    inputs = {name: built[name] for name in ("data", "psp", "latents", "hae")}
+    networks, compared = recipe.metrics.networks | {recipe.hae.perceptual}, variants(recipe, config)
+    settings = {"radii": config.radii, "retention": config.retention}
+    trials = [
+        Trial(params | {"seed": seed}, sweep.job(replace(own, seed=seed), inputs, networks), _work, settings)
+        for seed in range(recipe.seed, recipe.seed + config.seeds)
+        for params, own in compared.values()
+    ]
+    results = sweep.run(trials, [VARIETY, *names.values()])
+    groups = {label: found for label, (params, _) in compared.items() if (found := finished(results, **params))}
+
+    rows: list[dict[str, Cell]] = [
+        {"Variant": label, "Seeds": str(len(found))}
+        | {name: over_seeds([r.values for r in found], name) for name in (*names.values(), VARIETY)}
+        for label, found in groups.items()
+    ]
+    by_radius: list[dict[str, Cell]] = [
+        {"Variant": label, "Radius": f"{row['radius']:g}"}
+        | {name: over_seeds([r.curve[place] for r in found], name) for name in names.values()}
+        for label, found in groups.items()
+        for place, row in enumerate(found[0].curve)
+    ]
+    curves = {label: [[point(row, names) for row in r.curve] for r in found] for label, found in groups.items()}
+    claims, first = _claims(groups, names, config.retention), finished(results)[0].values
+
+    def figures(name: str) -> dict[str, bytes]:
+        return {label: found[0].picture(name).read_bytes() for label, found in groups.items()}
+
+    sections = [
+        Section(
+            "Table 2",
+            "At radius {radius:g} and step {step:g}, on {classes} unseen classes. Each seed has {images} outputs of "
+            "{references} references, against {real_images} real images. ".format(**first)
+            + f"{VARIETY} is the diversity where retention falls to {config.retention:g} as the radius shrinks; if "
+            "negative, it is the retention that was missing. Intervals are across seeds, where there are several.",
+            Table(rows),
+        ),
+        Section(
+            "Claims", "Differences are paired by seed. One whose interval holds zero is not shown to exist.", claims
+        ),
+        Section(
+            "Retention against diversity",
+            "One edit moves each variant by its own amount, so compare the curves and not single points.",
+            plot=plots.fronts(curves, names, config.retention),
+        ),
+        Section("The published Table 2", "Compare it only under the field's protocol and scale.", published.table_2()),
+        Section(
+            "Interpolation (Fig. 11)", "Truncation's ψ is the radius over 6.2126.", sheets=figures("interpolations")
+        ),
+        Section("Perturbation (Fig. 12)", sheets=figures("perturbations")),
+        Section("Every radius", table=Table(by_radius), folded=True),
+    ]
+    summary = [f"{row['Claim']}: {row['Verdict']}, {text(row['By how much'])}." for row in claims.rows]
+    files = Table(rows).files("table2") | Table(by_radius).files("radii") | claims.files("claims")
+    return Findings(summary, sections, files)

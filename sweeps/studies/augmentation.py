@@ -1,0 +1,163 @@
+"""`augmentation`: whether outputs at each radius help a classifier of the unseen classes (Tables 3 to 6)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+
+from hae.errors import require_between
+from hae.metrics.baselines import make_outputs
+from hae.metrics.classifier import fine_tune, split_images
+from hae.metrics.intervals import Estimate, share_of
+from hae.metrics.scores import Scorer
+from hae.model import save_weights
+from hae.networks.pretrained import resnet18
+from hae.sampling import Sampling
+from hae.seeding import derive_seed
+from hae.tables import heading
+from pipeline.graph import MODEL_SECTIONS, STAGES, Stage, stages_for
+from pipeline.job import Job
+from pipeline.stages.classify import seen_trainer
+from sweeps import plots, published
+from sweeps.findings import MAKER_LABELS, Cell, Findings, Section, Table, over_seeds, paired, text, verdict
+from sweeps.front import require_radii
+from sweeps.measuring import dataset_of, flat_scores, held, judge_of, model_of, sample_grid
+from sweeps.studies.benchmark import in_the_field
+from sweeps.trials import Outcome, Params, Result, Trial, finished
+
+if TYPE_CHECKING:
+    from sweeps.sweep import Sweep
+
+BASELINES = {
+    "nothing": "Real images only",
+    "inversion": MAKER_LABELS["inversion"],
+    "crop_flip": MAKER_LABELS["crop_flip"],
+}
+
+
+@dataclass(frozen=True)
+class AugmentationConfig:
+    """The classifier itself is set by the `classify` section.
+
+    Args:
+        radii: Each is tried at generate.step. All are reported, and none is chosen.
+        seeds: Autoencoders, each with its own split of the images.
+    """
+
+    radii: tuple[float, ...] = (6.0, 5.5, 5.0, 4.5, 4.0, 3.5, 3.0)
+    seeds: int = 3
+
+    def __post_init__(self) -> None:
+        require_radii(self.radii)
+        require_between(1, 100, seeds=self.seeds)
+
+
+def _train_trunk(job: Job, out: Path) -> None:
+    (trunk,) = job.map(seen_trainer, [job.recipe.seed])
+    save_weights(trunk, out / "trunk.safetensors")
+
+
+TRUNK = Stage("trunk", ("data",), ("classify",), run=_train_trunk, networks=lambda _: {"resnet18"})
+
+
+def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
+    job, recipe, added = trial.job, trial.job.recipe, trial.params["added"]
+    config, data, seed = recipe.classify, dataset_of(job), derive_seed(recipe.seed, 0)
+    names = data.scored("unseen")
+    train, select, test = split_images([data.rows[name] for name in names], data.pixels, config, seed)
+    classes = [(train.labels == label).nonzero()[:, 0].tolist() for label in range(len(names))]
+
+    values, outputs, references = {}, list(train.pixels[:, None][:, :0]), train.pixels
+    if added != "nothing":
+        edit = Sampling(radius=trial.params["radius"] or recipe.generate.radius, step=recipe.generate.step)
+        outputs = make_outputs(
+            added, model_of(job), references, [config.added] * len(references), edit, data.mirror, seed
+        )
+        judge = judge_of(job)
+
+        def scorer() -> Scorer:
+            real = (torch.cat([part.pixels[part.labels == i] for part in (select, test)]) for i in range(len(names)))
+            return Scorer(recipe.metrics, list(map(judge.features, real)))
+
+        measured = [judge.measure([outputs[place] for place in places]) for places in classes]
+        values = flat_scores(held("scorer", (judge, data, config, seed), scorer).scores(measured))
+        # An inversion is repeated, so that every condition has the same share of real images.
+        train = train.plus(torch.stack(outputs).expand(-1, config.added, -1, -1, -1))
+
+    trunk = resnet18(job.input("trunk") / "trunk.safetensors")
+    tested = len(test.labels)
+    right = round(tested * fine_tune(trunk, train, select, test, config, seed, job.compute))
+    share = share_of([1] * right + [0] * (tested - right), [1] * tested)
+    assert share.low is not None and share.high is not None
+    accuracy = {"accuracy": 100 * share.value, "accuracy_low": 100 * share.low, "accuracy_high": 100 * share.high}
+    sizes = {"train_images": len(train.labels), "test_images": tested, "real_images": len(select.labels) + tested}
+    firsts = [places[0] for places in classes]
+    picture = sample_grid(names, list(references[firsts]), [outputs[first] for first in firsts])
+    return Outcome(accuracy | values | sizes, {"samples": picture})
+
+
+def _gain(groups: dict[str, list[Result]], label: str, baseline: str) -> Estimate | None:
+    return paired(
+        *({r.params["seed"]: r.values["accuracy"] for r in groups.get(each, ())} for each in (label, baseline))
+    )
+
+
+def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
+    recipe, built = in_the_field(sweep.recipe), sweep.build([*stages_for("latents"), TRUNK])
+    names = recipe.metrics.names
+    conditions: dict[str, Params] = {label: {"added": added, "radius": None} for added, label in BASELINES.items()}
+    conditions |= {f"Radius {radius:g}": {"added": "hae", "radius": radius} for radius in config.radii}
+    trials = []
+    for seed in range(recipe.seed, recipe.seed + config.seeds):
+        seeded = replace(recipe, seed=seed)
+        model = sweep.build([STAGES["hae"]], seeded, built)
+        job = sweep.job(
+            seeded, {name: model[name] for name in ("data", "psp", "hae", "trunk")}, recipe.metrics.networks
+        )
+        sections = (*MODEL_SECTIONS, "metrics", "classify")
+        trials += [Trial(params | {"seed": seed}, job, _work, sections=sections) for params in conditions.values()]
+    scores = [names[kind] for kind in ("retention", "diversity", "frechet")]
+    results = sweep.run(trials, ["accuracy", *scores])
+    groups = {label: found for label, params in conditions.items() if (found := finished(results, **params))}
+
+    rows: dict[str, dict[str, Cell]] = {}
+    for label, found in groups.items():
+        values = [result.values for result in found]
+        rows[label] = {
+            "Added": label,
+            "Seeds": str(len(found)),
+            "accuracy": over_seeds(values, "accuracy").within(0, 100),
+        }
+        for column, baseline in (("Over real only", "nothing"), ("Over crop+flip", "crop_flip")):
+            gain = None if label == BASELINES[baseline] else _gain(groups, label, BASELINES[baseline])
+            rows[label][column] = gain or ""
+        rows[label] |= {name: over_seeds(values, name) for name in scores if name in values[0]}
+    radii = {params["radius"]: label for label, params in conditions.items() if params["radius"] and label in groups}
+
+    def panel(name: str) -> tuple[dict[float, Estimate], dict[str, float]]:
+        means = {label: cell for label, row in rows.items() if isinstance(cell := row.get(name), Estimate)}
+        levels = {label: means[label].value if label in means else float("nan") for label in BASELINES.values()}
+        return {radius: means[label] for radius, label in radii.items()}, levels
+
+    summary = [
+        f"{label} helps: {verdict(gain)}, {text(gain)} points of accuracy over real images alone."
+        for label in groups
+        if label != BASELINES["nothing"] and (gain := _gain(groups, label, BASELINES["nothing"]))
+    ]
+    table, first, classifier = Table(list(rows.values())), finished(results)[0].values, recipe.classify
+    report = [
+        Section(
+            "Tables 3 to 6",
+            f"A ResNet-18 from the seen classes is fine-tuned on up to {classifier.shots} real images of each unseen "
+            f"class, with {classifier.added} added for each, and tested on {first['test_images']} others. Accuracy is "
+            "in percent, and its gains are paired by seed. The other scores are of the added images, against "
+            f"{first['real_images']} real ones. Among many radii, one may seem to help by chance.",
+            table,
+            plots.by_radius({heading(name): panel(name) for name in ("accuracy", *scores[:2])}) if radii else None,
+        ),
+        Section("The published accuracies", "At 224 px, with no seeds or intervals.", published.tables_3_to_6()),
+        Section("What was added", sheets={label: found[0].picture().read_bytes() for label, found in groups.items()}),
+    ]
+    return Findings(summary, report, table.files("table5"))

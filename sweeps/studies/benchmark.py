@@ -1,0 +1,152 @@
+"""`benchmark`: Table 1, under the field's protocol, for each data set and seed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import TYPE_CHECKING
+
+from hae.errors import require, require_between
+from hae.metrics.baselines import MAKERS
+from hae.metrics.protocol import FIELD_OUTPUTS, MetricsConfig
+from hae.presets import Recipe
+from pipeline.graph import stages_for
+from pipeline.inputs import read_source
+from pipeline.job import Source
+from pipeline.options import Options, model_name
+from sweeps import published
+from sweeps.findings import MAKER_LABELS, Cell, Findings, Section, Table, over_seeds, text
+from sweeps.measuring import measure, model_of, with_autoencoder
+from sweeps.published import DATA_SETS, DataSet
+from sweeps.trials import Outcome, Trial, finished
+
+if TYPE_CHECKING:
+    from sweeps.sweep import Sweep
+
+
+@dataclass(frozen=True)
+class Data:
+    """One data set.
+
+    Args:
+        data: As --data.
+        unseen: As --unseen.
+    """
+
+    data: str
+    unseen: str | None = None
+
+
+@dataclass(frozen=True)
+class BenchmarkConfig:
+    """What is scored.
+
+    Args:
+        sets: Data sets, each with its own generator and encoder. By default the command's own.
+        seeds: Autoencoders for each data set, each with its own references too.
+        published: The data sets whose published rows stand beside ours.
+    """
+
+    sets: tuple[Data, ...] = ()
+    seeds: int = 3
+    published: tuple[DataSet, ...] = DATA_SETS
+
+    def __post_init__(self) -> None:
+        require_between(1, 100, seeds=self.seeds)
+
+
+def in_the_field(recipe: Recipe) -> Recipe:
+    """Under the field's protocol: the one that the user names, else whole with Inception and lite without."""
+    metrics = recipe.metrics
+    if metrics.protocol != "standard":
+        return recipe
+    return replace(
+        recipe, metrics=replace(metrics, protocol="field" if metrics.frechet == "inception" else "field-lite")
+    )
+
+
+@cache
+def data_sets(options: Options, config: BenchmarkConfig) -> dict[str, tuple[str | None, Source]]:
+    """Each one's address and listing, by name. It raises if one cannot be used."""
+    found: dict[str, tuple[str | None, Source]] = {}
+    named: Sequence[Data | Options] = config.sets or [options]
+    for data, unseen in ((each.data, each.unseen) for each in named):
+        name = model_name(None, data).removeprefix("hae-") if data else "glyphs"
+        require(name not in found, f"benchmark.sets has two data sets named {name}: rename one")
+        found[name] = data, read_source(data, unseen, options.recipe.data, options.recipe.seed)
+    return found
+
+
+def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
+    maker = trial.params["outputs"]
+    job = with_autoencoder(trial.job) if maker == "hae" else trial.job
+    values, picture = measure(job, model_of(job), "unseen", job.recipe.generate, maker)
+    return Outcome(values, {"samples": picture})
+
+
+def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
+    recipe, sets, trials = in_the_field(sweep.recipe), data_sets(sweep.options, config), []
+    names, networks = recipe.metrics.names, recipe.metrics.networks | {recipe.hae.perceptual}
+    for name, data in sets.items():
+        built = sweep.build(stages_for("hae"), data=data)
+        inputs = {stage: built[stage] for stage in ("data", "psp", "latents", "hae")}
+        trials += [
+            Trial(
+                {"data": name, "outputs": maker, "seed": seed},
+                sweep.job(replace(recipe, seed=seed), inputs, networks),
+                _work,
+            )
+            for seed in range(recipe.seed, recipe.seed + config.seeds)
+            for maker in MAKERS
+        ]
+    results = sweep.run(trials, list(names.values()))
+    groups = {(n, m): found for n in sets for m in MAKERS if (found := finished(results, data=n, outputs=m))}
+
+    field, leading = (
+        MetricsConfig(protocol="field").names,
+        [names[kind] for kind in ("frechet", "diversity", "retention")],
+    )
+    rows: list[dict[str, Cell]] = []
+    others: list[dict[str, Cell]] = []
+    for (name, maker), found in groups.items():
+        first, values = found[0].values, [result.values for result in found]
+        row = {"Data": name, "Method": MAKER_LABELS[maker]}
+        sizes = {
+            "Shots": "1",
+            "References a class": f"{first['references'] / first['classes']:.3g}",
+            "Images": str(first["images"]),
+            "Real images": str(first["real_images"]),
+            "Seeds": str(len(found)),
+        }
+        rows.append({**row, **sizes, **{score: over_seeds(values, score) for score in leading}})
+        others.append({**row, **{s: over_seeds(values, s) for s in names.values() if s not in leading}})
+    ours = [place for place, (_, maker) in enumerate(groups) if maker == "hae"]
+    summary = [
+        f"{rows[place]['Data']}: " + ", ".join(f"{score} {text(rows[place][score])}" for score in leading) + "."
+        for place in ours
+    ]
+    rows += [
+        row for each in config.published for row in published.table_1_rows(each, field["frechet"], field["diversity"])
+    ]
+
+    caveat = (
+        "The networks are the published ones. The class split, the image size and the real set may still differ."
+        if recipe.metrics.protocol == "field"
+        else "Other networks judged our rows, so they cannot be compared with the published ones, which have columns "
+        "of their own. --metrics.protocol field uses Inception and VGG."
+    )
+    table = Table(rows, ours)
+    sections = [
+        Section(
+            "Table 1",
+            f"The {recipe.metrics.protocol} protocol, at {recipe.data.resolution} px: {FIELD_OUTPUTS} outputs for each "
+            f"unseen class, at radius {recipe.generate.radius:g} and step {recipe.generate.step:g}, against all of its "
+            "images that were not references. Diversity is between all outputs of a class, so a copy of each "
+            "reference scores well on it. Intervals are across seeds, where there are several.",
+            table,
+        ),
+        Section("Kernel distance, precision and recall", table=Table(others, ours)),
+        Section(
+            "Samples", sheets={f"{n}: {MAKER_LABELS[m]}": f[0].picture().read_bytes() for (n, m), f in groups.items()}
+        ),
+    ]
+    return Findings([*summary, caveat], sections, table.files("table1"))

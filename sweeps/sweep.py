@@ -1,0 +1,156 @@
+"""What a study is given: stages built once, trials run on Tune, and a place in the registry."""
+
+import json
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from hae.errors import require
+from hae.networks.pretrained import Pretrained
+from hae.presets import Recipe
+from pipeline.cluster.lease import Lease
+from pipeline.graph import Stage, stages_for
+from pipeline.job import Job, Source
+from pipeline.options import Options
+from pipeline.progress import Display
+from pipeline.publish import publish, record
+from pipeline.runner import Runner
+from pipeline.store.artifacts import Artifact, digest_of
+from pipeline.store.record import Progress
+from pipeline.store.storage import open_storage
+from pipeline.tracking.runs import Tracker
+from pipeline.tracking.server import usable
+from sweeps.dashboards import MlflowStudy, write_tensorboard
+from sweeps.resources import TrialsConfig
+from sweeps.trials import Result, Search, Trial, finished, warn_of_changed_code
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Sweep:
+    """One study's run. The studies of one command share `lease` and `redone`.
+
+    Attributes:
+        gpus: The study's own share of a GPU for each trial.
+        redone: What `--redo` has already built again.
+        results: Every trial that belongs in the dashboards, by key.
+    """
+
+    study: str
+    options: Options
+    trials: TrialsConfig
+    apply: bool
+    gpus: float
+    source: Source
+    weights: Mapping[str, Artifact]
+    lease: Lease
+    display: Display
+    mlflow: MlflowStudy
+    redone: set[str]
+    results: dict[str, Result] = field(default_factory=dict)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.options.recipe
+
+    @property
+    def folder(self) -> str:
+        """Under `--out`."""
+        return f"sweeps/{self.study}"
+
+    def job(self, recipe: Recipe, inputs: Mapping[str, Artifact], networks: set[Pretrained]) -> Job:
+        return Job(recipe, {**inputs, **{name: self.weights[name] for name in networks}}, self.lease.store)
+
+    def _runner(self, stages: list[Stage], options: Options, source: Source, given: Mapping[str, Artifact]) -> Runner:
+        redo = set()
+        for stage in stages:
+            build = digest_of([stage.name, stage.settings(options.recipe), source.digest, source.roles])
+            if stage.name in options.redo and build not in self.redone:
+                redo.add(stage.name)
+                self.redone.add(build)
+        options = replace(options, command=stages[-1].name, redo=frozenset(redo))
+        return Runner(options, self.lease, source, {**self.weights, **given})
+
+    def _run(self, runner: Runner, stages: list[Stage]) -> Tracker:
+        with usable():
+            tracker = Tracker(
+                self.mlflow.experiment, runner.options, runner.store, self.lease.store_id, runner.source.digest
+            )
+        with tracker.following(runner.builds):
+            runner.run(stages, self.display)
+        return tracker
+
+    def build(
+        self,
+        stages: list[Stage],
+        recipe: Recipe | None = None,
+        given: Mapping[str, Artifact] | None = None,
+        data: tuple[str | None, Source] | None = None,
+    ) -> dict[str, Artifact]:
+        """The stages' results and those `given`, building what the store lacks. `data` replaces the command's own."""
+        address, source = data or (self.options.data, self.source)
+        options = replace(self.options, recipe=recipe or self.recipe, data=address)
+        runner = self._runner(stages, options, source, given or {})
+        if not runner.finds(stages):
+            record(self._run(runner, stages), runner.builds)
+        return {name: artifact for name, artifact in runner.artifacts.items() if name not in self.weights}
+
+    def register(self, recipe: Recipe) -> dict:
+        """Build every stage of a recipe, register its model, and return its `metrics.json`.
+
+        The model and its report go to `--out` with `--apply`, and otherwise to `best/` in the study's folder.
+        """
+        out = self.options.out if self.apply else open_storage(f"{self.options.out.uri}/{self.folder}/best")
+        stages = stages_for("all")
+        runner = self._runner(stages, replace(self.options, recipe=recipe, out=out), self.source, {})
+        publish(runner.options, self._run(runner, stages), runner.builds)
+        return json.loads((runner.store.fetch(runner.artifacts["report"]) / "metrics.json").read_text())
+
+    def run(self, trials: Sequence[Trial], shown: Sequence[str] | None) -> list[Result]:
+        """Each trial's result, in order. TensorBoard gets the `shown` scores; None keeps them off the dashboards."""
+        results = {r.trial.key: r for r in self.search(Search.of(trials), shown)}
+        return [results[trial.key] for trial in trials]
+
+    def search(self, search: Search, shown: Sequence[str] | None) -> list[Result]:
+        """Run what the store does not have yet. A failed trial is not stored, so the next command tries it again."""
+        known = [search.trial_for(point) for point in search.points]
+        for trial in known if "trials" in self.options.redo else ():
+            trial.forget()
+        results = {result.trial.key: result for result in map(Result.read, known) if result}
+        total, before, started = search.count or len(known), len(results), time.monotonic()
+        log.info("%s: %d trial(s), %d already done", self.study, total, before)
+        warn_of_changed_code(list(results.values()))
+
+        def show(result: Result) -> None:
+            if shown is not None:
+                self.results[result.trial.key] = result
+                self.mlflow.add(result)
+                write_tensorboard(result, self.options.out, f"{self.folder}/tensorboard", shown)
+
+        def ended(result: Result) -> None:
+            if result.trial.key not in results:
+                results[result.trial.key] = result
+                log.info("%s: %d/%d %s (%s)", self.study, len(results), total, result.state, result.label)
+                if result.error:
+                    log.warning("%s: %s", self.study, result.error)
+                show(result)
+
+        def tick() -> None:
+            if self.display.console.is_terminal:
+                self.display.update(self.study, Progress(len(results), total, before, time.monotonic() - started))
+
+        for result in results.values():
+            show(result)
+        if before < total:
+            from sweeps.tuning import run_on_tune
+
+            if not search.suggest:  # Optuna and ASHA must be told of the finished trials, which then do no work.
+                missing = [point for point, t in zip(search.points, known, strict=True) if t.key not in results]
+                search = replace(search, points=missing)
+            run_on_tune(self.lease, self.trials, self.gpus, search, ended, tick)
+            self.display.remove(self.study)
+        error = next((result.error for result in results.values() if result.error), None)
+        require(finished(list(results.values())), f"no trial of {self.study} finished; the first failure: {error}")
+        return list(results.values())

@@ -1,0 +1,160 @@
+"""All five studies on Ray Tune, with S3 and an MLflow server. `losses` is killed, and resumed by `ray job submit`."""
+
+import io
+import json
+import os
+import re
+import shutil
+
+import pandas as pd
+import pytest
+from mlflow import MlflowClient
+
+import hae
+from pipeline.options import parse_options
+from pipeline.store.storage import open_storage
+from tests.cluster.running import Running, family, kill
+from tests.helpers import SWEEPS, run
+
+pytestmark = pytest.mark.slow
+
+# A fixed lambda2 of that size overflows, and so some trials of `losses` fail.
+SPACE = """
+losses: {trials: 7, rungs: 2, radii: [6.21, 5], steps: [8], lambda2: [1e38, 1e38]}
+sampling: {radii: [6.21, 6], steps: [7, 8], retention: 0}
+ablation: {seeds: 1, radii: [5], curvatures: [0.5], ball_sizes: [12]}
+benchmark: {seeds: 1}
+augmentation: {seeds: 1, radii: [5]}
+"""
+TRIALS = {"losses": 7, "sampling": 4, "ablation": 6, "benchmark": 4, "augmentation": 4}
+OUT = "s3://hae/swept"
+
+
+@pytest.fixture(scope="module")
+def flags(tmp_path_factory):
+    (space := tmp_path_factory.mktemp("space") / "space.yaml").write_text(SPACE)
+    return ["--preset", "smoke", "--config", space, "--out", OUT, "--name", "swept"]
+
+
+@pytest.fixture(scope="module")
+def before(store, flags):
+    """The trials' files in the store, once the first run of `losses` has been killed."""
+    first = Running([*SWEEPS, "losses", *flags], None)
+    try:
+        first.says(r"losses: \d/7 (?:finished|stopped)", 2)
+    finally:
+        kill(family(first.process))
+    return {name: tag for name, tag in store.storage.listing("trials/").items() if "/manifest-" in name}
+
+
+@pytest.fixture(scope="module")
+def output(services, flags, before):
+    script = 'source "$0" && ray job submit -- python -m sweeps.run "$@"'
+    command = ["bash", "-c", script, services.folder / "env.sh", *TRIALS, *flags]
+    result = run(command, env={"PATH": os.defpath}, cwd=services.folder, timeout=1800)
+    assert result.returncode == 0, result.stdout
+    assert "Traceback" not in result.stdout, result.stdout
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def trials(output):
+    return {study: pd.read_parquet(io.BytesIO(read(f"{study}/trials.parquet"))) for study in TRIALS}
+
+
+def read(name):
+    return open_storage(f"{OUT}/sweeps").read(name)
+
+
+def test_every_study_ends_and_builds_nothing_upstream_again(trials, output):
+    assert {study: len(table) for study, table in trials.items()} == TRIALS
+    assert all(set(table.state) == {"finished"} for study, table in trials.items() if study != "losses")
+    assert set(re.findall(r"^(\w+): building", output, re.MULTILINE)) <= {
+        "generate",
+        "metrics",
+        "classify",
+        "report",
+        "trunk",
+    }
+    assert trials["ablation"].fd_dinov2.nunique() == 6
+    assert trials["augmentation"].train_images.tolist() == [4, 8, 8, 8]
+
+
+def test_the_killed_study_repeats_no_finished_trial(before, trials, output, store):
+    assert 2 <= int(re.search(r"losses: 7 trial\(s\), (\d) already done", output)[1]) < 7
+    now = store.storage.listing("trials/")
+    assert before.items() <= now.items()
+    for manifest in before:
+        folder = manifest.rpartition("/")[0]
+        assert sum(name.startswith(folder) and name.endswith("outcome.json") for name in now) == 1
+        assert folder.removeprefix("trials/").partition("-")[0] in set(trials["losses"].trial)
+
+
+def test_a_failed_trial_is_recorded_and_the_best_is_registered_with_its_config(trials, store, tmp_path):
+    table = trials["losses"]
+    failed = table[table.state == "failed"]
+    assert len(failed) > 0
+    assert set(failed.trial) == set(table[~table.adaptive_lambda2].trial)
+    assert failed.error.str.contains("diverged").all()
+    assert b"diverged" in read("losses/report.html")
+
+    (tmp_path / "best.yaml").write_bytes(read("losses/best.yaml"))
+    recipe = parse_options(["all", "--config", str(tmp_path / "best.yaml")]).recipe
+    done = table[table.state == "finished"]
+    best = done[done.lr == recipe.hae.lr].iloc[0]
+    assert (best.score, best.lambda3, best.radius) == (done.score.max(), recipe.hae.lambda3, recipe.generate.radius)
+    assert json.loads(read("losses/best/metrics.json"))["config"]["hae"]["lr"] == best.lr
+    assert hae.load("models:/swept@champion")._config.sampling.radius == best.radius
+
+
+def test_mlflow_has_one_parent_for_a_study_and_a_child_with_a_grid_for_each_trial(trials):
+    client = MlflowClient()
+    runs = client.search_runs([client.get_experiment_by_name("swept").experiment_id])
+    for study, table in trials.items():
+        (parent,) = [r for r in runs if r.data.tags.get("hae.study") == study and "hae.sweep" in r.data.tags]
+        children = [r for r in runs if r.data.tags.get("mlflow.parentRunId") == parent.info.run_id]
+        assert parent.info.status == "FINISHED"
+        assert sorted(r.data.tags["hae.trial"] for r in children) == sorted(table.trial)
+        assert sum(r.info.status == "FAILED" for r in children) == sum(table.state == "failed")
+        child = next(r for r in children if r.info.status == "FINISHED")
+        assert [file.path for file in client.list_artifacts(child.info.run_id)] == ["samples.png"]
+        assert child.data.params and child.data.metrics
+
+
+def test_tensorboard_reads_each_trials_parameters_and_scores(trials, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+    from tensorboard.plugins.hparams import metadata
+
+    row = trials["sampling"].iloc[-1]
+    (tmp_path / "events.out.tfevents.0").write_bytes(read(f"sampling/tensorboard/{row.trial}/events.out.tfevents.0"))
+    events = EventAccumulator(str(tmp_path)).Reload()
+    start = metadata.parse_session_start_info_plugin_data(
+        events.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
+    )
+    assert {name: value.number_value for name, value in start.hparams.items()} == {
+        "radius": row.radius,
+        "step": row.step,
+    }
+    assert events.Scalars("fd_dinov2")[0].value == pytest.approx(row.fd_dinov2)
+
+
+PROBE = b"""<script>onload = () => document.title = JSON.stringify({
+  pictures: document.images.length,
+  broken: [...document.images].filter(image => !image.naturalWidth).length,
+  fetched: performance.getEntriesByType("resource").length,
+  too_wide: document.documentElement.scrollWidth > innerWidth})</script>"""
+
+
+@pytest.mark.parametrize("page", [*TRIALS, "losses/best"])
+def test_a_browser_shows_each_report_whole_with_nothing_fetched(output, page, tmp_path):
+    if not (browser := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not installed")
+    (tmp_path / "report.html").write_bytes(read(f"{page}/report.html") + PROBE)
+    offline = [f"--disable-{part}" for part in ("background-networking", "component-update", "sync", "quic", "gpu")]
+    offline += ["--host-resolver-rules=MAP * ~NOTFOUND"]
+    options = ["--headless", "--no-first-run", "--window-size=900,700", f"--user-data-dir={tmp_path}/profile"]
+    options += ["--no-sandbox"] if os.geteuid() == 0 else []  # As root it does not start otherwise.
+    shown = run([browser, *options, *offline, "--dump-dom", (tmp_path / "report.html").as_uri()]).stdout
+    found = json.loads(re.search("<title>(.*?)</title>", shown)[1])
+    assert found.pop("pictures") >= 2
+    assert found == {"broken": 0, "fetched": 0, "too_wide": False}

@@ -1,0 +1,154 @@
+"""What the studies compute, with a plain loop in Tune's place. cluster/test_sweeps.py has them on Tune itself."""
+
+import csv
+import json
+import os
+import shutil
+from dataclasses import replace
+
+import mlflow
+import pandas as pd
+import pytest
+import torch
+from torch.testing import assert_close
+
+import hae
+from hae import ball
+from hae.data.dataset import Dataset
+from hae.data.images import quantise
+from hae.data.table import Shards
+from hae.editor import Truncation
+from hae.presets import SMOKE
+from hae.sampling import Sampling
+from pipeline.options import parse_options
+from pipeline.stages import parts
+from pipeline.store.artifacts import Store
+from pipeline.store.storage import Folder
+from sweeps import measuring
+from sweeps.run import main
+from sweeps.studies import losses, sampling
+from sweeps.trials import Result, carry_out
+from tests.helpers import changed, restore_logs, write_classes
+
+
+@pytest.fixture(scope="module")
+def copy(built, tmp_path_factory):
+    root = shutil.copytree(built.store.storage.root, tmp_path_factory.mktemp("studies") / "store")
+    return replace(built, store=Store(Folder(root)), artifacts=dict(built.artifacts))
+
+
+@pytest.fixture
+def sweep(copy, monkeypatch, capsys):
+    """Runs a command, and returns its study's folder. `sweep.ran` lists the trials that did any work."""
+
+    def loop(_lease, _config, _gpus, search, ended, _tick):
+        for trial in map(search.trial_for, search.points):
+            call.ran.append(trial.params)
+            carry_out(trial, lambda *_: None)
+            ended(Result.read(trial))
+
+    def call(study, *flags):
+        call.ran = []
+        out = copy.store.storage.root.parent
+        assert main([study, "--preset", "smoke", "--out", str(out), *flags]) == 0, capsys.readouterr()
+        return out / "sweeps" / study
+
+    monkeypatch.setattr("os.environ", dict(os.environ))
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started"))
+    monkeypatch.setattr("sweeps.tuning.run_on_tune", loop)
+    yield call
+    restore_logs()
+    mlflow.set_tracking_uri(None)
+
+
+def test_sampling_scores_as_the_pipeline_does_loads_one_model_and_applies_its_choice(sweep, copy, monkeypatch):
+    loads, load = [], parts.model
+    monkeypatch.setattr(parts, "model", lambda *given: loads.append(given) or load(*given))
+    monkeypatch.setattr(measuring, "_held", {})
+    grid = ["--sampling.radii", "[6.21, 4]", "--sampling.steps", "[8]", "--sampling.retention", "0"]
+    folder = sweep("sampling", *grid)
+    trials = pd.read_parquet(folder / "trials.parquet").set_index("radius")
+    own = json.loads((copy.folder("metrics") / "scores.json").read_text())["validation"]["scores"]["hae"]
+    assert {name: trials.loc[6.21, name] for name in own["intervals"]} == pytest.approx(
+        {name: own[name] for name in own["intervals"]}, 1e-3
+    )
+    assert trials.diversity_resnet18.idxmax() == 4
+    assert len(loads) == 1
+
+    best = parse_options(["all", "--config", str(folder / "best.yaml")]).recipe
+    assert best == sampling.with_edit(SMOKE, 4, 8)
+    applied = replace(copy, artifacts=dict(copy.artifacts))
+    for stage in ("generate", "metrics", "classify", "report"):
+        applied.artifacts[stage] = applied.build(stage, best)
+    sweep("sampling", *grid, "--apply")
+    assert sweep.ran == []
+    image = [hae.read_image(folder.parents[1] / "store" / copy.artifacts["psp"].name_of("picture.png"), 32)]
+    assert hae.load("models:/hae/1").generate(image) == hae.load(copy.folder("report") / "model").generate(
+        image, radius=4
+    )
+    assert json.loads((folder.parents[1] / "model/config.json").read_text())["sampling"]["radius"] == 4
+
+    sweep("sampling", "--sampling.radii", "[6.21]", "--sampling.steps", "[8]", "--redo", "trials")
+    assert sweep.ran == [{"radius": 6.21, "step": 8}]
+    assert len(list((folder / "tensorboard").glob("*/events*"))) == 1
+
+
+def test_ablation_pairs_each_variant_with_the_ball_by_seed(sweep, copy):
+    before = len(list(copy.store.history("hae")))
+    flags = ["--ablation.seeds", "2", "--ablation.radii", "[5]", "--ablation.variants", "[hyperbolic, truncation]"]
+    folder = sweep("ablation", *flags)
+    assert len(list(copy.store.history("hae"))) == before + 1
+    fd = pd.read_parquet(folder / "trials.parquet").pivot(index="seed", columns="variant", values="fd_dinov2")
+    assert fd.stack().nunique() == 4
+    table = pd.read_csv(folder / "table2.csv").set_index("Variant")
+    assert table.loc["W+ truncation", "fd_dinov2"] == pytest.approx(fd.truncation.mean())
+    claim = pd.read_csv(folder / "claims.csv").set_index("Claim").loc["Hyperbolic beats “W+ truncation” on fd_dinov2"]
+    gains = fd.truncation - fd.hyperbolic
+    assert claim["By how much"] == pytest.approx(gains.mean())
+    assert claim["By how much_high"] == pytest.approx(gains.mean() + 12.706 * gains.sem(), 1e-3)
+
+
+def test_benchmark_states_its_sizes_and_keeps_other_networks_out_of_the_published_columns(sweep, copy, tmp_path):
+    from tests.helpers import build_in_process
+
+    data = write_classes(tmp_path / "=a_b", dict.fromkeys("abcdef", 6))
+    build_in_process(SMOKE, copy.store.storage.root, "hae", data)
+    folder = sweep("benchmark", "--benchmark.seeds", "1", "--benchmark.sets", json.dumps([{"data": str(data)}]))
+    rows = {
+        (row["Data"], row["Method"]): row for row in csv.DictReader((folder / "table1.csv").read_text().splitlines())
+    }
+    ours, theirs = rows["'-a_b", "HAE"], rows["Flowers", "HAE (published)"]
+    assert [ours[name] for name in ("References a class", "Images", "Real images", "fid_legacy")] == [
+        "3",
+        "256",
+        "6",
+        "",
+    ]
+    assert (theirs["fid_legacy"], theirs["fd_dinov2"]) == ("50.10", "")
+    assert r"-a\_b & HAE & 1 & 3 & 256" in (folder / "table1.tex").read_text()
+
+
+def test_a_stopped_trial_goes_on_from_its_rung_and_scoring_does_not_change_its_weights(copy):
+    inputs = copy.plan("hae").inputs | copy.plan("metrics").inputs
+    job = replace(copy.job("hae"), recipe=SMOKE, inputs={name: inputs[name] for name in inputs if name != "hae"})
+    trial = losses._trial_for(job, losses.LossesConfig(radii=(5,), steps=(8,), rungs=2), {"lambda3": 0.05})
+
+    with pytest.raises(SystemExit):
+        carry_out(trial, lambda *_: exit())
+    assert Result.read(trial) is None
+    reported = []
+    carry_out(trial, lambda rung, values: reported.append((rung, values["steps"])))
+    assert reported == [(1, 3), (2, 6)]
+    plan = copy.plan("hae", changed(SMOKE, "hae.lambda3", 0.05))
+    made = plan.reusable()
+    shutil.rmtree(copy.store.storage.root / "hae" / plan.key)
+    assert copy.build("hae", plan.recipe).digest == made.digest
+
+
+def test_truncation_is_the_inversion_at_the_rim_and_the_mean_at_the_centre(built):
+    seen = Shards(built.folder("latents") / "w_plus").read(torch.arange(20))
+    model = Truncation(*parts.model_parts(built.job("generate")), torch.device("cpu"), seen)
+    pixels = Dataset(built.folder("data")).pixels(torch.tensor([0]))
+    for radius, w_plus in ((ball.RIM, model.w_plus(pixels)), (ball.RIM / 2, (model.w_plus(pixels) + seen.mean(0)) / 2)):
+        made = model.outputs(pixels[0], 1, 0, Sampling(radius=radius, step=0))
+        assert_close(made.int(), quantise(model.synthesize(w_plus)).int(), atol=1, rtol=0)
