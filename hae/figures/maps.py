@@ -3,6 +3,8 @@
 import io
 import warnings
 from collections.abc import Sequence
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -16,12 +18,21 @@ from hae import ball
 NEIGHBOURS = 15
 
 
+def _umap() -> Any:
+    """umap-learn imports pynndescent, which would compile for half a minute, and which given distances never reach."""
+    import numba
+
+    with patch.object(numba.config, "DISABLE_JIT", True):
+        import pynndescent  # noqa: F401
+    from umap import UMAP
+
+    return UMAP
+
+
 def layout(distances: Tensor, on_disk: bool, seed: int) -> np.ndarray:
     """Points [N, 2] for the distances [N, N]: in the plane, or inside the unit disk."""
     with warnings.catch_warnings(action="ignore"):  # It lists the features that a seed and given distances turn off.
-        from umap import UMAP
-
-        points = UMAP(
+        points = _umap()(
             n_neighbors=min(NEIGHBOURS, len(distances) - 1),
             metric="precomputed",
             output_metric="hyperboloid" if on_disk else "euclidean",
