@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn
 
@@ -62,6 +63,11 @@ def generate(options: argparse.Namespace) -> None:
 
 
 def evaluate(options: argparse.Namespace) -> None:
+    with ExitStack() as opened:
+        _evaluate(options, opened)
+
+
+def _evaluate(options: argparse.Namespace, opened: ExitStack) -> None:
     import json
 
     from hae.compute import Compute
@@ -76,7 +82,7 @@ def evaluate(options: argparse.Namespace) -> None:
     out = options.out or (Path("evaluation") if several else None)
     for file in [out / name for name in ("scores.json", "sheet.png", "key.csv")] if out else ():
         require(options.overwrite or not file.exists(), f"{file} exists: choose another --out, or pass --overwrite")
-    evaluation = Evaluation(options.real, options.generated, options.size)
+    evaluation = Evaluation(options.real, options.generated, options.size, opened)
     judge_size = options.judge_size or (84 if evaluation.size <= 64 else 224)
     config = MetricsConfig(options.frechet, options.diversity, judge_size, protocol=options.protocol)
     evaluation.scored_files(config)

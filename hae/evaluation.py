@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +21,17 @@ class Evaluation:
     """Making one lists the folders and checks that they can be compared, before any network is loaded.
 
     Attributes:
-        outputs: For each folder and class, the files of each reference. Where `paired` is false the
-            references are unknown, and every file stands for one.
+        outputs: For each folder and class, the files of each reference.
+        paired: Whether every reference has two outputs or more, so that diversity can be measured within each.
         references: For each class, the real files that the outputs name as their references, by stem.
     """
 
-    def __init__(self, real: Path, generated: Sequence[Path], size: int | None) -> None:
+    def __init__(self, real: Path, generated: Sequence[Path], size: int | None, opened: ExitStack) -> None:
+        """The sources stay open as long as `opened` does."""
         require(len(generated) <= MOST_FOLDERS, f"at most {MOST_FOLDERS} folders can be compared at once")
         require(len({path.resolve() for path in generated}) == len(generated), "a folder of outputs is named twice")
-        self.real = ImageFolder(real)
-        self.folders = [ImageFolder(path, self.real.classes) for path in generated]
+        self.real = ImageFolder(real, opened)
+        self.folders = [ImageFolder(path, opened, self.real.classes) for path in generated]
         self.classes = list(self.folders[0].classes)
         for folder in self.folders:
             for name in sorted(folder.classes.keys() - self.real.classes.keys()):
@@ -38,17 +40,13 @@ class Evaluation:
                 require(False, f"the class {name!r} is in only one of {generated[0]} and {folder.path}")
         require(len(self.classes) >= 2, f"{generated[0]} holds one class, and class retention needs two")
 
-        grouped = [{name: folder.by_reference(name) or {} for name in self.classes} for folder in self.folders]
-        self.paired = all(groups for each in grouped for groups in each.values())
+        grouped = [{name: folder.by_reference(name) for name in self.classes} for folder in self.folders]
+        self.paired = all(len(files) > 1 for each in grouped for groups in each.values() for files in groups.values())
         self.references = {
             name: {stem: file for file, stem in self.real.stems(name).items() if any(stem in g[name] for g in grouped)}
             for name in self.classes
         }
         self.outputs = grouped
-        if not self.paired:
-            self.outputs = [
-                {name: {f: [f] for f in files} for name, files in each.classes.items()} for each in self.folders
-            ]
         self.held_out = {
             name: [file for file, stem in self.real.stems(name).items() if stem not in self.references[name]]
             for name in self.classes
@@ -61,7 +59,7 @@ class Evaluation:
         require_between(32, 1024, **{"the images' side (--size)": self.size})
 
     def scored_files(self, config: MetricsConfig) -> list[dict[str, list[list[str]]]]:
-        """As `outputs`. The field's protocols take 128 of a class, from its references in turn."""
+        """As `outputs`. The field's protocols take 128 of a class, from its references in turn, or evenly."""
         chosen = [{name: list(groups.values()) for name, groups in each.items()} for each in self.outputs]
         for folder, classes in zip(self.folders, chosen, strict=True):
             for name, groups in classes.items():
@@ -73,7 +71,8 @@ class Evaluation:
                     f"and {folder.path} has {len(turns)} of {name!r}",
                 )
                 if config.protocol != "standard":
-                    taken = [group for _, group in turns[:FIELD_OUTPUTS]]
+                    spacing = max(len(groups) / FIELD_OUTPUTS, 1)
+                    taken = [turns[int(place * spacing)][1] for place in range(FIELD_OUTPUTS)]
                     classes[name] = [groups[group][: taken.count(group)] for group in sorted(set(taken))]
         return chosen
 
@@ -106,7 +105,7 @@ class Evaluation:
         rows, key = [], [["row", "class", "column", "folder"]]
         for number, name in enumerate(names[:ROWS_SHOWN], 1):
             common = [stem for stem in self.outputs[0][name] if all(stem in each[name] for each in self.outputs)]
-            stem = common[0] if self.paired and common else None
+            stem = next((stem for stem in common if not stem.startswith("/")), None)
             row = [self.real.read([self.references[name].get(stem or "", self.held_out[name][0])], self.size)]
             order = draw.sample(range(len(letters)), len(letters)) if blind else range(len(letters))
             for letter, place in zip(letters, order, strict=True):

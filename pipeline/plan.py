@@ -15,6 +15,11 @@ from pipeline.store.checkpoints import Checkpoint, list_checkpoints, newest_vali
 log = logging.getLogger(__name__)
 
 
+def warn_if_outdated(stage: Stage, artifact: Artifact) -> None:
+    if artifact.facts["source"] != source_digest(stage.module):
+        log.warning("%s: its code has changed since it was built; --redo %s builds it again", stage.name, stage.name)
+
+
 @dataclass(frozen=True)
 class Plan:
     """One stage whose inputs are all known."""
@@ -46,9 +51,8 @@ class Plan:
 
     def reusable(self) -> Artifact | None:
         found = None if self.redo else self.store.find(self.stage.name, self.key)
-        if found and found.facts["source"] != source_digest(self.stage.module):
-            name = self.stage.name
-            log.warning("%s: its code has changed since it was built; --redo %s builds it again", name, name)
+        if found:
+            warn_if_outdated(self.stage, found)
         return found
 
     def checkpoint(self, number: int) -> Checkpoint | None:

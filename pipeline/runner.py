@@ -14,7 +14,7 @@ from pipeline.cluster.session import Cluster
 from pipeline.graph import Stage
 from pipeline.job import Job, Source
 from pipeline.options import Options
-from pipeline.plan import Plan
+from pipeline.plan import Plan, warn_if_outdated
 from pipeline.progress import Display, duration
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.checkpoints import prune
@@ -65,6 +65,8 @@ class Runner:
             if plan.redo or not (artifact := self.store.find(stage.name, plan.key)):
                 return False
             found[stage.name] = artifact
+        for stage in stages:
+            warn_if_outdated(stage, found[stage.name])
         self.artifacts = found
         return True
 

@@ -11,11 +11,11 @@ import mlflow
 from hae.presets import Recipe
 from pipeline.cluster.lease import Interrupted, Lease
 from pipeline.command import check_request, check_writable, gather_weights, networks_of
-from pipeline.graph import flatten, stages_for
+from pipeline.graph import Stage, flatten, stages_for
 from pipeline.inputs import read_source
 from pipeline.options import Options
 from pipeline.progress import Display
-from pipeline.store.artifacts import Store, digest_of
+from pipeline.store.artifacts import Store, digest_of, timestamp
 from pipeline.store.storage import Folder
 from pipeline.tracking.server import open_experiment, usable, without_password
 from sweeps.dashboards import MlflowStudy, trials_parquet
@@ -32,25 +32,27 @@ class Study:
     """Its settings are the section of its name.
 
     Attributes:
-        last_stage: It may build this one, and all that this needs.
+        stages: Those that it may build.
         check: Raises if the settings cannot work with the recipe.
         scored_as: The recipe that its trials are scored by.
         gpus: Each trial's share of a GPU, unless the user says.
     """
 
     run: Callable[[Sweep, Any], Findings]
-    last_stage: str
+    stages: list[Stage]
     check: Callable[[Options, Any], object] = lambda *_: None
     scored_as: Callable[[Recipe], Recipe] = lambda recipe: recipe
     gpus: float = 1.0
 
 
 STUDIES = {
-    "sampling": Study(sampling.run, "metrics", gpus=0.25),
-    "losses": Study(losses.run, "report", lambda options, config: config.rung_steps(options.recipe.hae.steps)),
-    "ablation": Study(ablation.run, "hae", lambda options, config: ablation.variants(options.recipe, config)),
-    "benchmark": Study(benchmark.run, "hae", benchmark.data_sets, benchmark.in_the_field),
-    "augmentation": Study(augmentation.run, "classify", scored_as=benchmark.in_the_field),
+    "sampling": Study(sampling.run, stages_for("metrics"), gpus=0.25),
+    "losses": Study(losses.run, stages_for("all"), lambda options, config: config.rung_steps(options.recipe.hae.steps)),
+    "ablation": Study(
+        ablation.run, stages_for("hae"), lambda options, config: ablation.variants(options.recipe, config)
+    ),
+    "benchmark": Study(benchmark.run, stages_for("hae"), benchmark.data_sets, benchmark.in_the_field),
+    "augmentation": Study(augmentation.run, [*stages_for("hae"), augmentation.TRUNK], scored_as=benchmark.in_the_field),
 }
 
 
@@ -88,7 +90,7 @@ def run_studies(options: Options, settings: SweepSettings, apply: bool, display:
     store, chosen = Store(options.store), {name: STUDIES[name] for name in options.command.split()}
     store.check_format()
     source = read_source(options.data, options.unseen, options.recipe.data, options.recipe.seed)
-    stages = [stage for study in chosen.values() for stage in stages_for("all" if apply else study.last_stage)]
+    stages = [stage for study in chosen.values() for stage in study.stages] + (stages_for("all") if apply else [])
     check_request(replace(options, redo=options.redo - {"trials"}), stages)
     networks = networks_of(stages, options)
     for name, study in chosen.items():
@@ -97,7 +99,7 @@ def run_studies(options: Options, settings: SweepSettings, apply: bool, display:
 
     with open_experiment(options.name, options.out) as experiment, Lease(options, store, store.initialise()) as lease:
         check_writable(options)
-        weights, redone = gather_weights(options, store, networks), set[str]()
+        weights, started, redone = gather_weights(options, store, networks), timestamp(), set[str]()
         for name, study in chosen.items():
             config = getattr(settings, name)
             shown = {name: asdict(config)} | asdict(study.scored_as(options.recipe))
@@ -105,6 +107,17 @@ def run_studies(options: Options, settings: SweepSettings, apply: bool, display:
             with usable():
                 parent = MlflowStudy(experiment, name, identity, flatten(shown))
             sweep = Sweep(
-                name, options, settings.trials, apply, study.gpus, source, weights, lease, display, parent, redone
+                name,
+                options,
+                settings.trials,
+                apply,
+                study.gpus,
+                source,
+                weights,
+                lease,
+                display,
+                parent,
+                started,
+                redone,
             )
             _conduct(sweep, config, shown)

@@ -92,11 +92,12 @@ def write_tensorboard(result: Result, out: Storage, folder: str, shown: Sequence
 
     if not result.artifact:
         return
-    params = {name: "none" if value is None else value for name, value in result.params.items()}
+    params = {name: value for name, value in result.params.items() if value is not None}
     with tempfile.TemporaryDirectory() as scratch:
         with SummaryWriter(scratch) as writer:
-            # Not add_hparams, which would put the scores in a second run, away from the picture.
-            for summary in hparams(params, dict.fromkeys(shown)):
+            # Not add_hparams, which would put the scores in a second run, away from the picture. And not the list
+            # of columns that comes first: TensorBoard would take one run's, and the trials differ in theirs.
+            for summary in hparams(params, {})[1:]:
                 writer.file_writer.add_summary(summary)
             for rung, values in result.history.items():
                 for name in values.keys() & shown:

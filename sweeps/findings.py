@@ -101,7 +101,9 @@ def paired(ours: Mapping[int, float], theirs: Mapping[int, float]) -> Estimate |
 
 def verdict(gain: Estimate | None) -> str:
     """Of a claim that the gain is positive."""
-    if gain is None or gain.low is None or gain.high is None:
+    if gain is None:
+        return "not measured"
+    if gain.low is None or gain.high is None:
         return "too few seeds to say"
     return "holds" if gain.low > 0 else "fails" if gain.high < 0 else "not shown"
 

@@ -72,6 +72,12 @@ def recommend(points: Sequence[Point], retention: float) -> int:
     return max((place for place in places if points[place][0] >= retention), key=places.index, default=places[0])
 
 
+def crosses(points: Sequence[Point], retention: float) -> bool:
+    """Whether the front has points on both sides of the retention. Only then is `variety_at` a true reading."""
+    places = front(points)
+    return points[places[-1]][0] <= retention <= points[places[0]][0]
+
+
 def variety_at(points: Sequence[Point], retention: float) -> float:
     """The diversity at which the front crosses the retention, or minus the shortfall where it never gets there.
 

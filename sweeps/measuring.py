@@ -24,6 +24,7 @@ from pipeline.stages import parts
 from pipeline.store.artifacts import Attempt
 from pipeline.store.checkpoints import prune
 from pipeline.training import Assignment, train_stage
+from sweeps.trials import Trial
 
 CLASSES_SHOWN, OUTPUTS_SHOWN = 6, 6
 
@@ -59,15 +60,17 @@ def judge_of(job: Job) -> Judge:
     return held("judge", identity, lambda: Judge(config, job.weights, job.compute.device))
 
 
-def with_autoencoder(job: Job, after_step: Callable[[Training], None] = lambda _: None) -> Job:
-    """The job with its recipe's `hae` stage as an input. If the store lacks that, this process trains it."""
-    stage, store = STAGES["hae"], job.store
+def with_autoencoder(trial: Trial, after_step: Callable[[Training], None] = lambda _: None) -> Job:
+    """The trial's job, with its recipe's `hae` stage as an input. If the store lacks that, this process trains it."""
+    stage, job, store = STAGES["hae"], trial.job, trial.job.store
     inputs = {name: job.inputs[name] for name in (*stage.needs, *stage.networks(job.recipe))}
-    plan = Plan(stage, job.recipe, store, Source(None, "", {}), inputs, redo=False)
-    if not (artifact := store.find(stage.name, plan.key)):
+    plan = Plan(stage, job.recipe, store, Source(None, "", {}), inputs, redo=bool(trial.retrain_before))
+    artifact = store.find(stage.name, plan.key)
+    if not artifact or artifact.attempt.begun < trial.retrain_before:
         attempt = Attempt.begin(stage.name, plan.key, store.next_number(stage.name, plan.key))
         own = replace(job, recipe=stage.visible(job.recipe), inputs=inputs)
-        assignment = Assignment(own, attempt, plan.facts() | {"device": job.device}, plan.checkpoint(attempt.number))
+        facts = plan.facts() | {"device": job.device}
+        assignment = Assignment(own, attempt, facts, plan.checkpoint(attempt.number), trial.checkpoint_seconds)
         started = time.monotonic()
         made = train_stage(assignment, Team(), after_step=after_step)
         assert made is not None
@@ -105,7 +108,7 @@ def measure(
     for each in classes:
         pixels = data.pixels(each.references)
         outputs = make_outputs(maker, model, pixels, each.outputs, edit, data.mirror, recipe.seed)
-        measured.append(judge.measure(outputs))
+        measured.append(judge.measure(outputs, each.outputs))
         references.append(pixels[0].clone())
         shown.append(outputs[0][:OUTPUTS_SHOWN].clone())
     picture = sample_grid([each.name for each in classes], references, shown)

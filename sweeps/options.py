@@ -52,7 +52,9 @@ def parse_sweep(arguments: Sequence[str]) -> tuple[Options, SweepSettings, bool]
     parser.add_argument(
         "--apply", action="store_true", help="register the model with the recommended settings, and put it in --out"
     )
-    options, settings = parse(with_shared_flags(parser, [*STAGES, "trials"]), SweepSettings, arguments, "sampling")
+    options, settings = parse(
+        with_shared_flags(parser, [*STAGES, "trunk", "trials"]), SweepSettings, arguments, "sampling"
+    )
     chosen, apply = options.command.split(), parser.parse_known_args(arguments)[0].apply
     require(len(set(chosen)) == len(chosen), "a study is named twice")
     require(

@@ -10,7 +10,7 @@ from hae.errors import require
 from hae.networks.pretrained import Pretrained
 from hae.presets import Recipe
 from pipeline.cluster.lease import Lease
-from pipeline.graph import Stage, stages_for
+from pipeline.graph import STAGES, Stage, stages_for
 from pipeline.job import Job, Source
 from pipeline.options import Options
 from pipeline.progress import Display
@@ -28,12 +28,17 @@ from sweeps.trials import Result, Search, Trial, finished, warn_of_changed_code
 log = logging.getLogger(__name__)
 
 
+def _build_id(stage: Stage, recipe: Recipe, source: Source) -> str:
+    return digest_of([stage.name, stage.settings(recipe), source.digest, source.roles])
+
+
 @dataclass
 class Sweep:
     """One study's run. The studies of one command share `lease` and `redone`.
 
     Attributes:
         gpus: The study's own share of a GPU for each trial.
+        started: When the command began.
         redone: What `--redo` has already built again.
         results: Every trial that belongs in the dashboards, by key.
     """
@@ -48,6 +53,7 @@ class Sweep:
     lease: Lease
     display: Display
     mlflow: MlflowStudy
+    started: str
     redone: set[str]
     results: dict[str, Result] = field(default_factory=dict)
 
@@ -66,7 +72,7 @@ class Sweep:
     def _runner(self, stages: list[Stage], options: Options, source: Source, given: Mapping[str, Artifact]) -> Runner:
         redo = set()
         for stage in stages:
-            build = digest_of([stage.name, stage.settings(options.recipe), source.digest, source.roles])
+            build = _build_id(stage, options.recipe, source)
             if stage.name in options.redo and build not in self.redone:
                 redo.add(stage.name)
                 self.redone.add(build)
@@ -111,12 +117,18 @@ class Sweep:
     def run(self, trials: Sequence[Trial], shown: Sequence[str] | None) -> list[Result]:
         """Each trial's result, in order. TensorBoard gets the `shown` scores; None keeps them off the dashboards."""
         results = {r.trial.key: r for r in self.search(Search.of(trials), shown)}
-        return [results[trial.key] for trial in trials]
+        return [results.get(trial.key) or Result(trial, "failed", error="Tune could not start it") for trial in trials]
 
     def search(self, search: Search, shown: Sequence[str] | None) -> list[Result]:
         """Run what the store does not have yet. A failed trial is not stored, so the next command tries it again."""
+        make, redo, seconds = search.trial_for, self.options.redo, self.options.cluster.checkpoint_seconds
+        retrain_before = self.started if "hae" in redo else ""
+        search = replace(
+            search,
+            trial_for=lambda point: replace(make(point), retrain_before=retrain_before, checkpoint_seconds=seconds),
+        )
         known = [search.trial_for(point) for point in search.points]
-        for trial in known if "trials" in self.options.redo else ():
+        for trial in known if redo & {"trials", "hae"} else ():
             trial.forget()
         results = {result.trial.key: result for result in map(Result.read, known) if result}
         total, before, started = search.count or len(known), len(results), time.monotonic()
@@ -132,6 +144,8 @@ class Sweep:
         def ended(result: Result) -> None:
             if result.trial.key not in results:
                 results[result.trial.key] = result
+                if result.trial.rungs in result.history and "hae" not in result.trial.job.inputs:
+                    self.redone.add(_build_id(STAGES["hae"], result.trial.job.recipe, self.source))
                 log.info("%s: %d/%d %s (%s)", self.study, len(results), total, result.state, result.label)
                 if result.error:
                     log.warning("%s: %s", self.study, result.error)

@@ -50,6 +50,7 @@ class Trial:
         settings: Whatever else `work` reads, as plain values.
         sections: The parts of the job's recipe that `work` reads.
         rungs: How many outcomes it gives, the last included.
+        retrain_before: An autoencoder that was begun before this timestamp is trained again.
     """
 
     params: Params
@@ -58,6 +59,8 @@ class Trial:
     settings: Mapping[str, Any] = field(default_factory=dict)
     sections: tuple[str, ...] = (*MODEL_SECTIONS, "metrics")
     rungs: int = 1
+    retrain_before: str = ""
+    checkpoint_seconds: float = 60.0
 
     @property
     def key(self) -> str:
@@ -188,4 +191,7 @@ def finished(results: Sequence[Result], **params: Any) -> list[Result]:
 
 def warn_of_changed_code(results: Sequence[Result]) -> None:
     if any(r.artifact and r.artifact.facts["source"] != source_digest(r.trial.work.__module__) for r in results):
-        log.warning("the code has changed since some of these trials ran; --redo trials runs them again")
+        log.warning(
+            "the code has changed since some of these trials ran: --redo trials runs them again, "
+            "and --redo hae trains their autoencoders again too"
+        )

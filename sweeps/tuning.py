@@ -1,7 +1,6 @@
 """The Ray Tune adapter. Tune proposes, schedules and stops trials; nothing is ever read back from its own files."""
 
 import logging
-import math
 import os
 import time
 import warnings
@@ -32,9 +31,13 @@ TUNE_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",
 }
 NODE_CHECK_SECONDS = 2.0
+# Of a failed trial. Optuna passes over one that has no score, and would keep drawing near it.
+WORST_SCORE = -1.0
 
 
 def _run_trial(config: Params, trial_for: Callable[[Params], Trial], reduction: int, compute: dict[str, Any]) -> None:
+    # Tune would give this thread two seconds to end, and then drop the next trial without a word.
+    os.environ["TUNE_FUNCTION_THREAD_TIMEOUT_S"] = "120"
     trial = trial_for(config.get("point", config))
     trial = replace(trial, job=replace(trial.job, **compute))
 
@@ -46,7 +49,7 @@ def _run_trial(config: Params, trial_for: Callable[[Params], Trial], reduction: 
     except Exception as error:  # Raising would end this worker, and the next trial would load everything again.
         final = final_error(error, "hae", trains=True) if trial.rungs > 1 or isinstance(error, HaeError) else None
         failure = one_line(final or f"{type(error).__name__}: {error}")
-        tune.report({"budget": reduction ** (trial.rungs - 1), "score": math.nan, "failure": failure, "done": True})
+        tune.report({"budget": reduction ** (trial.rungs - 1), "score": WORST_SCORE, "failure": failure, "done": True})
     finally:
         torch.cuda.empty_cache()
 
@@ -173,5 +176,5 @@ def run_on_tune(
                 for file in storage.listing(f"tune/{name}/"):
                     storage.delete(file)
     if lease.stopping.is_set():
-        raise Interrupted(lease.signal)
+        raise Interrupted(lease.signal, sorted(lease.options.redo))
     require(not guard.stranded, "no node is left to run the trials: run the command again when there is one")

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from contextlib import ExitStack
 
 import pytest
 import torch
@@ -50,7 +51,7 @@ def test_two_layouts_are_scored_alike_and_the_right_class_wins(tmp_path, capsys)
 def test_the_key_says_whose_images_stand_in_each_shuffled_column(tmp_path, monkeypatch):
     drawn = []
     monkeypatch.setattr("hae.evaluation.sheet", lambda *parts: drawn.append(parts) or sheet(*parts))
-    evaluation = Evaluation(tmp_path / "real", [tmp_path / "good", tmp_path / "flat"], None)
+    evaluation = Evaluation(tmp_path / "real", [tmp_path / "good", tmp_path / "flat"], None, ExitStack())
     folders, firsts = {str(folder.path): folder for folder in evaluation.folders}, set()
     for seed in range(3):
         _, (_, *key) = evaluation.side_by_side(True, seed)
@@ -65,13 +66,15 @@ def test_the_key_says_whose_images_stand_in_each_shuffled_column(tmp_path, monke
     assert len(firsts) == 2
 
 
-def test_the_fields_protocol_takes_128_of_a_class_from_its_references_in_turn(tmp_path):
+def test_the_fields_protocol_takes_128_of_a_class_from_all_its_references_whatever_stands_beside(tmp_path):
     for name in CLASSES:
-        for index in range(2, 100):
-            for stem in "01":
-                (tmp_path / f"good/{name}/{stem}-{index:03}.png").hardlink_to(tmp_path / f"good/{name}/0-000.png")
-    (classes,) = Evaluation(tmp_path / "real", [tmp_path / "good"], None).scored_files(MetricsConfig(protocol="field"))
-    assert [list(map(len, groups)) for groups in classes.values()] == [[64, 64]] * 3
+        for index in range(4, 256):
+            (tmp_path / f"good/{name}/{index % 2}-{index:03}.png").hardlink_to(tmp_path / f"good/{name}/0-000.png")
+            (tmp_path / f"flat/{name}_{index}.jpg").hardlink_to(tmp_path / f"flat/{name}_0.jpg")
+    evaluation = Evaluation(tmp_path / "real", [tmp_path / "good", tmp_path / "flat"], None, ExitStack())
+    good, flat = evaluation.scored_files(MetricsConfig(protocol="field"))
+    assert [list(map(len, groups)) for groups in good.values()] == [[64, 64]] * 3
+    assert flat["tiger"] == [[file] for file in evaluation.folders[1].classes["tiger"][::2]]
 
 
 @pytest.mark.parametrize(

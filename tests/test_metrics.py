@@ -64,6 +64,7 @@ def test_only_the_fields_protocol_pairs_outputs_of_different_references():
     field = judge.measure(copies)
     assert (len(field.spreads), field.pairs) == (1, 15)
     assert field.spreads[0] > 0.01
+    assert judge.measure([each[:1] for each in copies], [3, 3]).spreads == pytest.approx(field.spreads)
 
 
 def test_one_pass_gives_the_mean_over_all_pairs(monkeypatch):

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import shutil
+import sys
 from dataclasses import replace
 
 import mlflow
@@ -20,6 +21,7 @@ from hae.data.table import Shards
 from hae.editor import Truncation
 from hae.presets import SMOKE
 from hae.sampling import Sampling
+from hae.training.autoencoder import latent_weight
 from pipeline.options import parse_options
 from pipeline.stages import parts
 from pipeline.store.artifacts import Store
@@ -28,7 +30,7 @@ from sweeps import measuring
 from sweeps.run import main
 from sweeps.studies import losses, sampling
 from sweeps.trials import Result, carry_out
-from tests.helpers import changed, restore_logs, write_classes
+from tests.helpers import build_in_process, changed, restore_logs, write_classes
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +98,7 @@ def test_sampling_scores_as_the_pipeline_does_loads_one_model_and_applies_its_ch
 def test_ablation_pairs_each_variant_with_the_ball_by_seed(sweep, copy):
     before = len(list(copy.store.history("hae")))
     flags = ["--ablation.seeds", "2", "--ablation.radii", "[5]", "--ablation.variants", "[hyperbolic, truncation]"]
+    flags += ["--ablation.retention", "0.99"]
     folder = sweep("ablation", *flags)
     assert len(list(copy.store.history("hae"))) == before + 1
     fd = pd.read_parquet(folder / "trials.parquet").pivot(index="seed", columns="variant", values="fd_dinov2")
@@ -103,14 +106,14 @@ def test_ablation_pairs_each_variant_with_the_ball_by_seed(sweep, copy):
     table = pd.read_csv(folder / "table2.csv").set_index("Variant")
     assert table.loc["W+ truncation", "fd_dinov2"] == pytest.approx(fd.truncation.mean())
     claim = pd.read_csv(folder / "claims.csv").set_index("Claim").loc["Hyperbolic beats “W+ truncation” on fd_dinov2"]
+    assert set(table.variety_at_retention) == {"not crossed"}
+    assert "on diversity at retention 0.99: not measured" in (folder / "report.html").read_text()
     gains = fd.truncation - fd.hyperbolic
     assert claim["By how much"] == pytest.approx(gains.mean())
     assert claim["By how much_high"] == pytest.approx(gains.mean() + 12.706 * gains.sem(), 1e-3)
 
 
 def test_benchmark_states_its_sizes_and_keeps_other_networks_out_of_the_published_columns(sweep, copy, tmp_path):
-    from tests.helpers import build_in_process
-
     data = write_classes(tmp_path / "=a_b", dict.fromkeys("abcdef", 6))
     build_in_process(SMOKE, copy.store.storage.root, "hae", data)
     folder = sweep("benchmark", "--benchmark.seeds", "1", "--benchmark.sets", json.dumps([{"data": str(data)}]))
@@ -128,21 +131,28 @@ def test_benchmark_states_its_sizes_and_keeps_other_networks_out_of_the_publishe
     assert r"-a\_b & HAE & 1 & 3 & 256" in (folder / "table1.tex").read_text()
 
 
-def test_a_stopped_trial_goes_on_from_its_rung_and_scoring_does_not_change_its_weights(copy):
+def test_a_broken_off_trial_goes_on_from_its_checkpoint_and_scoring_does_not_change_its_weights(copy, monkeypatch):
     inputs = copy.plan("hae").inputs | copy.plan("metrics").inputs
     job = replace(copy.job("hae"), recipe=SMOKE, inputs={name: inputs[name] for name in inputs if name != "hae"})
     trial = losses._trial_for(job, losses.LossesConfig(radii=(5,), steps=(8,), rungs=2), {"lambda3": 0.05})
+    trial, reported, steps = replace(trial, checkpoint_seconds=0), [], []
+    monkeypatch.setattr("pipeline.training.TRAINING_PER_SAVING", 0)
+    monkeypatch.setattr(
+        "hae.training.autoencoder.latent_weight", lambda *given: steps.append(1) or latent_weight(*given)
+    )
 
     with pytest.raises(SystemExit):
-        carry_out(trial, lambda *_: exit())
+        carry_out(trial, lambda *_: sys.exit())
     assert Result.read(trial) is None
-    reported = []
     carry_out(trial, lambda rung, values: reported.append((rung, values["steps"])))
-    assert reported == [(1, 3), (2, 6)]
+    assert (reported, len(steps)) == ([(1, 3), (2, 6)], 6)
+    measuring.with_autoencoder(replace(trial, retrain_before="2000"))
+    assert len(steps) == 6
+    measuring.with_autoencoder(replace(trial, retrain_before="3000"))
+    assert len(steps) == 12
     plan = copy.plan("hae", changed(SMOKE, "hae.lambda3", 0.05))
-    made = plan.reusable()
-    shutil.rmtree(copy.store.storage.root / "hae" / plan.key)
-    assert copy.build("hae", plan.recipe).digest == made.digest
+    scored, plain = (a for a in copy.store.history("hae") if a.attempt.key == plan.key)
+    assert scored.digest == plain.digest
 
 
 def test_truncation_is_the_inversion_at_the_rim_and_the_mean_at_the_centre(built):

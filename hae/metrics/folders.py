@@ -4,9 +4,9 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 
-import torch
 from PIL import Image
 from torch import Tensor
 
@@ -22,11 +22,11 @@ def _stem(name: str) -> str:
 class ImageFolder:
     """One folder for each class, or flat files named `<class>_<anything>`. `classes` maps names to files."""
 
-    def __init__(self, path: Path, known: Collection[str] = ()) -> None:
+    def __init__(self, path: Path, opened: ExitStack, known: Collection[str] = ()) -> None:
         """A flat name's class is the longest of `known` that starts it, or else what precedes its first underscore."""
         self.path = path
-        with open_source(path) as (names, _):
-            require(names, f"no images in {path}")
+        names, self._open = opened.enter_context(open_source(path))
+        require(names, f"no images in {path}")
         parents = {name: PurePosixPath(unicodedata.normalize("NFC", name)).parent for name in sorted(names)}
         flat = len(set(parents.values())) == 1
         require(
@@ -48,7 +48,7 @@ class ImageFolder:
     def side(self) -> int:
         """The shorter side of its first image."""
         name = next(iter(self.classes.values()))[0]
-        with open_source(self.path) as (_, open_file), open_file(name) as file:
+        with self._open(name) as file:
             try:
                 return min(Image.open(file, formats=FORMATS).size)
             except (OSError, Image.DecompressionBombError) as error:
@@ -57,20 +57,17 @@ class ImageFolder:
     def read(self, names: Sequence[str], size: int) -> Tensor:
         """uint8 [N, 3, size, size]."""
         images = []
-        with open_source(self.path) as (_, open_file):
-            for name in names:
-                with open_file(name) as file:
-                    images.append(decode_image(file, size, f"{name} in {self.path}"))
-        return to_pixels(images) if images else torch.empty(0, 3, size, size, dtype=torch.uint8)
+        for name in names:
+            with self._open(name) as file:
+                images.append(decode_image(file, size, f"{name} in {self.path}"))
+        return to_pixels(images)
 
-    def by_reference(self, name: str) -> dict[str, list[str]] | None:
-        """A class's files under their references' stems, if they are named `<reference>-<number>`, in twos or more."""
+    def by_reference(self, name: str) -> dict[str, list[str]]:
+        """A class's files under their references' stems. A file not named `<reference>-<number>` stands alone."""
         groups = defaultdict(list)
-        for file in self.classes[name]:
-            if not (match := re.fullmatch(r"(.+)-\d+", _stem(file))):
-                return None
-            groups[match[1]].append(file)
-        return groups if min(map(len, groups.values())) > 1 else None
+        for file, stem in self.stems(name).items():
+            groups[match[1] if (match := re.fullmatch(r"(.+)-\d+", stem)) else f"/{file}"].append(file)
+        return dict(groups)
 
     def stems(self, name: str) -> dict[str, str]:
         """Each of a class's files, with its stem."""

@@ -57,10 +57,15 @@ class Judge:
             for name, network in self.networks.items()
         }
 
-    def measure(self, outputs: Sequence[Tensor], by_class: bool = False) -> Measured:
-        """Each reference's outputs. The standard protocol pairs within a reference: others differ even for copies."""
-        pixels = torch.cat(list(outputs))
-        sets = [pixels] if by_class or self.config.protocol != "standard" else outputs
+    def measure(self, outputs: Sequence[Tensor], counts: Sequence[int] = (), by_class: bool = False) -> Measured:
+        """Each reference's outputs. The standard protocol pairs within a reference: others differ even for copies.
+
+        Where a class is paired, a reference's one image stands for as many equal ones as `counts` says.
+        """
+        pixels, sets = torch.cat(list(outputs)), outputs
+        if by_class or self.config.protocol != "standard":
+            repeated = [each.expand(n, -1, -1, -1) for each, n in zip(outputs, counts, strict=False)]
+            sets = [torch.cat(repeated) if counts else pixels]
         scale = as_the_field_sees if self.config.protocol == "field" else to_signed
         spreads = [mean_pair_distance(self.distance, scale(each.to(self.device))) for each in sets]
         pairs = sum(len(each) * (len(each) - 1) // 2 for each in sets)

@@ -13,7 +13,7 @@ from pipeline.store.artifacts import Store
 
 class Interrupted(HaeError):
     def __init__(self, signal_number: int, redone: Iterable[str] = ()) -> None:
-        advice = "".join(f"; leave out --redo {name}, which is done" for name in redone)
+        advice = "".join(f"; leave out --redo {name}, which would start it anew" for name in redone)
         name = signal.Signals(signal_number).name
         super().__init__(f"stopped by {name}: the same command goes on from the last checkpoint{advice}")
         self.exit_code = 128 + signal_number

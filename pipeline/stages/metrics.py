@@ -34,7 +34,7 @@ def _measurer(job: Job) -> Callable[[HeldOut], tuple[Features, dict[str, Measure
                 outputs = make_outputs(
                     maker, model, references, held.outputs, recipe.generate, data.mirror, recipe.seed
                 )
-            measured[maker] = judge.measure(outputs)
+            measured[maker] = judge.measure(outputs, held.outputs)
         return judge.features(data.pixels(held.real)), measured
 
     return measure

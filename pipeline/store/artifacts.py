@@ -25,6 +25,11 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def timestamp() -> str:
+    """The present second, as text that sorts by time."""
+    return time.strftime("%Y%m%d%H%M%S", time.gmtime())
+
+
 def parse_record(data: bytes | None) -> Any:
     """None for a JSON file that is absent or cut short."""
     with suppress(ValueError):
@@ -43,9 +48,11 @@ class Attempt:
 
     @classmethod
     def begin(cls, stage: str, key: str, number: int) -> "Attempt":
-        return cls(
-            stage, key, number, f"{number}-{time.strftime('%Y%m%d%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:6]}"
-        )
+        return cls(stage, key, number, f"{number}-{timestamp()}-{uuid.uuid4().hex[:6]}")
+
+    @property
+    def begun(self) -> str:
+        return self.name.split("-")[1]
 
     @property
     def folder(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import TYPE_CHECKING, Literal, get_args
 
 import torch
@@ -10,7 +11,7 @@ from hae.data.table import Shards
 from hae.editor import Editor, Truncation
 from hae.errors import HaeError, require, require_between
 from hae.figures import edits
-from hae.metrics.intervals import mean_of
+from hae.metrics.intervals import Estimate, mean_of
 from hae.metrics.samples import reference_rows
 from hae.networks.autoencoder import AutoencoderConfig
 from hae.presets import Recipe
@@ -21,7 +22,7 @@ from pipeline.stages import parts
 from pipeline.stages.autoencoder import partner_items
 from sweeps import plots, published
 from sweeps.findings import Cell, Findings, Section, Table, over_seeds, paired, text, verdict
-from sweeps.front import point, require_distinct, require_radii, variety_at
+from sweeps.front import crosses, point, require_distinct, require_radii, variety_at
 from sweeps.measuring import dataset_of, model_of, trace, with_autoencoder
 from sweeps.trials import Outcome, Params, Result, Trial, finished
 
@@ -105,10 +106,11 @@ def _truncation(job: Job) -> Editor:
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     job, recipe, edit = trial.job, trial.job.recipe, trial.job.recipe.generate
-    model = _truncation(job) if trial.params["variant"] == "truncation" else model_of(with_autoencoder(job))
+    model = _truncation(job) if trial.params["variant"] == "truncation" else model_of(with_autoencoder(trial))
     radii = sorted({edit.radius, *trial.settings["radii"]}, reverse=True)
     curve, grids = trace(job, model, "unseen", [Sampling(radius=radius, step=edit.step) for radius in radii])
-    variety = variety_at([point(row, recipe.metrics.names) for row in curve], trial.settings["retention"])
+    points, retention = [point(row, recipe.metrics.names) for row in curve], trial.settings["retention"]
+    variety = {VARIETY: variety_at(points, retention)} if crosses(points, retention) else {}
 
     data, own = dataset_of(job), radii.index(edit.radius)
     ends = data.pixels(torch.cat([reference_rows(data, name, 1, recipe.seed) for name in data.scored("unseen")[:2]]))
@@ -118,28 +120,33 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
         "interpolations": edits.interpolations(model, ends, radii),
         "perturbations": edits.perturbations(model, ends[0], radii, steps, recipe.seed),
     }
-    return Outcome(curve[own] | {VARIETY: variety}, pictures, curve)
+    return Outcome(curve[own] | variety, pictures, curve)
+
+
+def _all_have(results: list[Result], name: str) -> bool:
+    return all(name in result.values for result in results)
 
 
 def _claims(groups: dict[str, list[Result]], names: dict[str, str], retention: float) -> Table:
-    def by_seed(label: str, read: Callable[[Result], float]) -> dict[int, float]:
-        return {result.params["seed"]: read(result) for result in groups[label]}
-
-    def change(name: str) -> dict[int, float]:
-        return by_seed(ours, lambda result: result.curve[-1][name] - result.curve[0][name])
-
-    ours, gains = LABELS["hyperbolic"], {}
-    if ours in groups and len(curve := groups[ours][0].curve) > 1:
-        span = f"From radius {curve[0]['radius']:g} to {curve[-1]['radius']:g}"
-        gains[f"{span}, retention falls"] = mean_of([-d for d in change(names["retention"]).values()])
-        gains[f"{span}, diversity rises"] = mean_of(list(change(names["diversity"]).values()))
+    ours, gains = LABELS["hyperbolic"], dict[str, Estimate | None]()
+    if ours not in groups:
+        return Table([])
+    curves = [result.curve for result in groups[ours]]
+    if len(curves[0]) > 1:
+        span = f"From radius {curves[0][0]['radius']:g} to {curves[0][-1]['radius']:g}"
+        for claim, name, sign in (
+            ("retention falls", names["retention"], -1),
+            ("diversity rises", names["diversity"], 1),
+        ):
+            gains[f"{span}, {claim}"] = mean_of([sign * (curve[-1][name] - curve[0][name]) for curve in curves])
     aims = {f"diversity at retention {retention:g}": (VARIETY, 1), names["frechet"]: (names["frechet"], -1)}
-    for label in groups if ours in groups else ():
-        for aim, (name, sign) in aims.items() if label != ours else ():
-            scores = [{r.params["seed"]: sign * r.values[name] for r in groups[each]} for each in (ours, label)]
-            if gain := paired(*scores):
-                gains[f"{ours} beats “{label}” on {aim}"] = gain
-    return Table([{"Claim": claim, "By how much": gain, "Verdict": verdict(gain)} for claim, gain in gains.items()])
+    for label, (aim, (name, sign)) in product([label for label in groups if label != ours], aims.items()):
+        both = groups[ours], groups[label]
+        scores = ({r.params["seed"]: sign * r.values[name] for r in results} for results in both)
+        gains[f"{ours} beats “{label}” on {aim}"] = paired(*scores) if _all_have([*both[0], *both[1]], name) else None
+    return Table(
+        [{"Claim": claim, "By how much": gain or "", "Verdict": verdict(gain)} for claim, gain in gains.items()]
+    )
 
 
 def run(sweep: "Sweep", config: AblationConfig) -> Findings:
@@ -157,7 +164,8 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
 
     rows: list[dict[str, Cell]] = [
         {"Variant": label, "Seeds": str(len(found))}
-        | {name: over_seeds([r.values for r in found], name) for name in (*names.values(), VARIETY)}
+        | {name: over_seeds([r.values for r in found], name) for name in names.values()}
+        | {VARIETY: over_seeds([r.values for r in found], VARIETY) if _all_have(found, VARIETY) else "not crossed"}
         for label, found in groups.items()
     ]
     by_radius: list[dict[str, Cell]] = [
@@ -177,8 +185,9 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
             "Table 2",
             "At radius {radius:g} and step {step:g}, on {classes} unseen classes. Each seed has {images} outputs of "
             "{references} references, against {real_images} real images. ".format(**first)
-            + f"{VARIETY} is the diversity where retention falls to {config.retention:g} as the radius shrinks; if "
-            "negative, it is the retention that was missing. Intervals are across seeds, where there are several.",
+            + f"{VARIETY} is the diversity where retention falls to {config.retention:g} as the radius shrinks. "
+            "Where a seed's curve does not cross that, change ablation.retention or ablation.radii. Intervals are "
+            "across seeds, where there are several.",
             Table(rows),
         ),
         Section(
@@ -196,6 +205,6 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
         Section("Perturbation (Fig. 12)", sheets=figures("perturbations")),
         Section("Every radius", table=Table(by_radius), folded=True),
     ]
-    summary = [f"{row['Claim']}: {row['Verdict']}, {text(row['By how much'])}." for row in claims.rows]
+    summary = [f"{row['Claim']}: {row['Verdict']}, {text(row['By how much']) or 'no figure'}." for row in claims.rows]
     files = Table(rows).files("table2") | Table(by_radius).files("radii") | claims.files("claims")
     return Findings(summary, sections, files)

@@ -81,7 +81,7 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
             real = (torch.cat([part.pixels[part.labels == i] for part in (select, test)]) for i in range(len(names)))
             return Scorer(recipe.metrics, list(map(judge.features, real)))
 
-        measured = [judge.measure([outputs[place] for place in places]) for places in classes]
+        measured = [judge.measure([outputs[p] for p in places], [config.added] * len(places)) for places in classes]
         values = flat_scores(held("scorer", (judge, data, config, seed), scorer).scores(measured))
         # An inversion is repeated, so that every condition has the same share of real images.
         train = train.plus(torch.stack(outputs).expand(-1, config.added, -1, -1, -1))

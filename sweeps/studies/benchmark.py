@@ -78,7 +78,7 @@ def data_sets(options: Options, config: BenchmarkConfig) -> dict[str, tuple[str 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     maker = trial.params["outputs"]
-    job = with_autoencoder(trial.job) if maker == "hae" else trial.job
+    job = with_autoencoder(trial) if maker == "hae" else trial.job
     values, picture = measure(job, model_of(job), "unseen", job.recipe.generate, maker)
     return Outcome(values, {"samples": picture})
 

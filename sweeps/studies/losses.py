@@ -116,7 +116,7 @@ def _work(trial: Trial, reach: Callable[[int, Outcome], None]) -> Outcome:
                 model = parts.model(trial.job, Path(scratch))
             reach(rung_steps.index(step) + 1, outcome(model, step))
 
-    return outcome(model_of(with_autoencoder(trial.job, after_step)), rung_steps[-1])
+    return outcome(model_of(with_autoencoder(trial, after_step)), rung_steps[-1])
 
 
 def _own_point(job: Job, config: LossesConfig) -> list[Params]:

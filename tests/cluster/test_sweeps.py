@@ -20,13 +20,13 @@ pytestmark = pytest.mark.slow
 
 # A fixed lambda2 of that size overflows, and so some trials of `losses` fail.
 SPACE = """
-losses: {trials: 7, rungs: 2, radii: [6.21, 5], steps: [8], lambda2: [1e38, 1e38]}
+losses: {trials: 10, rungs: 2, reduction: 6, retention: 0, radii: [6.21, 5], steps: [8], lambda2: [1e38, 1e38]}
 sampling: {radii: [6.21, 6], steps: [7, 8], retention: 0}
 ablation: {seeds: 1, radii: [5], curvatures: [0.5], ball_sizes: [12]}
 benchmark: {seeds: 1}
 augmentation: {seeds: 1, radii: [5]}
 """
-TRIALS = {"losses": 7, "sampling": 4, "ablation": 6, "benchmark": 4, "augmentation": 4}
+TRIALS = {"losses": 10, "sampling": 4, "ablation": 6, "benchmark": 4, "augmentation": 4}
 OUT = "s3://hae/swept"
 
 
@@ -41,7 +41,7 @@ def before(store, flags):
     """The trials' files in the store, once the first run of `losses` has been killed."""
     first = Running([*SWEEPS, "losses", *flags], None)
     try:
-        first.says(r"losses: \d/7 (?:finished|stopped)", 2)
+        first.says(r"losses: \d+/10 (?:finished|stopped)", 2)
     finally:
         kill(family(first.process))
     return {name: tag for name, tag in store.storage.listing("trials/").items() if "/manifest-" in name}
@@ -81,7 +81,7 @@ def test_every_study_ends_and_builds_nothing_upstream_again(trials, output):
 
 
 def test_the_killed_study_repeats_no_finished_trial(before, trials, output, store):
-    assert 2 <= int(re.search(r"losses: 7 trial\(s\), (\d) already done", output)[1]) < 7
+    assert 2 <= int(re.search(r"losses: 10 trial\(s\), (\d) already done", output)[1]) < 10
     now = store.storage.listing("trials/")
     assert before.items() <= now.items()
     for manifest in before:
@@ -100,6 +100,7 @@ def test_a_failed_trial_is_recorded_and_the_best_is_registered_with_its_config(t
 
     (tmp_path / "best.yaml").write_bytes(read("losses/best.yaml"))
     recipe = parse_options(["all", "--config", str(tmp_path / "best.yaml")]).recipe
+    assert set(table[table.state == "stopped"].steps) == {1}
     done = table[table.state == "finished"]
     best = done[done.lr == recipe.hae.lr].iloc[0]
     assert (best.score, best.lambda3, best.radius) == (done.score.max(), recipe.hae.lambda3, recipe.generate.radius)
