@@ -32,8 +32,6 @@ def build(kind: type[Config], values: Mapping[str, Any], prefix: str = "") -> Co
             raise HaeError(f"{prefix}{name} needs a value")
         if is_dataclass(hints[name]):
             value = build(hints[name], value, f"{prefix}{name}.")
-        elif isinstance(value, list | tuple) and is_dataclass(item := get_args(hints[name])[0]):
-            value = [build(item, each, f"{prefix}{name}.") for each in value]  # type: ignore[arg-type]
         arguments[name] = tuple(value) if isinstance(value, list) else value
     try:
         return kind(**arguments)

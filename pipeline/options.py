@@ -124,7 +124,8 @@ def _settings(kind: type[Settings], preset: str, files: list[Path], flags: list[
     try:
         return parser.parse_args(flags, parser.parse_object(given)).as_dict()
     except argparse.ArgumentError as error:
-        raise HaeError(one_line(error).replace("Parser key", "the option")) from error
+        message = one_line(error).replace("Parser key", "the option")
+        raise HaeError(message.replace("<class 'tuple'>", "list in [brackets]")) from error
 
 
 def model_name(name: str | None, data: str | None) -> str:

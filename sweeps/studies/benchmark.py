@@ -1,6 +1,6 @@
 """`benchmark`: Table 1, under the field's protocol, for each data set and seed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING
@@ -24,34 +24,27 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Data:
-    """One data set.
-
-    Args:
-        data: As --data.
-        unseen: As --unseen.
-    """
-
-    data: str
-    unseen: str | None = None
-
-
-@dataclass(frozen=True)
 class BenchmarkConfig:
     """What is scored.
 
     Args:
-        sets: Data sets, each with its own generator and encoder. By default the command's own.
+        sets: Data sets, each as {data: SOURCE, unseen: FILE}, of which unseen is optional. By default the command's.
         seeds: Autoencoders for each data set, each with its own references too.
         published: The data sets whose published rows stand beside ours.
     """
 
-    sets: tuple[Data, ...] = ()
+    # Not a dataclass: jsonargparse would take a string here for the name of a class, and import it.
+    sets: tuple[dict[str, str], ...] = ()
     seeds: int = 3
     published: tuple[DataSet, ...] = DATA_SETS
 
     def __post_init__(self) -> None:
         require_between(1, 100, seeds=self.seeds)
+        for each in self.sets:
+            require(
+                each.get("data") and each.keys() <= {"data", "unseen"},
+                f"sets must each be {{data: SOURCE}} or {{data: SOURCE, unseen: FILE}}, not {each}",
+            )
 
 
 def in_the_field(recipe: Recipe) -> Recipe:
@@ -64,15 +57,17 @@ def in_the_field(recipe: Recipe) -> Recipe:
     )
 
 
-@cache
+_listing = cache(read_source)
+
+
 def data_sets(options: Options, config: BenchmarkConfig) -> dict[str, tuple[str | None, Source]]:
     """Each one's address and listing, by name. It raises if one cannot be used."""
     found: dict[str, tuple[str | None, Source]] = {}
-    named: Sequence[Data | Options] = config.sets or [options]
-    for data, unseen in ((each.data, each.unseen) for each in named):
+    named: list[tuple[str | None, str | None]] = [(each["data"], each.get("unseen")) for each in config.sets]
+    for data, unseen in named or [(options.data, options.unseen)]:
         name = model_name(None, data).removeprefix("hae-") if data else "glyphs"
         require(name not in found, f"benchmark.sets has two data sets named {name}: rename one")
-        found[name] = data, read_source(data, unseen, options.recipe.data, options.recipe.seed)
+        found[name] = data, _listing(data, unseen, options.recipe.data, options.recipe.seed)
     return found
 
 
