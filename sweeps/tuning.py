@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import time
 import warnings
 from collections.abc import Callable, Mapping
@@ -18,7 +19,7 @@ from pipeline.cluster.lease import Interrupted, Lease
 from pipeline.cluster.resources import Node, live_nodes
 from pipeline.cluster.session import Cluster
 from pipeline.store.artifacts import Attempt
-from pipeline.store.storage import StorageError
+from pipeline.store.storage import Folder, StorageError
 from sweeps.resources import Share, TrialsConfig, share_for, slots
 from sweeps.trials import Params, Result, Search, Trial, carry_out
 
@@ -175,6 +176,8 @@ def run_on_tune(
             with suppress(StorageError):
                 for file in storage.listing(f"tune/{name}/"):
                     storage.delete(file)
+            if isinstance(storage, Folder):
+                shutil.rmtree(storage.root / "tune" / name, ignore_errors=True)
     if lease.stopping.is_set():
         raise Interrupted(lease.signal, sorted(lease.options.redo))
     require(not guard.stranded, "no node is left to run the trials: run the command again when there is one")
