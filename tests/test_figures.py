@@ -1,4 +1,3 @@
-import os
 import sys
 
 import pytest
@@ -53,8 +52,7 @@ nearest = ball.distance(points[:, None], points).fill_diagonal_(torch.inf).argmi
 print(bool(points.norm(dim=1).max() < 1), torch.equal(labels[nearest], labels))
 print(maps_png(z, z[:, None], labels, ["$\\\\no$", "_b"], True, 0)[1:4])
 """
-    # Compiling would take a minute.
-    result = run([sys.executable, "-c", script], env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
+    result = run([sys.executable, "-c", script])
     assert result.stdout.splitlines() == ["True True", "b'PNG'"]
 
 

@@ -3,7 +3,6 @@
 import io
 import warnings
 from collections.abc import Sequence
-from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -14,38 +13,58 @@ from matplotlib.patches import Circle
 from torch import Tensor
 
 from hae import ball
+from hae.seeding import stream
 
-NEIGHBOURS = 15
+NEIGHBOURS, NEGATIVES, STEPS = 15, 5, 400
 
 
-def _umap() -> Any:
-    """umap-learn imports pynndescent, which would compile for half a minute, and which given distances never reach."""
+def _graph(distances: Tensor, seed: int) -> tuple[Tensor, Tensor, float, float]:
+    """UMAP's weighted edges [2, E] and [E], and the a and b of its similarity 1 / (1 + a d^2b).
+
+    Numba would compile umap-learn for two minutes, in every new process. The graph is quick without it.
+    """
     import numba
 
-    with patch.object(numba.config, "DISABLE_JIT", True):
-        import pynndescent  # noqa: F401
-    from umap import UMAP
+    with patch.object(numba.config, "DISABLE_JIT", True), warnings.catch_warnings(action="ignore"):
+        from umap.umap_ import find_ab_params, fuzzy_simplicial_set
 
-    return UMAP
+        count, state = min(NEIGHBOURS, len(distances) - 1), np.random.RandomState(seed % 2**32)
+        near, places = (each.numpy() for each in distances.float().topk(count, largest=False))
+        graph = fuzzy_simplicial_set(distances.numpy(), count, state, "precomputed", {}, places, near)[0].tocoo()
+        a, b = find_ab_params(spread=1.0, min_dist=0.1)
+    return torch.tensor(np.stack([graph.row, graph.col])).long(), torch.tensor(graph.data), float(a), float(b)
 
 
+@torch.enable_grad()
 def layout(distances: Tensor, on_disk: bool, seed: int) -> np.ndarray:
-    """Points [N, 2] for the distances [N, N]: in the plane, or inside the unit disk."""
-    with warnings.catch_warnings(action="ignore"):  # It lists the features that a seed and given distances turn off.
-        points = _umap()(
-            n_neighbors=min(NEIGHBOURS, len(distances) - 1),
-            metric="precomputed",
-            output_metric="hyperboloid" if on_disk else "euclidean",
-            random_state=seed % 2**32,
-        ).fit_transform(distances.numpy())
+    """Points [N, 2] for the distances [N, N], in the plane or inside the unit disk, that minimise UMAP's loss."""
+    (heads, tails), weights, a, b = _graph(distances, seed)
+    draw, squared = stream(seed, "layout"), distances.double().square()
+    start = torch.linalg.eigh(squared.mean(0) + squared.mean(1)[:, None] - squared - squared.mean())[1][:, -2:]
+    # On the disk, these are a point's first two coordinates on the hyperboloid, which stretches them far out.
+    x = (start / start.std()).float().requires_grad_()
+    optimiser = torch.optim.Adam([x])
+
+    def odds(one: Tensor, other: Tensor) -> Tensor:
+        points = _lifted(x) if on_disk else x
+        squares = (points[one] - points[other]).square()
+        apart = (squares[..., :2].sum(-1) - squares[..., 2:].sum(-1)).clamp_min(1e-4)
+        return a * ((2 * (apart.sqrt() / 2).asinh()).square() if on_disk else apart) ** b
+
+    for step in range(STEPS):
+        optimiser.param_groups[0]["lr"] = 0.5 * (1 - step / STEPS)
+        strangers = torch.randint(len(x), (NEGATIVES, len(heads)), generator=draw)
+        (weights * (odds(heads, tails).log1p() + odds(heads, strangers).reciprocal().log1p().sum(0))).sum().backward()
+        optimiser.step()
+        optimiser.zero_grad()
     if not on_disk:
-        return points
-    # UMAP starts far from the hyperboloid's apex. Moving the points' middle there is an isometry.
-    x = torch.from_numpy(points).double()
-    lifted = torch.cat([x, (1 + x.square().sum(1, keepdim=True)).sqrt()], 1)
-    mean = lifted.mean(0)
-    middle = mean / (mean[2] ** 2 - mean[:2].square().sum()).sqrt()
-    return ball.add(-middle[:2] / (1 + middle[2]), lifted[:, :2] / (1 + lifted[:, 2:])).numpy()
+        return x.detach().numpy()
+    lifted = _lifted(x.detach().double())
+    return (lifted[:, :2] / (1 + lifted[:, 2:])).numpy()
+
+
+def _lifted(x: Tensor) -> Tensor:
+    return torch.cat([x, (1 + x.square().sum(1, keepdim=True)).sqrt()], 1)
 
 
 def maps_png(codes: Tensor, w_plus: Tensor, labels: Tensor, names: Sequence[str], hyperbolic: bool, seed: int) -> bytes:
