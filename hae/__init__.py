@@ -4,10 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hae import geometry
     from hae.data.images import read_image
     from hae.model import load
 
-__all__ = ["load", "read_image"]
+__all__ = ["geometry", "load", "read_image"]
 __version__ = "0.1.0"
 
 _HOMES = {"load": "hae.model", "read_image": "hae.data.images"}
@@ -15,6 +16,8 @@ _HOMES = {"load": "hae.model", "read_image": "hae.data.images"}
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `hae --help` does not wait for torch."""
+    if name == "geometry":
+        return import_module("hae.geometry")
     if name not in _HOMES:
         raise AttributeError(f"module 'hae' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

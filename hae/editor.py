@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from hae.data.images import quantise, to_pil, to_pixels
 from hae.model import Model, ModelConfig
+from hae.networks.autoencoder import Autoencoder
+from hae.networks.generator import Generator
 from hae.sampling import Sampling
 from hae.seeding import stream
 
@@ -13,8 +15,20 @@ class Editor(Model):
     """It takes and gives uint8 pixels [..., 3, H, W], and codes [..., dim]."""
 
     @property
+    def autoencoder(self) -> Autoencoder:
+        return self._networks.autoencoder
+
+    @property
+    def generator(self) -> Generator:
+        return self._networks.generator
+
+    @property
+    def device(self) -> torch.device:
+        return self._device
+
+    @property
     def hyperbolic(self) -> bool:
-        return self._networks.autoencoder.hyperbolic
+        return self.autoencoder.hyperbolic
 
     def codes(self, pixels: Tensor) -> Tensor:
         return self._embed(pixels)

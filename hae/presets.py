@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from hae.data.dataset import DataConfig
 from hae.errors import require, require_at_least
 from hae.figures.report import ReportConfig
+from hae.geometry.sampled import SurveyConfig
 from hae.metrics.classifier import ClassifyConfig
 from hae.metrics.protocol import MetricsConfig
 from hae.metrics.samples import GenerateConfig
@@ -13,6 +14,7 @@ from hae.networks.encoder import EncoderConfig, row_groups
 from hae.networks.generator import GeneratorConfig
 from hae.training.adversary import AdversaryConfig
 from hae.training.autoencoder import HaeConfig
+from hae.training.disentangle import DisentangleConfig
 from hae.training.psp import PspConfig
 from hae.training.stylegan2 import StyleGan2Config
 
@@ -34,6 +36,8 @@ class Recipe:
     metrics: MetricsConfig = field(default_factory=MetricsConfig)
     classify: ClassifyConfig = field(default_factory=ClassifyConfig)
     report: ReportConfig = field(default_factory=ReportConfig)
+    disentangle: DisentangleConfig = field(default_factory=DisentangleConfig)
+    survey: SurveyConfig = field(default_factory=SurveyConfig)
 
     def __post_init__(self) -> None:
         require_at_least(0, seed=self.seed)
@@ -154,6 +158,8 @@ SMOKE = Recipe(
     metrics=replace(CPU.metrics, judge_size=28),
     classify=ClassifyConfig(size=32, seen_steps=1, steps=1, batch=4, shots=2, added=1, checks=1, seeds=2),
     report=ReportConfig(mapped=0),
+    disentangle=DisentangleConfig(steps=6, batch=8, micro_batch=4, warmup=0, decay=0.0),
+    survey=SurveyConfig(images=20, pairs=2, segments=4, iterations=3, probe_steps=5),
 )
 
 GPU = Recipe(

@@ -68,11 +68,16 @@ def shrink(z: Tensor, radius: float, hyperbolic: bool = True) -> Tensor:
     return _at_radius(F.normalize(z, dim=-1), z, radius, hyperbolic)
 
 
-def perturb(z: Tensor, partner: Tensor, sampling: Sampling, hyperbolic: bool = True) -> Tensor:
-    """Codes [..., dim] at the radius, a step away. A partner nearer than the step is reached, not passed."""
+def turn(z: Tensor, partner: Tensor, angle: float) -> Tensor:
+    """Unit vectors at an angle from z [..., dim] towards the partner. One that is nearer is reached, not passed."""
     along, across, apart = _plane(z, partner)
-    angle = apart.clamp(max=step_angle(sampling.radius, sampling.step))
-    return _at_radius(angle.cos() * along + angle.sin() * across, z, sampling.radius, hyperbolic)
+    turned = apart.clamp(max=angle)
+    return turned.cos() * along + turned.sin() * across
+
+
+def perturb(z: Tensor, partner: Tensor, sampling: Sampling, hyperbolic: bool = True) -> Tensor:
+    """Codes [..., dim] at the radius, a step away."""
+    return _at_radius(turn(z, partner, step_angle(sampling.radius, sampling.step)), z, sampling.radius, hyperbolic)
 
 
 def interpolate(start: Tensor, end: Tensor, count: int, radius: float, hyperbolic: bool = True) -> Tensor:

@@ -12,7 +12,19 @@ from hae.presets import Recipe
 from hae.training.batches import LoopConfig
 from hae.training.team import Team
 from pipeline.job import Job, Training
-from pipeline.stages import autoencoder, classify, data, generate, latents, metrics, psp, report, stylegan2
+from pipeline.stages import (
+    autoencoder,
+    classify,
+    data,
+    disentangle,
+    generate,
+    geometry,
+    latents,
+    metrics,
+    psp,
+    report,
+    stylegan2,
+)
 from pipeline.store.artifacts import digest_of
 
 
@@ -126,10 +138,26 @@ STAGES = {
 }
 
 
+# Those of `all`, and those that are built only when they are asked for.
+EVERY_STAGE = STAGES | {
+    stage.name: stage
+    for stage in (
+        Stage(
+            "geometry",
+            ("data", "psp", "hae"),
+            (*MODEL_SECTIONS, "survey"),
+            run=geometry.run,
+            networks=lambda recipe: {"resnet18"} if recipe.survey.perceptual else set(),
+        ),
+        Stage("disentangle", ("data",), ("disentangle",), train=disentangle.train),
+    )
+}
+
+
 def stages_for(target: str) -> list[Stage]:
     """A stage with all that it depends on, or `all`, in an order in which they can run."""
     wanted = set(STAGES) if target == "all" else {target}
-    for stage in reversed(STAGES.values()):
+    for stage in reversed(EVERY_STAGE.values()):
         if stage.name in wanted:
             wanted |= set(stage.needs)
-    return [stage for stage in STAGES.values() if stage.name in wanted]
+    return [stage for stage in EVERY_STAGE.values() if stage.name in wanted]

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from hae.data.dataset import DataConfig
 from hae.data.glyphs import glyph_ids
 from hae.data.sources import content_digest, image_names, is_image_name, list_ids
-from hae.data.splits import read_class_names, split_classes
+from hae.data.splits import Splitter, read_class_names, split_classes
 from hae.errors import require
 from hae.networks.judges import Dinov2, Inception
 from hae.networks.perceptual import perceptual_distance
@@ -50,12 +50,14 @@ def local_copy(address: str) -> Path:
     return folder / name
 
 
-def read_source(data: str | None, unseen: str | None, config: DataConfig, seed: int) -> Source:
+def read_source(
+    data: str | None, unseen: str | None, config: DataConfig, seed: int, split: Splitter = split_classes
+) -> Source:
     """List and split the data, which finds most mistakes before Ray starts."""
     names = None if unseen is None else read_class_names(local_copy(unseen))
     path = None if data is None else local_copy(data)
     ids = glyph_ids(config.glyph_classes, config.glyph_images) if path is None else list_ids(path)
-    roles = split_classes(ids, config, seed, names)
+    roles = split(ids, config, seed, names)
     return Source(path, "glyphs" if path is None else content_digest(path), roles)
 
 

@@ -21,7 +21,7 @@ class Source:
     """The user's data, listed and split but not yet decoded.
 
     Attributes:
-        path: A folder or zip on the driver's node, or None for the glyphs.
+        path: A folder or file on the driver's node, or None for the glyphs.
         digest: Of the files' names and bytes.
         roles: Each class's role.
     """

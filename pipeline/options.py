@@ -65,18 +65,19 @@ def _flags() -> Parser:
     )
     parser.add_argument(
         "command",
-        choices=["all", *STAGES, "status", "upload"],
+        choices=["all", *STAGES, "geometry", "status", "upload"],
         metavar="COMMAND",
-        help=f"all; one stage with what it needs ({', '.join(STAGES)}); status, which lists what would run; "
+        help=f"all; one stage with what it needs ({', '.join(STAGES)}); geometry, a further stage that "
+        "measures the latent space; status, which lists what would run; "
         "or upload, which copies data and pretrained weights to the store",
     )
-    return with_shared_flags(parser, list(STAGES))
+    return with_shared_flags(parser, [*STAGES, "geometry"])
 
 
 def with_shared_flags(parser: Parser, redoable: list[str]) -> Parser:
     parser.add_argument("--preset", choices=PRESETS, default="demo", help="default: demo")
     parser.add_argument(
-        "--data", metavar="SOURCE", help="a folder or zip of class folders, local or s3:// (default: glyphs)"
+        "--data", metavar="SOURCE", help="class folders, their zip, or Parquet; local or s3:// (default: glyphs)"
     )
     parser.add_argument(
         "--unseen", metavar="FILE", help="the classes to keep out of training, one a line (default: drawn)"
@@ -133,7 +134,7 @@ def model_name(name: str | None, data: str | None) -> str:
         if data is None:
             return "hae"
         last = data.rstrip("/").rpartition("/")[2] if data.startswith("s3://") else Path(data).resolve().name
-        return "hae-" + re.sub(r"[^\w.-]+", "-", re.sub(r"(?i)\.zip$", "", last))
+        return "hae-" + re.sub(r"[^\w.-]+", "-", re.sub(r"(?i)\.(zip|parquet)$", "", last))
     require(re.fullmatch(r"\w[\w.-]*", name), f"--name may hold only letters, digits, '.', '-' and '_', not {name!r}")
     return name
 

@@ -1,5 +1,6 @@
 """How every run ends: results are copied to --out, and MLflow is brought up to date from the store."""
 
+import json
 import logging
 import shlex
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ import mlflow
 from hae.errors import one_line
 from pipeline.options import Options
 from pipeline.runner import Build
+from pipeline.stages.geometry_page import summary
 from pipeline.store.storage import Folder
 from pipeline.tracking.registry import register
 from pipeline.tracking.runs import Tracker
@@ -41,6 +43,10 @@ def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build]) -> 
         for file in report.files:
             options.out.put(file, store.fetch(report) / file)
 
+    if geometry := artifacts.get("geometry"):
+        for file in geometry.files:
+            options.out.put(f"geometry/{file}", store.fetch(geometry) / file)
+
     registered = record(tracker, builds, options.name if report else None)
 
     out, tracking = options.out.uri, without_password(mlflow.get_tracking_uri())
@@ -48,6 +54,9 @@ def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build]) -> 
     if report:
         log.info("Report    %s/report.html", out)
         log.info("Model     %s/model", out)
+    elif geometry:
+        log.info("%s\n", "\n".join(summary(json.loads((store.fetch(geometry) / "geometry.json").read_text()))))
+        log.info("Report    %s/geometry/report.html", out)
     else:
         log.info("Outputs   %s/%s", store.storage.uri, artifacts[options.command].name_of(""))
     if registered:
@@ -61,5 +70,5 @@ def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build]) -> 
         log.info("Next      hae generate %s YOUR_IMAGE --out generated", shlex.quote(model))
         if options.data is None:
             log.info("          python -m pipeline.run all --preset cpu --data YOUR_CLASS_FOLDERS")
-    else:
+    elif not geometry:
         log.info("Next      the same command with `all` builds the rest")

@@ -12,7 +12,7 @@ import torch
 
 from hae.errors import NonFiniteError
 from hae.training.team import Team
-from pipeline.graph import STAGES
+from pipeline.graph import EVERY_STAGE
 from pipeline.job import Job, Training
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.checkpoints import Checkpoint, note_source, save_checkpoint
@@ -114,7 +114,7 @@ def train_stage(
 
     All workers call `must_stop` together, about once a second. If it is true on any, all stop.
     """
-    job, stage = assignment.job, STAGES[assignment.attempt.stage]
+    job, stage = assignment.job, EVERY_STAGE[assignment.attempt.stage]
     assert stage.train is not None
     training, steps, compute = stage.train(job, team), stage.loop(job.recipe).steps, job.compute
     state = training.state

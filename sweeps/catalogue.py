@@ -8,6 +8,7 @@ from typing import Any
 
 import mlflow
 
+from hae.data.splits import Splitter, split_classes
 from hae.presets import Recipe
 from pipeline.cluster.lease import Interrupted, Lease
 from pipeline.command import check_request, check_writable, gather_weights, networks_of
@@ -21,7 +22,7 @@ from pipeline.tracking.server import open_experiment, usable, without_password
 from sweeps.dashboards import MlflowStudy, trials_parquet
 from sweeps.findings import Findings, page
 from sweeps.options import SweepSettings
-from sweeps.studies import ablation, augmentation, benchmark, losses, sampling
+from sweeps.studies import ablation, augmentation, benchmark, geometry, losses, sampling
 from sweeps.sweep import Sweep
 
 log = logging.getLogger(__name__)
@@ -34,15 +35,19 @@ class Study:
     Attributes:
         stages: Those that it may build.
         check: Raises if the settings cannot work with the recipe.
-        scored_as: The recipe that its trials are scored by.
+        scored_as: The recipe that its trials are scored by, or None if no pretrained network judges them.
         gpus: Each trial's share of a GPU, unless the user says.
+        trains: The stage that its trials may train.
+        split: Gives the classes their roles.
     """
 
     run: Callable[[Sweep, Any], Findings]
     stages: list[Stage]
     check: Callable[[Options, Any], object] = lambda *_: None
-    scored_as: Callable[[Recipe], Recipe] = lambda recipe: recipe
+    scored_as: Callable[[Recipe], Recipe] | None = lambda recipe: recipe
     gpus: float = 1.0
+    trains: str = "hae"
+    split: Splitter = split_classes
 
 
 STUDIES = {
@@ -53,6 +58,9 @@ STUDIES = {
     ),
     "benchmark": Study(benchmark.run, stages_for("hae"), benchmark.data_sets, benchmark.in_the_field),
     "augmentation": Study(augmentation.run, [*stages_for("hae"), augmentation.TRUNK], scored_as=benchmark.in_the_field),
+    "geometry": Study(
+        geometry.run, stages_for("disentangle"), scored_as=None, gpus=0.25, trains="disentangle", split=geometry.split
+    ),
 }
 
 
@@ -89,20 +97,25 @@ def run_studies(options: Options, settings: SweepSettings, apply: bool, display:
     """All of them are checked, and their networks fetched, before the first begins."""
     store, chosen = Store(options.store), {name: STUDIES[name] for name in options.command.split()}
     store.check_format()
-    source = read_source(options.data, options.unseen, options.recipe.data, options.recipe.seed)
+    sources = {
+        split: read_source(options.data, options.unseen, options.recipe.data, options.recipe.seed, split)
+        for split in {study.split for study in chosen.values()}
+    }
     stages = [stage for study in chosen.values() for stage in study.stages] + (stages_for("all") if apply else [])
     check_request(replace(options, redo=options.redo - {"trials"}), stages)
     networks = networks_of(stages, options)
     for name, study in chosen.items():
         study.check(options, getattr(settings, name))
-        networks |= study.scored_as(options.recipe).metrics.networks
+        networks |= study.scored_as(options.recipe).metrics.networks if study.scored_as else set()
 
     with open_experiment(options.name, options.out) as experiment, Lease(options, store, store.initialise()) as lease:
         check_writable(options)
         weights, started, redone = gather_weights(options, store, networks), timestamp(), set[str]()
         for name, study in chosen.items():
-            config = getattr(settings, name)
-            shown = {name: asdict(config)} | asdict(study.scored_as(options.recipe))
+            config, source = getattr(settings, name), sources[study.split]
+            shown = {name: asdict(config)} | asdict(
+                study.scored_as(options.recipe) if study.scored_as else options.recipe
+            )
             identity = digest_of([lease.store_id, source.digest, source.roles, shown])[:16]
             with usable():
                 parent = MlflowStudy(experiment, name, identity, flatten(shown))
@@ -112,6 +125,7 @@ def run_studies(options: Options, settings: SweepSettings, apply: bool, display:
                 settings.trials,
                 apply,
                 study.gpus,
+                study.trains,
                 source,
                 weights,
                 lease,

@@ -17,7 +17,7 @@ from hae.metrics.protocol import held_out, sizes
 from hae.metrics.scores import Judge, Scorer
 from hae.sampling import Sampling
 from hae.training.team import Team
-from pipeline.graph import STAGES
+from pipeline.graph import EVERY_STAGE
 from pipeline.job import Job, Source, Training
 from pipeline.plan import Plan
 from pipeline.stages import parts
@@ -60,10 +60,10 @@ def judge_of(job: Job) -> Judge:
     return held("judge", identity, lambda: Judge(config, job.weights, job.compute.device))
 
 
-def with_autoencoder(trial: Trial, after_step: Callable[[Training], None] = lambda _: None) -> Job:
-    """The trial's job, with its recipe's `hae` stage as an input. If the store lacks that, this process trains it."""
-    stage, job, store = STAGES["hae"], trial.job, trial.job.store
-    inputs = {name: job.inputs[name] for name in (*stage.needs, *stage.networks(job.recipe))}
+def with_trained(trial: Trial, name: str, after_step: Callable[[Training], None] = lambda _: None) -> Job:
+    """The trial's job, with a training stage as a further input. If the store lacks that, this process trains it."""
+    stage, job, store = EVERY_STAGE[name], trial.job, trial.job.store
+    inputs = {need: job.inputs[need] for need in (*stage.needs, *stage.networks(job.recipe))}
     plan = Plan(stage, job.recipe, store, Source(None, "", {}), inputs, redo=bool(trial.retrain_before))
     artifact = store.find(stage.name, plan.key)
     if not artifact or artifact.attempt.begun < trial.retrain_before:
@@ -76,7 +76,7 @@ def with_autoencoder(trial: Trial, after_step: Callable[[Training], None] = lamb
         assert made is not None
         artifact = store.commit(replace(made, facts=made.facts | {"seconds": round(time.monotonic() - started, 1)}))
         prune(store, f"{stage.name}/{plan.key}/", keep=1)
-    return replace(job, inputs={**job.inputs, "hae": artifact})
+    return replace(job, inputs={**job.inputs, stage.name: artifact})
 
 
 def flat_scores(scores: dict[str, Any]) -> dict[str, float]:

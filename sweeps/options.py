@@ -12,6 +12,7 @@ from sweeps.resources import TrialsConfig
 from sweeps.studies.ablation import AblationConfig
 from sweeps.studies.augmentation import AugmentationConfig
 from sweeps.studies.benchmark import BenchmarkConfig
+from sweeps.studies.geometry import GeometryConfig
 from sweeps.studies.losses import LossesConfig
 
 STUDY_HELP = {
@@ -20,6 +21,7 @@ STUDY_HELP = {
     "ablation": "the paper's Table 2",
     "benchmark": "its Table 1",
     "augmentation": "its Tables 3 to 6",
+    "geometry": "the second paper: the latent spaces of a VAE and three disentangling models",
 }
 
 
@@ -37,6 +39,7 @@ class SweepSettings(Settings):
     ablation: AblationConfig = field(default_factory=AblationConfig)
     benchmark: BenchmarkConfig = field(default_factory=BenchmarkConfig)
     augmentation: AugmentationConfig = field(default_factory=AugmentationConfig)
+    geometry: GeometryConfig = field(default_factory=GeometryConfig)
 
 
 def parse_sweep(arguments: Sequence[str]) -> tuple[Options, SweepSettings, bool]:
@@ -53,7 +56,7 @@ def parse_sweep(arguments: Sequence[str]) -> tuple[Options, SweepSettings, bool]
         "--apply", action="store_true", help="register the model with the recommended settings, and put it in --out"
     )
     options, settings = parse(
-        with_shared_flags(parser, [*STAGES, "trunk", "trials"]), SweepSettings, arguments, "sampling"
+        with_shared_flags(parser, [*STAGES, "trunk", "disentangle", "trials"]), SweepSettings, arguments, "sampling"
     )
     chosen, apply = options.command.split(), parser.parse_known_args(arguments)[0].apply
     require(len(set(chosen)) == len(chosen), "a study is named twice")

@@ -1,31 +1,15 @@
 """The studies' plots, as PNG files."""
 
-import io
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
+from hae.figures.canvas import BLUE, GREY, ORANGE, panels, plot_png
 from hae.metrics.intervals import Estimate
 from hae.tables import heading, with_interval
 from sweeps.front import Point, front
-
-BLUE, ORANGE, GREY = "#2a6f97", "#d9711c", "#7b8791"
-
-
-def _figure(panels: int, height: float) -> tuple[Figure, list[Any]]:
-    figure = Figure((11, height), dpi=130, layout="constrained")
-    panes = list(figure.subplots(1, panels, squeeze=False)[0])
-    for axes in panes:
-        axes.spines[["top", "right"]].set_visible(False)
-    return figure, panes
-
-
-def _png(figure: Figure) -> bytes:
-    figure.savefig(file := io.BytesIO(), format="png")
-    return file.getvalue()
 
 
 def _reach(estimates: Sequence[Estimate]) -> np.ndarray:
@@ -42,7 +26,7 @@ def heat_maps(
     chosen: tuple[float, float],
 ) -> bytes:
     """Darker is better. A failed trial leaves a blank."""
-    figure, panes = _figure(len(names), min(1.2 + 0.4 * len(radii), 14))
+    figure, panes = panels(len(names), min(1.2 + 0.4 * len(radii), 14))
     for axes, name in zip(panes, names, strict=True):
         grid = np.array([[cells.get((r, s), {}).get(name, math.nan) for s in steps] for r in radii])
         image = axes.imshow(grid, cmap="Blues" if heading(name).endswith("↑") else "Blues_r", aspect="auto")
@@ -61,7 +45,7 @@ def heat_maps(
         axes.set(xlabel="step", ylabel="radius", title=heading(name))
         if len(steps) > 6:
             figure.colorbar(image)
-    return _png(figure)
+    return plot_png(figure)
 
 
 def _trade_axes(axes: Any, names: Mapping[str, str], retention: float) -> None:
@@ -72,7 +56,7 @@ def _trade_axes(axes: Any, names: Mapping[str, str], retention: float) -> None:
 def trade_off(
     points: Mapping[str, Point], chosen: str, baselines: Mapping[str, Point], names: Mapping[str, str], retention: float
 ) -> bytes:
-    figure, (axes,) = _figure(1, 4.8)
+    figure, (axes,) = panels(1, 4.8)
     labels, places = list(points), front(list(points.values()))
     axes.scatter(*zip(*points.values(), strict=True), s=16, color="#a9c7da")
     axes.plot(*zip(*(points[labels[place]] for place in places), strict=True), "o-", color=BLUE, markersize=5)
@@ -83,25 +67,25 @@ def trade_off(
     for label, at in baselines.items():
         axes.annotate(label, at, (0, 7), textcoords="offset points", fontsize=8, ha="center", color=GREY)
     _trade_axes(axes, names, retention)
-    return _png(figure)
+    return plot_png(figure)
 
 
 def fronts(curves: Mapping[str, Sequence[Sequence[Point]]], names: Mapping[str, str], retention: float) -> bytes:
     """For each variant, a faint line for each seed and a firm one for their mean."""
-    figure, (axes,) = _figure(1, 4.8)
+    figure, (axes,) = panels(1, 4.8)
     for place, (label, seeds) in enumerate(curves.items()):
         for curve in seeds:
             axes.plot(*np.array(curve).T, color=f"C{place}", alpha=0.25, linewidth=1)
         axes.plot(*np.mean(np.array(seeds), 0).T, "o-", color=f"C{place}", label=label, markersize=4)
     axes.legend(frameon=False)
     _trade_axes(axes, names, retention)
-    return _png(figure)
+    return plot_png(figure)
 
 
-def by_radius(panels: Mapping[str, tuple[Mapping[float, Estimate], Mapping[str, float]]]) -> bytes:
+def by_radius(titled: Mapping[str, tuple[Mapping[float, Estimate], Mapping[str, float]]]) -> bytes:
     """For each title: a score at each radius, and the baselines' levels."""
-    figure, panes = _figure(len(panels), 3.4)
-    for axes, (title, (scores, levels)) in zip(panes, panels.items(), strict=True):
+    figure, panes = panels(len(titled), 3.4)
+    for axes, (title, (scores, levels)) in zip(panes, titled.items(), strict=True):
         values = list(scores.values())
         axes.errorbar(
             list(scores), [e.value for e in values], _reach(values), fmt="o-", color=BLUE, label="HAE", capsize=2
@@ -111,12 +95,12 @@ def by_radius(panels: Mapping[str, tuple[Mapping[float, Estimate], Mapping[str, 
         axes.set(xlabel="radius", title=title)
         axes.invert_xaxis()
     figure.legend(*panes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
-    return _png(figure)
+    return plot_png(figure)
 
 
 def by_setting(rows: Sequence[Mapping[str, Any]], settings: Sequence[str]) -> bytes:
     """Each row has its `score`, its `state` and some of the settings."""
-    figure, panes = _figure(len(settings), 3)
+    figure, panes = panels(len(settings), 3)
     for axes, name in zip(panes, settings, strict=True):
         for state, colour in (("stopped", "#b9c2c9"), ("finished", BLUE)):
             shown = [row for row in rows if row["state"] == state and row.get(name)]
@@ -125,4 +109,17 @@ def by_setting(rows: Sequence[Mapping[str, Any]], settings: Sequence[str]) -> by
         axes.tick_params(which="minor", labelbottom=False)
     panes[0].set_ylabel("score")
     figure.legend(*panes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
-    return _png(figure)
+    return plot_png(figure)
+
+
+def spectra(by_size: Mapping[int, Mapping[str, Sequence[Mapping[str, float]]]]) -> bytes:
+    """For each size, each model's singular values over its largest."""
+    figure, panes = panels(len(by_size), 3.8)
+    for axes, (size, models) in zip(panes, by_size.items(), strict=True):
+        for place, (label, curve) in enumerate(models.items()):
+            ranks = range(1, len(curve) + 1)
+            axes.plot(ranks, [row["singular"] for row in curve], color=f"C{place}", label=label)
+            axes.plot(ranks, [row["singular_null"] for row in curve], ":", color=f"C{place}", linewidth=0.8)
+        axes.set(xlabel="singular value", yscale="log", title=f"{size} dimensions")
+        axes.legend(frameon=False, fontsize=8, loc="lower left")
+    return plot_png(figure)

@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-from sweeps.findings import Cell, Table
+from pipeline.sections import Cell, Table
 
 DataSet = Literal["flowers", "animal_faces", "vggfaces"]
 DATA_SETS: tuple[DataSet, ...] = get_args(DataSet)

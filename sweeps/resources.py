@@ -13,7 +13,7 @@ class TrialsConfig:
 
     Args:
         cpus: By default the CPUs are shared out evenly among the trials that can run at once, up to 16 each.
-        gpus: A share of one GPU, where there are any. By default a quarter for `sampling`, and a whole one otherwise.
+        gpus: A share of one GPU, where there are any. By default a quarter for `sampling` and `geometry`, else one.
         at_once: The most trials that run together. By default as many as fit.
     """
 

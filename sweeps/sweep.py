@@ -10,7 +10,7 @@ from hae.errors import require
 from hae.networks.pretrained import Pretrained
 from hae.presets import Recipe
 from pipeline.cluster.lease import Lease
-from pipeline.graph import STAGES, Stage, stages_for
+from pipeline.graph import EVERY_STAGE, Stage, stages_for
 from pipeline.job import Job, Source
 from pipeline.options import Options
 from pipeline.progress import Display
@@ -38,6 +38,7 @@ class Sweep:
 
     Attributes:
         gpus: The study's own share of a GPU for each trial.
+        trains: The stage that its trials may train.
         started: When the command began.
         redone: What `--redo` has already built again.
         results: Every trial that belongs in the dashboards, by key.
@@ -48,6 +49,7 @@ class Sweep:
     trials: TrialsConfig
     apply: bool
     gpus: float
+    trains: str
     source: Source
     weights: Mapping[str, Artifact]
     lease: Lease
@@ -122,13 +124,13 @@ class Sweep:
     def search(self, search: Search, shown: Sequence[str] | None) -> list[Result]:
         """Run what the store does not have yet. A failed trial is not stored, so the next command tries it again."""
         make, redo, seconds = search.trial_for, self.options.redo, self.options.cluster.checkpoint_seconds
-        retrain_before = self.started if "hae" in redo else ""
+        retrain_before = self.started if self.trains in redo else ""
         search = replace(
             search,
             trial_for=lambda point: replace(make(point), retrain_before=retrain_before, checkpoint_seconds=seconds),
         )
         known = [search.trial_for(point) for point in search.points]
-        for trial in known if redo & {"trials", "hae"} else ():
+        for trial in known if redo & {"trials", self.trains} else ():
             trial.forget()
         results = {result.trial.key: result for result in map(Result.read, known) if result}
         total, before, started = search.count or len(known), len(results), time.monotonic()
@@ -144,8 +146,8 @@ class Sweep:
         def ended(result: Result) -> None:
             if result.trial.key not in results:
                 results[result.trial.key] = result
-                if result.trial.rungs in result.history and "hae" not in result.trial.job.inputs:
-                    self.redone.add(_build_id(STAGES["hae"], result.trial.job.recipe, self.source))
+                if result.trial.rungs in result.history and self.trains not in result.trial.job.inputs:
+                    self.redone.add(_build_id(EVERY_STAGE[self.trains], result.trial.job.recipe, self.source))
                 log.info("%s: %d/%d %s (%s)", self.study, len(results), total, result.state, result.label)
                 if result.error:
                     log.warning("%s: %s", self.study, result.error)

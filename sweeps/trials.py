@@ -33,11 +33,13 @@ class Outcome:
         values: Its numbers. An interval's ends are named `<score>_low` and `<score>_high`.
         pictures: By name. `samples` is the grid that the dashboards show.
         curve: Further rows of numbers, one for each edit that it tried.
+        details: Any other plain values.
     """
 
     values: dict[str, float]
     pictures: dict[str, Image.Image]
     curve: list[dict[str, float]] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Trial:
         settings: Whatever else `work` reads, as plain values.
         sections: The parts of the job's recipe that `work` reads.
         rungs: How many outcomes it gives, the last included.
-        retrain_before: An autoencoder that was begun before this timestamp is trained again.
+        retrain_before: A model that was begun before this timestamp is trained again.
     """
 
     params: Params
@@ -82,7 +84,8 @@ class Trial:
         store, key = self.job.store, f"{self.key}-{rung}"
         facts = {"params": self.params, "seconds": round(seconds, 1), "source": source_digest(self.work.__module__)}
         with tempfile.TemporaryDirectory() as out:
-            Path(out, "outcome.json").write_text(json.dumps({"values": outcome.values, "curve": outcome.curve}))
+            found = {"values": outcome.values, "curve": outcome.curve, "details": outcome.details}
+            Path(out, "outcome.json").write_text(json.dumps(found))
             for name, picture in outcome.pictures.items():
                 picture.save(Path(out, f"{name}.png"))
             attempt = Attempt.begin(FOLDER, key, store.next_number(FOLDER, key))
@@ -179,6 +182,10 @@ class Result:
             if value is not None
         )
 
+    def details(self) -> dict[str, Any]:
+        assert self.artifact is not None
+        return _read(self.trial.job.store, self.artifact)["details"]
+
     def picture(self, name: str = "samples") -> Path:
         assert self.artifact is not None
         return self.trial.job.store.fetch(self.artifact) / f"{name}.png"
@@ -193,5 +200,5 @@ def warn_of_changed_code(results: Sequence[Result]) -> None:
     if any(r.artifact and r.artifact.facts["source"] != source_digest(r.trial.work.__module__) for r in results):
         log.warning(
             "the code has changed since some of these trials ran: --redo trials runs them again, "
-            "and --redo hae trains their autoencoders again too"
+            "and --redo hae, or disentangle for geometry, trains their models again too"
         )

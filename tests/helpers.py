@@ -9,7 +9,7 @@ from hae.data.glyphs import CHARACTERS, render_glyph
 from hae.networks.pretrained import WeightsConfig
 from hae.presets import Recipe
 from hae.training.team import Team
-from pipeline.graph import STAGES, stages_for
+from pipeline.graph import EVERY_STAGE, stages_for
 from pipeline.inputs import ensure_weights, read_source
 from pipeline.job import Job, Source
 from pipeline.plan import Plan
@@ -33,7 +33,7 @@ class Built:
         return self.store.fetch(self.artifacts[stage])
 
     def plan(self, name, recipe=None, redo=False):
-        stage, recipe = STAGES[name], recipe or self.recipe
+        stage, recipe = EVERY_STAGE[name], recipe or self.recipe
         inputs = {need: self.artifacts[need] for need in stage.needs}
         inputs |= {net: ensure_weights(self.store, net, WeightsConfig()) for net in stage.networks(recipe)}
         return Plan(stage, recipe, self.store, self.source, inputs, redo)

@@ -52,7 +52,7 @@ def test_the_environment_gives_the_default_places(monkeypatch):
         ("all --data absent", "no such folder or file"),
         ("all --data empty", "no images in"),
         ("all --data few", "too few classes"),
-        ("all --data names.txt", "neither a folder nor a readable zip"),
+        ("all --data names.txt", "nor a readable zip"),
         ("all --unseen absent", "no such file"),
         ("all --unseen names.txt", "'tulip' is not in the data"),
         ("all --unseen utf16.txt", "not UTF-8"),

@@ -19,18 +19,20 @@ from hae.data.dataset import Dataset
 from hae.data.images import quantise
 from hae.data.table import Shards
 from hae.editor import Truncation
+from hae.errors import HaeError
 from hae.presets import SMOKE
 from hae.sampling import Sampling
 from hae.training.autoencoder import latent_weight
+from pipeline.inputs import read_source
 from pipeline.options import parse_options
 from pipeline.stages import parts
 from pipeline.store.artifacts import Store
 from pipeline.store.storage import Folder
 from sweeps import measuring
 from sweeps.run import main
-from sweeps.studies import losses, sampling
+from sweeps.studies import geometry, losses, sampling
 from sweeps.trials import Result, carry_out
-from tests.helpers import build_in_process, changed, restore_logs, write_classes
+from tests.helpers import Built, build_in_process, changed, restore_logs, write_classes
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +103,11 @@ def test_ablation_pairs_each_variant_with_the_ball_by_seed(sweep, copy):
     flags += ["--ablation.retention", "0.99"]
     folder = sweep("ablation", *flags)
     assert len(list(copy.store.history("hae"))) == before + 1
-    fd = pd.read_parquet(folder / "trials.parquet").pivot(index="seed", columns="variant", values="fd_dinov2")
+    fd = (
+        pd.read_parquet(folder / "trials.parquet")
+        .dropna(subset="seed")
+        .pivot(index="seed", columns="variant", values="fd_dinov2")
+    )
     assert fd.stack().nunique() == 4
     table = pd.read_csv(folder / "table2.csv").set_index("Variant")
     assert table.loc["W+ truncation", "fd_dinov2"] == pytest.approx(fd.truncation.mean())
@@ -146,9 +152,9 @@ def test_a_broken_off_trial_goes_on_from_its_checkpoint_and_scoring_does_not_cha
     assert Result.read(trial) is None
     carry_out(trial, lambda rung, values: reported.append((rung, values["steps"])))
     assert (reported, len(steps)) == ([(1, 3), (2, 6)], 6)
-    measuring.with_autoencoder(replace(trial, retrain_before="2000"))
+    measuring.with_trained(replace(trial, retrain_before="2000"), "hae")
     assert len(steps) == 6
-    measuring.with_autoencoder(replace(trial, retrain_before="3000"))
+    measuring.with_trained(replace(trial, retrain_before="3000"), "hae")
     assert len(steps) == 12
     plan = copy.plan("hae", changed(SMOKE, "hae.lambda3", 0.05))
     scored, plain = (a for a in copy.store.history("hae") if a.attempt.key == plan.key)
@@ -162,3 +168,26 @@ def test_truncation_is_the_inversion_at_the_rim_and_the_mean_at_the_centre(built
     for radius, w_plus in ((ball.RIM, model.w_plus(pixels)), (ball.RIM / 2, (model.w_plus(pixels) + seen.mean(0)) / 2)):
         made = model.outputs(pixels[0], 1, 0, Sampling(radius=radius, step=0))
         assert_close(made.int(), quantise(model.synthesize(w_plus)).int(), atol=1, rtol=0)
+
+
+def test_geometry_takes_few_classes_names_the_small_ones_and_measures_again_without_training(
+    sweep, copy, tmp_path, capsys
+):
+    data = write_classes(tmp_path / "few", {"a": 8, "<b>": 8, "lone": 1})
+    flags = ["--data", str(data), "--geometry.models", "[vae, jha]", "--geometry.sizes", "[4]"]
+    Built(SMOKE, copy.store, read_source(str(data), None, SMOKE.data, 0, geometry.split)).build("data")
+    capsys.readouterr()
+    folder = sweep("geometry", *flags)
+    assert "left out, with under 4 images: 1 class(es), lone (1)" in "".join(capsys.readouterr())
+    trials = pd.read_parquet(folder / "trials.parquet").set_index(["model", "activation"])
+    assert (trials.state == "finished").all() and trials.margin.nunique() == 4
+    assert pd.read_csv(folder / "table1.csv").Margin.tolist() == pytest.approx(trials.margin[:, "elu"].tolist())
+    claims = pd.read_csv(folder / "claims.csv").Models
+    assert claims[0] == f"{int(trials.margin['jha', 'elu'] > trials.margin['vae', 'elu'])} of 1"
+
+    sweep("geometry", *flags, "--geometry.activations", "[elu]", "--survey.pairs", "3")
+    assert (len(sweep.ran), len(list(copy.store.history("disentangle")))) == (2, 4)
+    sweep("geometry", *flags, "--geometry.activations", "[relu]", "--redo", "disentangle")
+    assert len(list(copy.store.history("disentangle"))) == 6
+    with pytest.raises(HaeError, match=r"needs 2 seen classes .* too few: lone \(1\)"):
+        geometry.split(["lone/0", *(f"a/{i}" for i in range(4))], SMOKE.data, 0, None)

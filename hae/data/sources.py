@@ -1,4 +1,4 @@
-"""A folder or a zip with one folder for each class."""
+"""A folder or a zip with one folder for each class, or a Parquet file."""
 
 import hashlib
 import os
@@ -13,6 +13,7 @@ from typing import IO
 from PIL import Image
 
 from hae.data.images import SUFFIXES, decode_image
+from hae.data.parquet import open_parquet
 from hae.errors import HaeError, require
 
 Opener = Callable[[str], IO[bytes]]
@@ -42,16 +43,19 @@ def image_names(folder: Path) -> list[str]:
 
 @contextmanager
 def open_source(source: Path) -> Iterator[tuple[list[str], Opener]]:
-    """The names of the images in a folder or zip, and a function that opens one."""
+    """The names of the images in a source, and a function that opens one."""
     require(source.exists(), f"no such folder or file: {source}")
     if source.is_dir():
         yield image_names(source), lambda name: (source / name).open("rb")
+        return
+    if source.suffix.lower() == ".parquet":
+        yield open_parquet(source)
         return
     try:
         with zipfile.ZipFile(source) as archive:
             yield list(filter(is_image_name, archive.namelist())), archive.open
     except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-        raise HaeError(f"{source} is neither a folder nor a readable zip: {error}") from error
+        raise HaeError(f"{source} is neither a folder, a .parquet file nor a readable zip: {error}") from error
 
 
 def _by_id(source: Path, names: list[str]) -> dict[str, str]:

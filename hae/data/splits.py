@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -33,6 +33,9 @@ class SplitConfig:
         require_at_least(4, rare_below=self.rare_below)
 
 
+Splitter = Callable[[Sequence[str], SplitConfig, int, Sequence[str] | None], dict[str, Role]]
+
+
 def class_of(image_id: str) -> str:
     return image_id.partition("/")[0]
 
@@ -49,6 +52,11 @@ def read_class_names(file: Path) -> list[str]:
     return names
 
 
+def require_known(unseen: Sequence[str], classes: Collection[str]) -> None:
+    for name in unseen:
+        require(name in classes, f"the unseen class {name!r} is not in the data, whose first class is {min(classes)!r}")
+
+
 def split_classes(
     ids: Sequence[str], config: SplitConfig, seed: int, unseen: Sequence[str] | None = None
 ) -> dict[str, Role]:
@@ -61,10 +69,7 @@ def split_classes(
     if unseen is None:
         unseen = drawable[: max(LEAST_CLASSES, round(config.unseen_share * len(drawable)))]
     else:
-        for name in unseen:
-            require(
-                name in counts, f"the unseen class {name!r} is not in the data, whose first class is {min(counts)!r}"
-            )
+        require_known(unseen, counts)
         require(len(set(unseen) & set(drawable)) >= LEAST_CLASSES, f"--unseen must name 2 classes with {enough}")
     others = [name for name in drawable if name not in unseen]
     validation = others[: max(LEAST_CLASSES, round(config.validation_share * len(others)))]

@@ -53,6 +53,12 @@ class ResnetDistance(nn.Module):
             found.append(x.float())
         return found
 
+    def embedding(self, images: Tensor) -> Tensor:
+        """Vectors [N, D] whose squared Euclidean distance is this distance."""
+        maps = self.features(images)
+        scaled = (x * ((x.square().sum(1, keepdim=True) + 1e-6) * len(maps) * x[0, 0].numel()).rsqrt() for x in maps)
+        return torch.cat([x.flatten(1) for x in scaled], 1)
+
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         def apart(x: Tensor, y: Tensor) -> Tensor:
             lengths = (x.square().sum(1) + 1e-6) * (y.square().sum(1) + 1e-6)

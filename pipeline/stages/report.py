@@ -73,7 +73,7 @@ def run(job: Job, out: Path) -> None:
             "validation": data.scored("validation"),
             "mirror": data.mirror,
         },
-        "config": asdict(job.recipe),
+        "config": {name: section for name, section in asdict(job.recipe).items() if section is not None},
     }
     (out / "metrics.json").write_text(json.dumps(metrics, indent=1))
 

@@ -16,14 +16,15 @@ from hae.metrics.samples import reference_rows
 from hae.networks.autoencoder import AutoencoderConfig
 from hae.presets import Recipe
 from hae.sampling import Sampling
-from pipeline.graph import stages_for
+from pipeline.graph import EVERY_STAGE, MODEL_SECTIONS, stages_for
 from pipeline.job import Job
-from pipeline.stages import parts
+from pipeline.sections import Cell, Section, Table, text, verdict
+from pipeline.stages import geometry, geometry_page, parts
 from pipeline.stages.autoencoder import partner_items
 from sweeps import plots, published
-from sweeps.findings import Cell, Findings, Section, Table, over_seeds, paired, text, verdict
+from sweeps.findings import Findings, over_seeds, paired
 from sweeps.front import crosses, point, require_distinct, require_radii, variety_at
-from sweeps.measuring import dataset_of, model_of, trace, with_autoencoder
+from sweeps.measuring import dataset_of, model_of, trace, with_trained
 from sweeps.trials import Outcome, Params, Result, Trial, finished
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ def _truncation(job: Job) -> Editor:
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     job, recipe, edit = trial.job, trial.job.recipe, trial.job.recipe.generate
-    model = _truncation(job) if trial.params["variant"] == "truncation" else model_of(with_autoencoder(trial))
+    model = _truncation(job) if trial.params["variant"] == "truncation" else model_of(with_trained(trial, "hae"))
     radii = sorted({edit.radius, *trial.settings["radii"]}, reverse=True)
     curve, grids = trace(job, model, "unseen", [Sampling(radius=radius, step=edit.step) for radius in radii])
     points, retention = [point(row, recipe.metrics.names) for row in curve], trial.settings["retention"]
@@ -121,6 +122,24 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
         "perturbations": edits.perturbations(model, ends[0], radii, steps, recipe.seed),
     }
     return Outcome(curve[own] | variety, pictures, curve)
+
+
+def _survey(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
+    job = with_trained(trial, "hae")
+    found, picture = geometry.survey(job, model_of(job))
+    own = found["spaces"]["ball" if found["hyperbolic"] else "tangent"]
+    return Outcome({name: each["estimate"][0] for name, each in own.items()}, {"samples": picture}, details=found)
+
+
+def _geometry(results: list[Result]) -> tuple[list[Section], dict[str, bytes]]:
+    """The `geometry` stage's sections and tables, for the ball and the Euclidean model together."""
+    if not results:
+        return [], {}
+    surveys = {LABELS[r.params["survey"]]: r.details() for r in results}
+    pictures = {LABELS[r.params["survey"]]: r.picture().read_bytes() for r in results}
+    verdicts = " ".join(f"{label}: {' '.join(geometry_page.summary(found))}" for label, found in surveys.items())
+    files = geometry_page.spaces_table(surveys).files("spaces") | geometry_page.paths_table(surveys).files("paths")
+    return [Section("Geometry, at the first seed", verdicts), *geometry_page.sections(surveys, pictures)], files
 
 
 def _all_have(results: list[Result], name: str) -> bool:
@@ -159,7 +178,17 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
         for seed in range(recipe.seed, recipe.seed + config.seeds)
         for params, own in compared.values()
     ]
-    results = sweep.run(trials, [VARIETY, *names.values()])
+    surveyed = networks | EVERY_STAGE["geometry"].networks(recipe)
+    surveys = [
+        Trial(
+            {"survey": v}, sweep.job(compared[LABELS[v]][1], inputs, surveyed), _survey, {}, (*MODEL_SECTIONS, "survey")
+        )
+        for v in config.variants
+        if v in ("hyperbolic", "euclidean")
+    ]
+    every = sweep.run([*trials, *surveys], [VARIETY, *names.values()])
+    results, (more_sections, more_files) = every[: len(trials)], _geometry(finished(every[len(trials) :]))
+    require(finished(results), f"no variant could be scored; the first failure: {results[0].error}")
     groups = {label: found for label, (params, _) in compared.items() if (found := finished(results, **params))}
 
     rows: list[dict[str, Cell]] = [
@@ -203,8 +232,9 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
             "Interpolation (Fig. 11)", "Truncation's ψ is the radius over 6.2126.", sheets=figures("interpolations")
         ),
         Section("Perturbation (Fig. 12)", sheets=figures("perturbations")),
+        *more_sections,
         Section("Every radius", table=Table(by_radius), folded=True),
     ]
     summary = [f"{row['Claim']}: {row['Verdict']}, {text(row['By how much']) or 'no figure'}." for row in claims.rows]
     files = Table(rows).files("table2") | Table(by_radius).files("radii") | claims.files("claims")
-    return Findings(summary, sections, files)
+    return Findings(summary, sections, files | more_files)

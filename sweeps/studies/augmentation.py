@@ -19,9 +19,10 @@ from hae.seeding import derive_seed
 from hae.tables import heading
 from pipeline.graph import MODEL_SECTIONS, STAGES, Stage, stages_for
 from pipeline.job import Job
+from pipeline.sections import Cell, Section, Table, text, verdict
 from pipeline.stages.classify import seen_trainer
 from sweeps import plots, published
-from sweeps.findings import MAKER_LABELS, Cell, Findings, Section, Table, over_seeds, paired, text, verdict
+from sweeps.findings import MAKER_LABELS, Findings, over_seeds, paired
 from sweeps.front import require_radii
 from sweeps.measuring import dataset_of, flat_scores, held, judge_of, model_of, sample_grid
 from sweeps.studies.benchmark import in_the_field

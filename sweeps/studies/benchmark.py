@@ -13,9 +13,10 @@ from pipeline.graph import stages_for
 from pipeline.inputs import read_source
 from pipeline.job import Source
 from pipeline.options import Options, model_name
+from pipeline.sections import Cell, Section, Table, text
 from sweeps import published
-from sweeps.findings import MAKER_LABELS, Cell, Findings, Section, Table, over_seeds, text
-from sweeps.measuring import measure, model_of, with_autoencoder
+from sweeps.findings import MAKER_LABELS, Findings, over_seeds
+from sweeps.measuring import measure, model_of, with_trained
 from sweeps.published import DATA_SETS, DataSet
 from sweeps.trials import Outcome, Trial, finished
 
@@ -73,7 +74,7 @@ def data_sets(options: Options, config: BenchmarkConfig) -> dict[str, tuple[str 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     maker = trial.params["outputs"]
-    job = with_autoencoder(trial) if maker == "hae" else trial.job
+    job = with_trained(trial, "hae") if maker == "hae" else trial.job
     values, picture = measure(job, model_of(job), "unseen", job.recipe.generate, maker)
     return Outcome(values, {"samples": picture})
 

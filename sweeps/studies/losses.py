@@ -16,12 +16,13 @@ from hae.metrics.intervals import Estimate
 from hae.seeding import derive_seed
 from pipeline.graph import stages_for
 from pipeline.job import Job, Training
+from pipeline.sections import Cell, Section, Table
 from pipeline.stages import parts
 from pipeline.store.artifacts import digest_of, parse_record
 from sweeps import plots
-from sweeps.findings import Cell, Findings, Section, Table, estimates, recipe_yaml
+from sweeps.findings import Findings, estimates, recipe_yaml
 from sweeps.front import EditGrid, point, recommend, require_distinct, variety_at
-from sweeps.measuring import flat_scores, model_of, trace, with_autoencoder
+from sweeps.measuring import flat_scores, model_of, trace, with_trained
 from sweeps.studies.sampling import advice, unseen_section, with_edit
 from sweeps.trials import Outcome, Params, Result, Search, Trial, finished
 
@@ -116,7 +117,7 @@ def _work(trial: Trial, reach: Callable[[int, Outcome], None]) -> Outcome:
                 model = parts.model(trial.job, Path(scratch))
             reach(rung_steps.index(step) + 1, outcome(model, step))
 
-    return outcome(model_of(with_autoencoder(trial, after_step)), rung_steps[-1])
+    return outcome(model_of(with_trained(trial, "hae", after_step)), rung_steps[-1])
 
 
 def _own_point(job: Job, config: LossesConfig) -> list[Params]:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from hae.presets import Recipe
 from hae.sampling import Sampling
 from pipeline.graph import stages_for
+from pipeline.sections import Cell, Section, Table
 from sweeps import plots
-from sweeps.findings import MAKER_LABELS, Cell, Findings, Section, Table, estimates, recipe_yaml
+from sweeps.findings import MAKER_LABELS, Findings, estimates, recipe_yaml
 from sweeps.front import EditGrid, front, point, recommend
 from sweeps.measuring import flat_scores, measure, model_of
 from sweeps.trials import Outcome, Trial, finished

@@ -1,4 +1,4 @@
-"""All five studies on Ray Tune, with S3 and an MLflow server. `losses` is killed, and resumed by `ray job submit`."""
+"""Every study on Ray Tune, with S3 and an MLflow server. `losses` is killed, and resumed by `ray job submit`."""
 
 import io
 import json
@@ -25,8 +25,9 @@ sampling: {radii: [6.21, 6], steps: [7, 8], retention: 0}
 ablation: {seeds: 1, radii: [5], curvatures: [0.5], ball_sizes: [12]}
 benchmark: {seeds: 1}
 augmentation: {seeds: 1, radii: [5]}
+geometry: {sizes: [4], activations: [elu]}
 """
-TRIALS = {"losses": 10, "sampling": 4, "ablation": 6, "benchmark": 4, "augmentation": 4}
+TRIALS = {"losses": 10, "sampling": 4, "ablation": 8, "benchmark": 4, "augmentation": 4, "geometry": 4}
 OUT = "s3://hae/swept"
 
 
@@ -70,6 +71,7 @@ def test_every_study_ends_and_builds_nothing_upstream_again(trials, output):
     assert {study: len(table) for study, table in trials.items()} == TRIALS
     assert all(set(table.state) == {"finished"} for study, table in trials.items() if study != "losses")
     assert set(re.findall(r"^(\w+): building", output, re.MULTILINE)) <= {
+        "data",
         "generate",
         "metrics",
         "classify",

@@ -1,0 +1,25 @@
+"""k-medoids, which needs only distances and so serves every space alike."""
+
+import torch
+from torch import Tensor
+
+RESTARTS = 5
+
+
+def _swap_until_best(apart: Tensor, medoids: Tensor) -> Tensor:
+    """PAM: make the best exchange of a medoid for another point, while one lowers the sum of distances."""
+    while True:
+        (nearest, second), (owner, _) = (each.T for each in apart[:, medoids].topk(2, largest=False))
+        kept = torch.minimum(apart, nearest[:, None])
+        orphaned = torch.minimum(apart, second[:, None]) - kept
+        costs = kept.sum(0) + apart.new_zeros(len(medoids), len(apart)).index_add_(0, owner, orphaned)
+        if costs.min() >= nearest.sum() * (1 - 1e-9):
+            return medoids
+        leaving, entering = divmod(int(costs.argmin()), len(apart))
+        medoids[leaving] = entering
+
+
+def cluster(apart: Tensor, count: int, draw: torch.Generator) -> Tensor:
+    """Each point's cluster [N], from distances [N, N]: the best of several random starts."""
+    found = [_swap_until_best(apart, torch.randperm(len(apart), generator=draw)[:count]) for _ in range(RESTARTS)]
+    return apart[:, min(found, key=lambda medoids: float(apart[:, medoids].amin(1).sum()))].argmin(1)

@@ -1,0 +1,36 @@
+"""`disentangle`: train one of the second paper's models. Only the `geometry` study asks for it."""
+
+from pathlib import Path
+
+import torch
+from PIL import Image
+
+from hae.data.dataset import Dataset
+from hae.data.holdout import Holdout
+from hae.data.images import quantise
+from hae.figures.grids import grid
+from hae.model import save_weights
+from hae.training import disentangle
+from hae.training.team import Team
+from pipeline.job import Job, Training
+from pipeline.stages.parts import PICTURED
+
+
+def holdout(job: Job) -> Holdout:
+    return Holdout(Dataset(job.input("data")), job.recipe.disentangle.held_out, job.recipe.seed)
+
+
+def train(job: Job, team: Team) -> Training:
+    config, seed, compute, data = job.recipe.disentangle, job.recipe.seed, job.compute, holdout(job)
+    state = disentangle.start(config, data, seed, compute)
+    model, rows = state.networks.model, data.training.rows
+
+    def picture() -> Image.Image:
+        images = data.images(rows[torch.linspace(0, len(rows) - 1, PICTURED).long()], compute.device)
+        both = torch.stack([images, model.decode(*model.encode(images)[:2])])
+        return grid(quantise(2 * both - 1).expand(-1, -1, 3, -1, -1).cpu())
+
+    def export(out: Path) -> None:
+        save_weights(model, out / "model.safetensors")
+
+    return Training(state, disentangle.train(state, config, data, seed, compute, team), picture, export)
