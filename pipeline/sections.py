@@ -68,5 +68,5 @@ def verdict(gain: Estimate | None) -> str:
     if gain is None:
         return "not measured"
     if gain.low is None or gain.high is None:
-        return "too few seeds to say"
+        return "too few seeds or classes to say"
     return "holds" if gain.low > 0 else "fails" if gain.high < 0 else "not shown"

@@ -30,9 +30,10 @@ def cylinder(p):
 CASES = {
     "linear": (lambda p: p @ A.T.to(p), (0, 1), (2, -3), float((A @ torch.tensor([2.0, -4])).norm())),
     "polar": (polar, (1, 0), (1, math.pi / 2), math.sqrt(2)),
+    "stretched": (lambda p: polar(p * p.new_tensor([1, 1000])), (1, 0), (1, math.pi / 2000), math.sqrt(2)),
     "sphere": (sphere, (math.pi / 4, 0), (math.pi / 4, math.pi / 2), math.pi / 3),
     "cylinder": (cylinder, (0, 0), (math.pi / 2, 1), math.hypot(math.pi / 2, 1)),
-    "leaky": (lambda p: F.leaky_relu(p, 0.2), (-1, 2), (2, -1), 2.2 * math.sqrt(2)),
+    "leaky": (lambda p: F.leaky_relu(p, 0.2, inplace=True), (-1, 2), (2, -1), 2.2 * math.sqrt(2)),
 }
 
 
@@ -112,6 +113,8 @@ def test_a_step_that_leaves_the_decoders_domain_is_shortened():
         (torch.sqrt, -torch.ones(1, 2), "decoder .* is NaN"),
         (torch.detach, torch.zeros(1, 2), "passes no gradient"),
         (lambda p: (p, p), torch.zeros(1, 2), "must return a tensor"),
+        (torch.Tensor.bfloat16, torch.zeros(1, 2), "too coarse"),
+        (nn.BatchNorm1d(2), torch.zeros(1, 2), "evaluation mode"),
         (torch.sum, torch.zeros(1, 2), "must return a tensor"),
         (polar, torch.zeros(2), r"start must have shape \[B, d\]"),
         (polar, torch.full((1, 2), math.nan), "start holds NaN"),

@@ -62,7 +62,7 @@ class Holdout:
         self.names = [measured[place] for place in torch.randperm(len(measured), generator=stream(seed, "classes"))]
         self.held_out, self.fitted = (Labelled([parts[name][part] for name in self.names]) for part in (0, 1))
         self.resolution = data.images.arrays[0].shape[1]
-        images = (data.pixels(rows) for rows in self.training.rows.split(256))
+        images = (data.pixels(rows) for rows in torch.arange(len(data.ids)).split(256))
         self.channels = 1 if all((pixels == pixels[:, :1]).all() for pixels in images) else 3
 
     def images(self, rows: Tensor, device: torch.device) -> Tensor:

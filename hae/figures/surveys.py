@@ -7,6 +7,7 @@ import numpy as np
 
 from hae import ball
 from hae.figures.canvas import GREY, panels, plot_png
+from hae.geometry.survey import linear_step
 
 
 def steps_plot(surveys: Mapping[str, Mapping[str, Any]]) -> bytes:
@@ -17,7 +18,7 @@ def steps_plot(surveys: Mapping[str, Mapping[str, Any]]) -> bytes:
             axes.plot(radii, [row[name] for row in survey["steps"]], "o-", markersize=4, label=label)
             axes.set(xlabel="radius", yscale="log", title=f"A step {name} the code's ray")
         if survey["hyperbolic"]:
-            flat = radii / np.sinh(radii)
+            flat = np.array([linear_step(radius, True) for radius in radii])
             across.plot(radii, flat / flat[0] * survey["steps"][0]["across"], ":", color=GREY, label="A linear decoder")
     along.sharey(across)
     along.autoscale()

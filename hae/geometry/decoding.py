@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from hae.errors import require, require_at_least
+from hae.errors import HaeError, one_line, require, require_at_least
 
 Decode = Callable[[Tensor], Tensor]
 
@@ -27,9 +27,13 @@ def as_points(values: Tensor, name: str, axes: str = "N, d") -> Tensor:
 def decoded(decode: Decode, points: Tensor) -> Tensor:
     """Points [..., d] to flat outputs [..., D]."""
     rows = points.reshape(-1, points.shape[-1])
-    outputs = decode(rows)
+    outputs = decode(rows.clone())  # It may work in place.
     found = list(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
     require(found[:1] == [len(rows)], f"the decoder must return a tensor [{len(rows)}, ...], not {found}")
+    require(
+        outputs.dtype in (torch.float32, torch.float64),
+        f"the decoder must return float32 or float64: {outputs.dtype} is too coarse for differences along a path",
+    )
     return outputs.reshape(*points.shape[:-1], -1)
 
 
@@ -63,7 +67,16 @@ def points_per_call(decode: Decode, point: Tensor, batch: int | None = None) -> 
     if batch is not None:
         require_at_least(1, batch=batch)
         return batch
-    return min(max(VALUES_PER_CALL // decoded(decode, point[None]).numel(), 1), MOST_POINTS_PER_CALL)
+    try:
+        outputs = decoded(decode, point[None]).numel()
+    except (HaeError, torch.OutOfMemoryError):
+        raise
+    except (RuntimeError, ValueError) as error:
+        raise HaeError(
+            f"the decoder fails on one point [1, {len(point)}] of {point.dtype} on {point.device}. Is it in evaluation "
+            f"mode, with that size, type and device? {one_line(error)}"
+        ) from error
+    return min(max(VALUES_PER_CALL // outputs, 1), MOST_POINTS_PER_CALL)
 
 
 def resampled(paths: Tensor, segments: int) -> Tensor:

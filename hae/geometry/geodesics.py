@@ -3,7 +3,7 @@
 A path of T segments minimises E = (T/2) sum |f(p[i+1]) - f(p[i])|², with its ends fixed (Shao et al., *The Riemannian
 Geometry of Deep Generative Models*). Two things make that quick. The path is solved on few segments first, and each
 finer one starts from the last. And the optimiser is given the inverse of E's Hessian in a flat space, so that a
-correction crosses the whole path in one step and not in T².
+correction crosses the whole path in one step and not in T², whatever the scale of each coordinate.
 """
 
 import math
@@ -26,8 +26,9 @@ from hae.geometry.decoding import (
     tracking_gradients,
 )
 from hae.geometry.lbfgs import minimise
+from hae.seeding import stream
 
-COARSEST, MOST_SEGMENTS = 4, 4096
+COARSEST, MOST_SEGMENTS, PROBES = 4, 4096, 12
 # Values in the paths that are returned, and in those that are solved together.
 MOST_VALUES, VALUES_PER_GROUP = 1 << 28, 1 << 20
 # A geodesic has constant speed. A segment this many times the mean is a jump that the others have made room for.
@@ -68,7 +69,30 @@ def _flat_inverse(segments: int, like: Tensor) -> Tensor:
     return torch.minimum(t[:, None], t) - t[:, None] * t
 
 
-def _relax(decode: Decode, paths: Tensor, batch: int, tolerance: float, iterations: int) -> tuple[Tensor, Tensor]:
+def _stretch(decode: Decode, ends: Tensor, batch: int) -> Tensor:
+    """About how far each coordinate moves the output between ends [B, 2, d], as [B, 1, d].
+
+    For random signs u, the mean square of Jᵀu is the metric's diagonal.
+    """
+    points, draw = resampled(ends, PROBES - 1), stream("signs")
+    squares = torch.zeros_like(points[:, 0])
+    for place in range(PROBES):
+        signs = None
+        for part, total in zip(points[:, place].split(batch), squares.split(batch), strict=True):
+            with tracking_gradients():
+                part = part.clone().requires_grad_()
+                outputs = decoded(decode, part)
+                if signs is None:
+                    signs = torch.randn(outputs.shape[1], generator=draw).sign().to(outputs)
+                found = gradient(outputs, part, signs.expand_as(outputs))
+            total += found.square().nan_to_num(0, 0)
+    most = squares.amax(1, keepdim=True)
+    return torch.where(squares > 1e-12 * most, squares / most, 1).sqrt()[:, None]
+
+
+def _relax(
+    decode: Decode, paths: Tensor, stretch: Tensor, batch: int, tolerance: float, iterations: int
+) -> tuple[Tensor, Tensor]:
     segments = paths.shape[1] - 1
     energy, slope = _energy(decode, paths, batch)
     # A coarse path can step over what a finer one meets.
@@ -82,13 +106,17 @@ def _relax(decode: Decode, paths: Tensor, batch: int, tolerance: float, iteratio
         require_finite(values, "on the straight line between two ends")
 
     def joined(places: Tensor | slice, inner: Tensor) -> Tensor:
-        return torch.cat([paths[places, :1], inner, paths[places, -1:]], 1)
+        return torch.cat([paths[places, :1], inner / stretch[places], paths[places, -1:]], 1)
 
-    latent_energy = segments / 2 * paths.diff(dim=1).square().sum((1, 2))
+    def evaluate(places: Tensor, inner: Tensor) -> tuple[Tensor, Tensor]:
+        energy, slope = _energy(decode, joined(places, inner), batch)
+        return energy, slope / stretch[places]
+
+    latent_energy = segments / 2 * (stretch * paths).diff(dim=1).square().sum((1, 2))
     inner, converged = minimise(
-        lambda places, inner: _energy(decode, joined(places, inner), batch),
-        paths[:, 1:-1],
-        (energy, slope),
+        evaluate,
+        paths[:, 1:-1] * stretch,
+        (energy, slope / stretch),
         _flat_inverse(segments, paths).matmul,
         torch.where(energy > 0, latent_energy / energy, 0),
         tolerance,
@@ -130,8 +158,9 @@ def geodesic(
     )
     batch, solved = points_per_call(decode, start[0], batch), []
     for paths in torch.stack([start, end], 1).split(max(VALUES_PER_GROUP // (segments * start.shape[1]), 1)):
+        stretch = _stretch(decode, paths, batch)
         for level in _levels(segments):
-            paths, settled = _relax(decode, resampled(paths, level), batch, tolerance, iterations)
+            paths, settled = _relax(decode, resampled(paths, level), stretch, batch, tolerance, iterations)
         speeds = chords(decode, paths, batch)
         solved.append((paths, speeds.sum(1), settled & (speeds.amax(1) <= MOST_UNEVENNESS * speeds.mean(1))))
     return Geodesics(*map(torch.cat, zip(*solved, strict=True)))

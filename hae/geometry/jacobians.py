@@ -21,7 +21,8 @@ MOST_VALUES = 1 << 28
 
 def _along(decode: Decode, points: Tensor, directions: Tensor) -> Tensor:
     """J v for each row, by two backward passes: many layers, StyleGAN2's among them, have no forward mode."""
-    with tracking_gradients():
+    # TF32's rounding would count as rank.
+    with tracking_gradients(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         points = points.clone().requires_grad_()
         outputs = decoded(decode, points)
         weights = torch.zeros_like(outputs, requires_grad=True)

@@ -32,6 +32,11 @@ SMALL_TURN, SMALL_STEP = 0.02, 0.05
 STEPPED, MOST_FOLDS, FRAMES, PIXELS_PER_CALL = 32, 20, 9, 1 << 17
 
 
+def linear_step(radius: float, hyperbolic: bool) -> float:
+    """What a linear decoder makes of a unit step across a ray, against the same near the centre."""
+    return radius / math.sinh(radius) if hyperbolic else 1.0
+
+
 def _ball_distances(z: Tensor) -> Tensor:
     """Eq. 2, in a form that keeps its digits at the rim."""
     room = (1 - z.double().square().sum(1)).sqrt()
@@ -149,7 +154,7 @@ class Survey:
         return [
             {
                 "radius": r,
-                "across": moved(r * along, r * turned) / (SMALL_TURN * (math.sinh(r) if self.model.hyperbolic else r)),
+                "across": moved(r * along, r * turned) / (SMALL_TURN * r / linear_step(r, self.model.hyperbolic)),
                 "along": moved(r * along, (r - SMALL_STEP) * along) / SMALL_STEP,
             }
             for r in RADII

@@ -1,5 +1,6 @@
 """The second paper's networks: an image to a class code s and a style code z, and back. Pixels lie in [0, 1]."""
 
+import math
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
@@ -13,7 +14,7 @@ HIDDEN = 512
 
 
 class _Elu(torch.autograd.Function):
-    """On a CPU, torch's own ELU takes a third of a training step. This one has first derivatives only."""
+    """On a CPU, torch's own ELU takes a third of a training step. This one's second derivative is wrongly 0."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
@@ -71,11 +72,12 @@ class Disentangler(nn.Module):
         self.kind, self.sizes = kind, (size, 0, size) if kind == "vae" else (size, style, style * (kind != "szabo"))
         self.encoder = reader(channels, sum(self.sizes), resolution, activation)
         self.register_buffer("used", torch.ones(self.sizes[1]))
-        self.inlets = nn.ModuleList(
-            [nn.Linear(size, HIDDEN)] if kind == "vae" else [nn.Linear(each, HIDDEN // 2) for each in (size, style)]
-        )
+        # No inlet is narrower than its code, which would cap the Jacobian's rank.
+        codes = [size] if kind == "vae" else [size, style]
+        widths = [max(HIDDEN // len(codes), 4 * math.ceil(each / 4)) for each in codes]
+        self.inlets = nn.ModuleList(map(nn.Linear, codes, widths))
         layers: list[nn.Module] = []
-        for pair in pairwise([HIDDEN // 4, *_channels(resolution)[::-1], channels]):
+        for pair in pairwise([sum(widths) // 4, *_channels(resolution)[::-1], channels]):
             layers += [ACTIVATIONS[activation](), nn.ConvTranspose2d(*pair, 4, 2, 1)]
         self.decoder = nn.Sequential(*layers)
         for layer in self.decoder[1:-1:2]:  # A quarter of its taps reach each output pixel.
@@ -84,6 +86,10 @@ class Disentangler(nn.Module):
     @property
     def gaussian_style(self) -> bool:
         return self.kind in ("mathieu", "jha")
+
+    def start_at(self, colour: Tensor) -> None:
+        """Set the last bias to draw this colour [channels]."""
+        self.decoder[-1].get_parameter("bias").data.copy_(colour.logit(0.02))
 
     def encode(self, images: Tensor) -> Codes:
         s, z, log_variance = self.encoder(2 * images - 1).float().split(self.sizes, 1)

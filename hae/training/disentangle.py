@@ -42,8 +42,8 @@ class DisentangleConfig(DecayingLoopConfig):
     steps: int = 2400
     batch: int = 32
     micro_batch: int = 32
-    lr: float = 3e-3
-    warmup: int = 50
+    lr: float = 2e-3
+    warmup: int = 200
     decay: float = 0.5
     model: Kind = "jha"
     size: int = 16
@@ -51,7 +51,7 @@ class DisentangleConfig(DecayingLoopConfig):
     activation: Activation = "elu"
     held_out: float = 1 / 6
     kl_weight: float = 1.2
-    adversarial_weight: float = 0.003
+    adversarial_weight: float = 0.01
     reverse_weight: float = 0.3
     drop_idle: bool = True
 
@@ -62,6 +62,10 @@ class DisentangleConfig(DecayingLoopConfig):
         require_at_least(
             0, kl_weight=self.kl_weight, adversarial_weight=self.adversarial_weight, reverse_weight=self.reverse_weight
         )
+
+    @property
+    def extendable(self) -> bool:
+        return super().extendable and not self.drop_idle
 
     @property
     def style(self) -> int:
@@ -79,12 +83,20 @@ class DisentangleNetworks(nn.Module):
         self.discriminator = reader(2 * data.channels, 1, data.resolution, config.activation) if adversarial else None
 
 
+def _some_images(data: Holdout, device: torch.device) -> Tensor:
+    rows = data.training.rows
+    return data.images(rows[torch.linspace(0, len(rows) - 1, min(len(rows), 512)).long()], device)
+
+
 def start(config: DisentangleConfig, data: Holdout, seed: int, compute: Compute) -> State[DisentangleNetworks]:
     with seeded(seed, "disentangle"):
         nets = DisentangleNetworks(config, data)
+    # Rushing to a black or white background, a decoder can saturate its sigmoid for good. So it starts there.
+    nets.model.start_at(_some_images(data, torch.device("cpu")).mean((0, 2, 3)))
     compute.place(nets)
     optimisers = {
-        name: torch.optim.Adam(net.parameters(), config.lr, fused=True) for name, net in nets.named_children()
+        name: torch.optim.Adam(net.parameters(), config.lr, (0.9, 0.99), fused=True)
+        for name, net in nets.named_children()
     }
     return State(nets, dict(optimisers))
 
@@ -144,8 +156,7 @@ PASSES = {"vae": _vae, "szabo": _szabo, "mathieu": _mathieu, "jha": _jha}
 @torch.no_grad()
 def _drop_idle(model: Disentangler, data: Holdout, compute: Compute, team: Team) -> None:
     """The decoder hears only noise from such a dimension, yet its faint mean tells the class once it is scaled up."""
-    rows = data.training.rows[:: -(-len(data.training.rows) // 1024)]
-    variance = torch.cat([model.encode(data.images(part, compute.device)).z for part in rows.split(64)]).var(0)
+    variance = torch.cat([model.encode(part).z for part in _some_images(data, compute.device).split(64)]).var(0)
     team.mean_([variance])
     model.used.copy_(variance > IDLE_VARIANCE)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hae.figures.surveys import radii_plot, steps_plot
+from hae.geometry.survey import linear_step
 from hae.metrics.intervals import Estimate
 from pipeline.sections import Cell, Section, Table, text, verdict
 
@@ -43,11 +44,15 @@ def summary(found: Found) -> list[str]:
             f"at {text(Estimate(ratio, low, high))} times their length."
         )
     across = [row["across"] for row in found["steps"]]
-    spread = max(across) / max(min(across), 1e-30)
+    spread, null = (
+        max(across) / max(min(across), 1e-30),
+        [linear_step(row["radius"], found["hyperbolic"]) for row in found["steps"]],
+    )
     return [
         *lines,
         f"A step changes the image alike at every radius, within a factor of {AGREEING:g}: "
-        f"{'holds' if spread <= AGREEING else 'fails'}, as it varies by a factor of {spread:.3g}.",
+        f"{'holds' if spread <= AGREEING else 'fails'}, as it varies by a factor of {spread:.3g}, "
+        f"where a decoder that had learned nothing of the geometry, a linear one, gives {max(null) / min(null):.3g}.",
     ]
 
 

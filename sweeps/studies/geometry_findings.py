@@ -50,11 +50,13 @@ def _claims(main: Sequence[Result], every: Sequence[Result]) -> Table:
     tests: dict[str, tuple[Sequence[Result], Callable[[Result], bool]]] = {
         "The class code has a larger margin than a VAE's code": (paired, beats_vae("margin")),
         "It has larger tangent angles": (paired, beats_vae("angle")),
+        "Its angles exceed a flat cloud's": (split, beats("angle", "angle_null")),
         f"A VAE's c is small, under {SMALL_CORRELATION}": (
             finished(main, model="vae"),
             lambda r: r.values["correlation"] < SMALL_CORRELATION,
         ),
         "So is the class code's": (split, lambda r: r.values["correlation"] < SMALL_CORRELATION),
+        "c exceeds a linear decoder's, which is a sign of curvature": (main, beats("correlation", "correlation_null")),
         "Riemannian distance clusters better than Euclidean": (main, beats("f_riemannian", "f_euclidean")),
         "And better than a linear decoder's distance": (main, beats("f_riemannian", "f_flat")),
         "ELU gives full rank": (finished(every, activation="elu"), lambda r: r.values["rank"] == len(r.curve)),
@@ -85,7 +87,8 @@ def _tables(main: Sequence[Result], every: Sequence[Result]) -> dict[str, Sectio
                 **main[0].values
             )
             + "The last column is the error of decoding with another image's z, over the error with its own. Near 1, "
-            "z is unused.",
+            "z is unused. Unless disentangle.drop_idle is off, training fixes the idle dimensions of Mathieu's and "
+            "Jha's z at the prior: a probe could otherwise read the class from their faint means.",
             _table(
                 every,
                 probes
@@ -100,8 +103,8 @@ def _tables(main: Sequence[Result], every: Sequence[Result]) -> dict[str, Sectio
         "table2": Section(
             "Table 2: residual cross correlation",
             "c is 1 minus the correlation of Euclidean and Riemannian distance. The null is a linear decoder with the "
-            "same mean metric: only what exceeds it can be curvature. Geodesics were solved for some pairs. A flat "
-            "space has 1 in both ratios, and the second is the bias of the graph that gives all the other distances.",
+            "same mean metric: only what exceeds it can be curvature. Geodesics were solved for some pairs. A linear "
+            "decoder has 1 in the first ratio. The second is the bias of the graph that gives all the other distances.",
             _table(main, CORRELATIONS | paths),
         ),
         "table3": Section(
@@ -116,8 +119,8 @@ def _tables(main: Sequence[Result], every: Sequence[Result]) -> dict[str, Sectio
         ),
         "table5": Section(
             "Table 5: angles between tangent spaces",
-            "In degrees. The first spaces hold the 5 leading directions of a code's 20 neighbours, and their null is a "
-            "Gaussian cloud of the same covariance. The last hold those of the Jacobian, and a linear decoder gives 0.",
+            "In degrees. The first spaces hold up to 5 leading directions of a code's 20 neighbours, and their null "
+            "is a Gaussian cloud of the same covariance. The last hold the Jacobian's, and a linear decoder gives 0.",
             _table(
                 main, {"By neighbours": "angle", "By neighbours, null": "angle_null", "By Jacobian": "jacobian_angle"}
             ),
