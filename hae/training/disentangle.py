@@ -52,7 +52,7 @@ class DisentangleConfig(DecayingLoopConfig):
     held_out: float = 1 / 6
     kl_weight: float = 1.2
     adversarial_weight: float = 0.01
-    reverse_weight: float = 0.3
+    reverse_weight: float = 0.17
     drop_idle: bool = True
 
     def __post_init__(self) -> None:
