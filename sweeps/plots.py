@@ -62,8 +62,12 @@ def trade_off(
     axes.plot(*zip(*(points[labels[place]] for place in places), strict=True), "o-", color=BLUE, markersize=5)
     axes.scatter(*points[chosen], s=170, facecolors="none", edgecolors=ORANGE, linewidths=2, zorder=3)
     axes.scatter(*zip(*baselines.values(), strict=True), marker="s", color=GREY)
-    for label in (labels[place] for place in places):
-        axes.annotate(label, points[label], (6, 5), textcoords="offset points", fontsize=8, color=BLUE)
+    named, line = list[Point](), max(y for _, y in [*points.values(), *baselines.values()]) / 30
+    for label in (chosen, *(labels[place] for place in places)):
+        x, y = points[label]
+        if all(abs(x - other[0]) > 0.06 or abs(y - other[1]) > line for other in named):  # Else they would overlap.
+            named.append(points[label])
+            axes.annotate(label, (x, y), (6, 5), textcoords="offset points", fontsize=8, color=BLUE)
     for label, at in baselines.items():
         axes.annotate(label, at, (0, 7), textcoords="offset points", fontsize=8, ha="center", color=GREY)
     _trade_axes(axes, names, retention)

@@ -98,7 +98,7 @@ def run(sweep: "Sweep", config: EditGrid) -> Findings:
         ),
         Section(
             "Retention against diversity",
-            "The line joins the edits that no other beats on both, each labelled radius / step. Their samples follow.",
+            "The line joins the edits that no other beats on both, labelled radius / step. Their samples follow.",
             plot=plots.trade_off(short, f"{radius:g} / {step:g}", baselines, names, config.retention),
             sheets=grids(on_front),
         ),
