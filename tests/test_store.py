@@ -71,7 +71,7 @@ def test_a_store_of_a_newer_format_is_refused_and_left_alone(store):
 @pytest.mark.parametrize(
     ("field", "value", "stages"),
     [
-        ("hae.lambda3", 0.1, ["hae", "generate", "classify", "report"]),
+        ("hae.lambda3", 0.1, ["hae", "generate", "metrics", "classify", "report"]),
         ("metrics.real_images", 5, ["metrics", "report"]),
         ("seed", 1, list(STAGES)),
     ],

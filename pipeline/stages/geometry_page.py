@@ -19,7 +19,12 @@ WAYS = {
     "optimised": "Optimised",
     "chord": "A cross-fade, the least",
 }
-MEASURES = {"margin": "Margin ↑", "neighbour": "Nearest neighbour ↑", "f_score": "F-score ↑", "correlation": "c ↓"}
+MEASURES = {
+    "margin": "Margin ↑",
+    "neighbour": "Nearest neighbour ↑",
+    "f_score": "F-score ↑",
+    "correlation": "Residual c ↓",
+}
 # A step's effect may vary this many times over the radii, and still count as the same.
 AGREEING = 2.0
 

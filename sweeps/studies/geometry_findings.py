@@ -20,7 +20,7 @@ F_SCORES = {
     "F, flat": "f_flat",
     "F, null": "f_euclidean_null",
 }
-CORRELATIONS = {"c": "correlation", "c, null": "correlation_null"}
+CORRELATIONS = {"Residual c": "correlation", "Residual c, null": "correlation_null"}
 
 
 def _label(result: Result) -> str:
