@@ -58,7 +58,7 @@ def open_source(source: Path) -> Iterator[tuple[list[str], Opener]]:
         raise HaeError(f"{source} is neither a folder, a .parquet file nor a readable zip: {error}") from error
 
 
-def _by_id(source: Path, names: list[str]) -> dict[str, str]:
+def by_id(source: Path, names: list[str]) -> dict[str, str]:
     """Map each stable id, `class/file`, to its name in the source. Wrapping folders are dropped."""
     require(names, f"no images in {source}")
     parts = {name: PurePosixPath(unicodedata.normalize("NFC", name)).parts for name in names}
@@ -75,14 +75,14 @@ def _by_id(source: Path, names: list[str]) -> dict[str, str]:
 def list_ids(source: Path) -> list[str]:
     """Every image's id, in order, with no image opened."""
     with open_source(source) as (names, _):
-        return list(_by_id(source, names))
+        return list(by_id(source, names))
 
 
 def content_digest(source: Path) -> str:
     """The same for a folder and for its zip, wherever they lie."""
     digest = hashlib.sha256()
     with open_source(source) as (names, open_file):
-        for image_id, name in _by_id(source, names).items():
+        for image_id, name in by_id(source, names).items():
             with open_file(name) as file:
                 digest.update(os.fsencode(image_id) + hashlib.file_digest(file, "sha256").digest())  # type: ignore[call-overload]
     return digest.hexdigest()
@@ -90,6 +90,6 @@ def content_digest(source: Path) -> str:
 
 def read_source(source: Path, size: int) -> Iterator[tuple[str, Image.Image]]:
     with open_source(source) as (names, open_file):
-        for image_id, name in _by_id(source, names).items():
+        for image_id, name in by_id(source, names).items():
             with open_file(name) as file:
                 yield image_id, decode_image(file, size, f"{name} in {source}")

@@ -106,10 +106,12 @@ class Classifier:
         self.schedule.step()
 
     @torch.no_grad()
-    def accuracy(self, images: Labelled) -> float:
+    def guesses(self, pixels: Tensor) -> Tensor:
         self.network.eval()
-        guesses = torch.cat([self.logits(part).argmax(1).cpu() for part in images.pixels.split(64)])
-        return float((guesses == images.labels).float().mean())
+        return torch.cat([self.logits(part).argmax(1).cpu() for part in pixels.split(64)])
+
+    def accuracy(self, images: Labelled) -> float:
+        return float((self.guesses(images.pixels) == images.labels).float().mean())
 
 
 def train_on_seen(

@@ -1,0 +1,83 @@
+"""Score folders of generated images."""
+
+import argparse
+import json
+from contextlib import ExitStack
+from pathlib import Path
+
+from hae.commands.shared import overwrite_flag
+from hae.errors import require
+
+
+def flags(command: argparse.ArgumentParser) -> None:
+    layout = "a folder or zip, with one folder for each class or files named <class>_<number>"
+    command.add_argument("real", type=Path, metavar="REAL", help=layout)
+    command.add_argument("generated", nargs="+", type=Path, metavar="GENERATED", help="one method's outputs, likewise")
+    command.add_argument(
+        "--protocol",
+        default="standard",
+        choices=["standard", "field", "field-lite"],
+        help="field is the published tables': 128 outputs a class, legacy FID, LPIPS-VGG at 32 px (default: standard)",
+    )
+    command.add_argument("--frechet", default="dinov2", choices=["dinov2", "inception"], help="default: dinov2")
+    command.add_argument(
+        "--diversity", default="resnet18", choices=["resnet18", "alexnet", "vgg16"], help="default: resnet18"
+    )
+    command.add_argument("--size", type=int, help="side at which all images are read (default: the smallest folder's)")
+    command.add_argument(
+        "--judge-size", type=int, help="side at which DINOv2 sees them (default: 84 up to 64 px, else 224)"
+    )
+    for name in ("dinov2", "resnet18", "alexnet", "vgg16", "inception"):
+        command.add_argument(f"--weights.{name}", type=Path, metavar="FILE", help="in place of its download")
+    command.add_argument("--out", type=Path, metavar="DIR", help="default: evaluation, where there are several folders")
+    command.add_argument(
+        "--blind", action="store_true", help="shuffle the sheet and hide its names, which key.csv gives"
+    )
+    command.add_argument("--seed", type=int, default=0, help="of that shuffle (default: 0)")
+    overwrite_flag(command)
+
+
+def run(options: argparse.Namespace) -> None:
+    with ExitStack() as opened:
+        _evaluate(options, opened)
+
+
+def _evaluate(options: argparse.Namespace, opened: ExitStack) -> None:
+    from hae.compute import Compute
+    from hae.evaluation import Evaluation
+    from hae.metrics.protocol import MetricsConfig
+    from hae.metrics.scores import Judge
+    from hae.networks.pretrained import download
+    from hae.tables import csv_file, heading, with_interval
+
+    several = len(options.generated) > 1
+    require(several or not options.blind, "--blind needs two or more folders to compare")
+    out = options.out or (Path("evaluation") if several else None)
+    for file in [out / name for name in ("scores.json", "sheet.png", "key.csv")] if out else ():
+        require(options.overwrite or not file.exists(), f"{file} exists: choose another --out, or pass --overwrite")
+    evaluation = Evaluation(options.real, options.generated, options.size, opened)
+    judge_size = options.judge_size or (84 if evaluation.size <= 64 else 224)
+    config = MetricsConfig(options.frechet, options.diversity, judge_size, protocol=options.protocol)
+    evaluation.scored_files(config)
+    files = {name: getattr(options, f"weights.{name}") or download(name) for name in sorted(config.networks)}
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+
+    result = evaluation.scores(Judge(config, files.__getitem__, Compute.choose(options.device).device))
+    print(
+        f"{result['classes']} classes at {result['size']} px, {result['real_images']} real images, {config.protocol} "
+        f"protocol. Diversity is within a {result['diversity_within']}. Brackets hold 95% intervals."
+    )
+    for folder, scores in result["scores"].items():
+        print(f"\n{folder}: {scores['images']} images, {scores['pairs']} pairs")
+        for name, interval in scores["intervals"].items():
+            print(f"  {heading(name):32}{with_interval(scores[name], *interval)}")
+    if len({scores["images"] for scores in result["scores"].values()}) > 1:
+        print("\nThe folders differ in size, which the Fréchet distance depends on: compare the kernel distance.")
+    if out:
+        (out / "scores.json").write_text(json.dumps(result, indent=1))
+        if several:
+            picture, key = evaluation.side_by_side(options.blind, options.seed)
+            picture.save(out / "sheet.png")
+            (out / "key.csv").write_bytes(csv_file(key))
+        print(f"\nwrote {'scores.json, sheet.png and key.csv' if several else 'scores.json'} to {out}")
