@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hae.errors import require_at_least
-from hae.networks.layers import EqualLinear
+from hae.networks.layers import EqualLinear, pointwise
 
 COARSE_ROWS, MEDIUM_ROWS = 3, 4
 
@@ -48,6 +48,14 @@ class PRelu(nn.PReLU):
         return torch.addcmul(x, F.relu(-x), 1 - slope)
 
 
+class Projection(nn.Conv2d):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__(inputs, outputs, 1, stride, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return pointwise(x, self.weight, None, self.stride[0])
+
+
 class ResidualUnit(nn.Module):
     """An improved-residual unit with squeeze and excitation."""
 
@@ -69,7 +77,7 @@ class ResidualUnit(nn.Module):
         )
         self.shortcut: nn.Module = nn.AvgPool2d(1, stride)
         if inputs != outputs:
-            self.shortcut = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
+            self.shortcut = nn.Sequential(Projection(inputs, outputs, stride), nn.BatchNorm2d(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.body(x)

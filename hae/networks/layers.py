@@ -14,6 +14,15 @@ def activate(x: Tensor) -> Tensor:
     return F.leaky_relu(x, 0.2) * ACTIVATION_GAIN
 
 
+def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
+    """A strided 1 x 1 convolution, which drops its pixels first.
+
+    Given the stride itself, oneDNN's AVX2 kernel for the weights' gradient writes past its buffer when the input is
+    channels-last and has under 8 channels. Training then hangs, crashes or learns from wrong gradients.
+    """
+    return F.conv2d(F.avg_pool2d(x, 1, stride), weight, bias)
+
+
 class EqualLinear(nn.Module):
     """A linear layer with an equalised learning rate: weights are scaled when they are used."""
 
@@ -49,6 +58,8 @@ class EqualConv(nn.Module):
             x, padding = blur(x, padding + 1), 0
         weight = self.weight * (self.gain / math.sqrt(self.weight[0].numel()))
         bias = None if self.bias is None else self.bias * self.gain
+        if self.stride > 1 and weight.shape[-1] == 1:
+            return pointwise(x, weight, bias, self.stride)
         return F.conv2d(x, weight, bias, self.stride, padding)
 
 
