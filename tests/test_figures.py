@@ -45,12 +45,12 @@ import torch
 from hae import ball
 from hae.figures.maps import layout, maps_png
 torch.manual_seed(0)
-labels = torch.arange(2).repeat(5)
-z = ball.rescale(torch.eye(8)[labels] + 0.01 * torch.randn(10, 8), 6).double()
+labels = torch.arange(8).repeat(10)
+z = ball.rescale(torch.eye(8)[labels] + 0.01 * torch.randn(80, 8), 6).double()
 points = torch.from_numpy(layout(ball.distance(z[:, None], z).fill_diagonal_(0), True, 0))
 nearest = ball.distance(points[:, None], points).fill_diagonal_(torch.inf).argmin(1)
 print(bool(points.norm(dim=1).max() < 1), torch.equal(labels[nearest], labels))
-print(maps_png(z, z[:, None], labels, ["$\\\\no$", "_b"], True, 0)[1:4])
+print(maps_png(z, z[:, None], labels, ["$\\\\no$", "_b", *"cdefgh"], True, 0)[1:4])
 """
     result = run([sys.executable, "-c", script])
     assert result.stdout.splitlines() == ["True True", "b'PNG'"]

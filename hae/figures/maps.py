@@ -15,6 +15,9 @@ from torch import Tensor
 from hae import ball
 from hae.seeding import stream
 
+with warnings.catch_warnings(action="ignore"):  # geoopt's torch.jit.script is deprecated
+    import geoopt
+
 NEIGHBOURS, NEGATIVES, STEPS = 15, 5, 400
 
 
@@ -41,15 +44,17 @@ def layout(distances: Tensor, on_disk: bool, seed: int) -> np.ndarray:
     (heads, tails), weights, a, b = _graph(distances, seed)
     draw, squared = stream(seed, "layout"), distances.double().square()
     start = torch.linalg.eigh(squared.mean(0) + squared.mean(1)[:, None] - squared - squared.mean())[1][:, -2:]
-    # On the disk, these are a point's first two coordinates on the hyperboloid, which stretches them far out.
-    x = (start / start.std()).float().requires_grad_()
-    optimiser = torch.optim.Adam([x])
+    # Steps are measured on the disk itself: steps in flat coordinates would strand points among other classes.
+    space = geoopt.PoincareBall() if on_disk else geoopt.Euclidean(1)
+    x = geoopt.ManifoldParameter(space.expmap(torch.zeros_like(start), start / start.std()), space)
+    optimiser = geoopt.optim.RiemannianAdam([x])
 
     def odds(one: Tensor, other: Tensor) -> Tensor:
-        points = _lifted(x) if on_disk else x
-        squares = (points[one] - points[other]).square()
-        apart = (squares[..., :2].sum(-1) - squares[..., 2:].sum(-1)).clamp_min(1e-4)
-        return a * ((2 * (apart.sqrt() / 2).asinh()).square() if on_disk else apart) ** b
+        apart = (x[one] - x[other]).square().sum(-1)
+        if on_disk:
+            room = 1 - x.square().sum(-1)
+            apart = (2 * (apart / (room[one] * room[other]) + 1e-12).sqrt().asinh()).square()
+        return a * (apart + 1e-3) ** b
 
     for step in range(STEPS):
         optimiser.param_groups[0]["lr"] = 0.5 * (1 - step / STEPS)
@@ -57,14 +62,7 @@ def layout(distances: Tensor, on_disk: bool, seed: int) -> np.ndarray:
         (weights * (odds(heads, tails).log1p() + odds(heads, strangers).reciprocal().log1p().sum(0))).sum().backward()
         optimiser.step()
         optimiser.zero_grad()
-    if not on_disk:
-        return x.detach().numpy()
-    lifted = _lifted(x.detach().double())
-    return (lifted[:, :2] / (1 + lifted[:, 2:])).numpy()
-
-
-def _lifted(x: Tensor) -> Tensor:
-    return torch.cat([x, (1 + x.square().sum(1, keepdim=True)).sqrt()], 1)
+    return x.detach().numpy()
 
 
 def maps_png(codes: Tensor, w_plus: Tensor, labels: Tensor, names: Sequence[str], hyperbolic: bool, seed: int) -> bytes:
