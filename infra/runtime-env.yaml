@@ -18,6 +18,7 @@ pip:
   - optuna>=4,<6
   - pandas>=2.2,<4
   - pillow>=11,<14
+  - pillow-heif>=1.1,<2
   - psutil>=6,<9
   - pyarrow>=18,<27
   - pyyaml>=6,<7

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from hae.configs import ADDED
 from hae.data import glyphs
+from hae.data.images import Fit, require_fit
 from hae.data.splits import Role, SplitConfig, class_of
 from hae.data.table import Shards, write_shards
 from hae.errors import require, require_at_least, require_between
@@ -26,12 +28,14 @@ class DataConfig(SplitConfig):
         mirror: Whether a mirrored image keeps its class. By default photos do, and glyphs do not.
         glyph_classes: Characters to render, where there is no --data.
         glyph_images: Images of each character.
+        fit: How an image becomes square: crop keeps its centre, pad lays it on white, squash stretches it.
     """
 
     resolution: int = 256
     mirror: bool | None = None
     glyph_classes: int = len(glyphs.CHARACTERS)
     glyph_images: int = 48
+    fit: Fit = field(default="crop", metadata=ADDED)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -41,6 +45,7 @@ class DataConfig(SplitConfig):
         )
         require_between(1, len(glyphs.CHARACTERS), glyph_classes=self.glyph_classes)
         require_at_least(1, glyph_images=self.glyph_images)
+        require_fit(self.fit)
 
 
 def write_dataset(

@@ -2,49 +2,78 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal, get_args
 
 import numpy as np
+import pillow_heif
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from hae.errors import HaeError, require, require_at_least
+from hae.errors import HaeError, one_line, require, require_at_least
 
-SUFFIXES = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+pillow_heif.register_heif_opener()
+
+Fit = Literal["crop", "pad", "squash"]
+
+SUFFIXES = frozenset(
+    {".bmp", ".gif", ".heic", ".heif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
 # Named, because Pillow would hand a PostScript file of any name to Ghostscript.
-FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "HEIF")
 BACKGROUND = "white"
 
 
-def fit_image(image: Image.Image, size: int) -> Image.Image:
-    """Upright RGB, with transparency on white, cropped to its central square and resized."""
+def require_fit(fit: str) -> None:
+    require(fit in get_args(Fit), f"fit must be crop, pad or squash, not {fit!r}")
+
+
+def fit_image(image: Image.Image, size: int, fit: Fit = "crop") -> Image.Image:
+    """Upright RGB, with transparency on white, as a square: its centre, all of it on white, or all of it stretched."""
+    require_fit(fit)
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA"))
-    return ImageOps.fit(image.convert("RGB"), (size, size), Image.Resampling.LANCZOS)
+    image = image.convert("RGB")
+    if fit == "crop":
+        return ImageOps.fit(image, (size, size), Image.Resampling.LANCZOS)
+    # Not ImageOps.pad, which fails where a thin strip rounds to no pixels.
+    width, height = (max(round(size * side / max(image.size)), 1) if fit == "pad" else size for side in image.size)
+    square = Image.new("RGB", (size, size), BACKGROUND)
+    square.paste(image.resize((width, height), Image.Resampling.LANCZOS), ((size - width) // 2, (size - height) // 2))
+    return square
 
 
-def decode_image(file: IO[bytes], size: int, name: str) -> Image.Image:
+@contextmanager
+def open_image(file: IO[bytes], name: str) -> Iterator[Image.Image]:
+    """Its first frame. Pillow decodes late, so a failure inside the block is reported as the file's too."""
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(file, formats=FORMATS) as image:
-            return fit_image(image, size)
+            yield image
     except Image.UnidentifiedImageError as error:
         raise HaeError(f"{name} is not an image in a known format ({', '.join(FORMATS)})") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise HaeError(f"cannot read the image {name}: {error}") from error
+    except (HaeError, MemoryError):
+        raise
+    except Exception as error:  # The decoders raise a dozen kinds for a damaged file.
+        raise HaeError(f"cannot read the image {name}: {one_line(error)}") from error
 
 
-def read_image(path: str | os.PathLike[str], size: int) -> Image.Image:
-    """The file as training and generation see it: upright RGB, its central square at `size` px."""
+def decode_image(file: IO[bytes], size: int, name: str, fit: Fit = "crop") -> Image.Image:
+    with open_image(file, name) as image:
+        return fit_image(image, size, fit)
+
+
+def read_image(path: str | os.PathLike[str], size: int, fit: Fit = "crop") -> Image.Image:
+    """The file as training and generation see it: upright RGB, a square of `size` px made as `fit` says."""
     require_at_least(1, size=size)
     require(Path(path).is_file(), f"no such image: {path}")
     with Path(path).open("rb") as file:
-        return decode_image(file, size, str(path))
+        return decode_image(file, size, str(path), fit)
 
 
 def to_pixels(images: Iterable[Image.Image]) -> Tensor:
