@@ -84,6 +84,20 @@ class ResidualUnit(nn.Module):
         return torch.addcmul(self.shortcut(x), y, self.gate(y.mean((2, 3)))[:, :, None, None])
 
 
+def backbone(config: EncoderConfig) -> tuple[nn.Sequential, nn.ModuleList]:
+    """The stem and the four stages, which pSp takes from ArcFace."""
+    stem = nn.Sequential(
+        nn.Conv2d(3, config.stem, 3, 1, 1, bias=False), nn.BatchNorm2d(config.stem), PRelu(config.stem)
+    )
+    stages = nn.ModuleList(
+        nn.Sequential(ResidualUnit(inputs, outputs, 2), *(ResidualUnit(outputs, outputs, 1) for _ in range(units - 1)))
+        for inputs, outputs, units in zip(
+            (config.stem, *config.channels[:-1]), config.channels, config.units, strict=True
+        )
+    )
+    return stem, stages
+
+
 def style_head(channels: int, size: int, width: int) -> nn.Sequential:
     """Halve a map of `size` px down to one pixel, and read one row of W+ from it."""
     layers: list[nn.Module] = []
@@ -121,17 +135,7 @@ class Encoder(nn.Module):
 
     def __init__(self, config: EncoderConfig, resolution: int, rows: int, width: int) -> None:
         super().__init__()
-        self.stem = nn.Sequential(
-            nn.Conv2d(3, config.stem, 3, 1, 1, bias=False), nn.BatchNorm2d(config.stem), PRelu(config.stem)
-        )
-        self.stages = nn.ModuleList(
-            nn.Sequential(
-                ResidualUnit(inputs, outputs, 2), *(ResidualUnit(outputs, outputs, 1) for _ in range(units - 1))
-            )
-            for inputs, outputs, units in zip(
-                (config.stem, *config.channels[:-1]), config.channels, config.units, strict=True
-            )
-        )
+        self.stem, self.stages = backbone(config)
         _, fine, medium, coarse = config.channels
         self.laterals = nn.ModuleList(
             [

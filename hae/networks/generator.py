@@ -1,12 +1,13 @@
 """StyleGAN2's mapping network and skip generator."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hae.configs import ADDED
 from hae.errors import require, require_at_least
 from hae.networks.layers import ACTIVATION_GAIN, EqualLinear, activate, blur, upsample
 
@@ -18,19 +19,27 @@ class GeneratorConfig:
     Args:
         width: Length of z, and of one row of W+.
         mapping_layers: Depth of the mapping network.
-        channels: Feature maps at 4, 8, 16... px. Entries past the image size are unused.
+        channels: Feature maps at 4, 8, 16... px. Entries past the size that it draws are unused.
         antialias: Blur after each upsampling convolution, as StyleGAN2 does. The blur all but erases
             fine detail that comes from the coarse rows, so a short run learns far faster without it.
+        size: Side in pixels at which it draws, where that is not the images' side. Its output is then average-pooled
+            to theirs. The paper draws at 1024 px, which gives W+ 18 rows, for images of 256 px.
     """
 
     width: int = 512
     mapping_layers: int = 8
     channels: tuple[int, ...] = (512, 512, 512, 512, 512, 256, 128, 64, 32)
     antialias: bool = True
+    size: int | None = field(default=None, metadata=ADDED)
 
     def __post_init__(self) -> None:
         require_at_least(1, width=self.width, mapping_layers=self.mapping_layers)
         require_at_least(1, channels=min(self.channels, default=0))
+        if self.size is not None:
+            require(
+                self.size >= 32 and self.size.bit_count() == 1, f"size must be a power of two from 32, not {self.size}"
+            )
+            channels_up_to(self.size, self.channels)
 
 
 def channels_up_to(resolution: int, channels: tuple[int, ...]) -> tuple[int, ...]:
@@ -100,11 +109,15 @@ class ToRgb(nn.Module):
 
 
 class Generator(nn.Module):
-    """W+ [N, rows, width] to images [N, 3, resolution, resolution], nominally in [-1, 1]."""
+    """W+ [N, rows, width] to images [N, 3, resolution, resolution], nominally in [-1, 1].
+
+    It draws at `size`, which is `resolution` unless the config says otherwise.
+    """
 
     def __init__(self, config: GeneratorConfig, resolution: int) -> None:
         super().__init__()
-        channels, width = channels_up_to(resolution, config.channels), config.width
+        self.size = config.size or resolution
+        channels, width = channels_up_to(self.size, config.channels), config.width
         self.resolution, self.width, self.rows = resolution, width, 2 * len(channels)
         self.mapping = nn.ModuleList(EqualLinear(width, width, lr_scale=0.01) for _ in range(config.mapping_layers))
         self.constant = nn.Parameter(torch.randn(1, channels[0], 4, 4))
@@ -125,7 +138,20 @@ class Generator(nn.Module):
         return w
 
     def forward(self, w_plus: Tensor, fresh_noise: bool = False) -> Tensor:
-        """Convolution i reads row i, and the toRGB after it reads row i + 1."""
+        return self.pool(self.draw(w_plus, fresh_noise))
+
+    def pool(self, drawn: Tensor) -> Tensor:
+        """From `size` to `resolution`."""
+        return drawn if self.size == self.resolution else F.adaptive_avg_pool2d(drawn, self.resolution)
+
+    def at_size(self, images: Tensor) -> Tensor:
+        """Real images from `resolution` to `size`, for a discriminator to compare with what is drawn."""
+        if self.size == self.resolution:
+            return images
+        return F.interpolate(images, self.size, mode="bilinear", antialias=self.size < self.resolution)
+
+    def draw(self, w_plus: Tensor, fresh_noise: bool = False) -> Tensor:
+        """Images [N, 3, size, size]. Convolution i reads row i, and the toRGB after it reads row i + 1."""
         rows = w_plus.unbind(1)
         x = self.constant.expand(len(w_plus), -1, -1, -1).contiguous(memory_format=torch.channels_last)
         x = self.convs[0](x, rows[0], fresh_noise)

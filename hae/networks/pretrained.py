@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from hae.errors import HaeError, require
 
-Pretrained = Literal["resnet18", "dinov2", "alexnet", "vgg16", "inception"]
+Pretrained = Literal["resnet18", "dinov2", "alexnet", "vgg16", "inception", "arcface", "moco"]
 
 HUB_REPOSITORIES = {"resnet18": "timm/resnet18.a1_in1k", "dinov2": "facebook/dinov2-small"}
 URLS = {
@@ -22,6 +22,8 @@ URLS = {
     "inception": "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/"
     "pt_inception-2015-12-05-6726825d.pth",
 }
+# These have no download that a program can rely on.
+NAMED_ONLY = {"arcface": "model_ir_se50.pth", "moco": "moco_v2_800ep_pretrain.pth.tar"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class WeightsConfig:
         alexnet: torchvision's AlexNet, for LPIPS.
         vgg16: torchvision's VGG-16, for LPIPS.
         inception: pt_inception-2015-12-05, for FID.
+        arcface: pSp's model_ir_se50.pth, for its start and its identity loss. It is never downloaded.
+        moco: MoCo v2's ResNet-50, for pSp's identity loss outside faces. It is never downloaded.
     """
 
     resnet18: str | None = None
@@ -41,12 +45,19 @@ class WeightsConfig:
     alexnet: str | None = None
     vgg16: str | None = None
     inception: str | None = None
+    arcface: str | None = None
+    moco: str | None = None
 
 
 def download(name: Pretrained) -> Path:
     """The network's file in the user's cache, fetched if it is not there."""
     from huggingface_hub import hf_hub_download
 
+    if name in NAMED_ONLY:
+        raise HaeError(
+            f"the {name} weights are never downloaded: fetch {NAMED_ONLY[name]}, which pixel2style2pixel's README "
+            f"links to, and pass --weights.{name} FILE"
+        )
     try:
         if name in HUB_REPOSITORIES:
             return Path(hf_hub_download(HUB_REPOSITORIES[name], "model.safetensors"))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -19,15 +20,16 @@ from hae.networks.autoencoder import Autoencoder, AutoencoderConfig
 from hae.networks.generator import Generator
 from hae.networks.perceptual import PerceptualName
 from hae.seeding import seeded
-from hae.training.batches import DecayingLoopConfig, micro_batches
-from hae.training.pixels import pixel_loss
+from hae.training.batches import micro_batches
+from hae.training.inverting import InvertingLoopConfig
+from hae.training.optimisers import make_optimiser
 from hae.training.principal import start_from_principal_components
 from hae.training.state import State
 from hae.training.team import Tally, Team
 
 
 @dataclass(frozen=True)
-class HaeConfig(DecayingLoopConfig):
+class HaeConfig(InvertingLoopConfig):
     """The autoencoder. Its loss is pixel + lambda1 perceptual + lambda2 latent + lambda3 class (Eq. 11).
 
     Args:
@@ -39,6 +41,7 @@ class HaeConfig(DecayingLoopConfig):
         lambda3: Weight of the hyperbolic classifier's loss.
         rendered: Share of each micro-batch that is drawn as images, for the pixel and perceptual losses.
         principal_start: Start the MLPs as a projection onto principal components, not at random.
+        rim_start: Start the Möbius layer's bias at the ball's edge, as the authors do, and not at its centre.
     """
 
     network: AutoencoderConfig = field(default_factory=AutoencoderConfig)
@@ -50,6 +53,7 @@ class HaeConfig(DecayingLoopConfig):
     lambda3: float = 0.3
     rendered: float = 1.0
     principal_start: bool = False
+    rim_start: bool = field(default=False, metadata=ADDED)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,6 +65,7 @@ class HaeConfig(DecayingLoopConfig):
             wide or not self.principal_start,
             "principal_start needs each hidden layer to be at least twice as wide as its branch's last",
         )
+        require(not (self.rim_start and self.principal_start), "rim_start and principal_start exclude each other")
 
 
 def latent_weight(config: HaeConfig, latent_loss: float) -> float:
@@ -84,8 +89,10 @@ def start(config: HaeConfig, data: TrainingImages, latents: Shards, seed: int, c
         nets = HaeNetworks(config.network, rows, width, int(data.labels.max()) + 1)
         if config.principal_start:
             start_from_principal_components(nets.autoencoder, latents.read(torch.randperm(len(data))[:16384]))
+        if config.rim_start and nets.autoencoder.hyperbolic:
+            nets.autoencoder.to_code.bias.detach().copy_(ball.exp0(0.25 * torch.randn(config.network.dim)))
     compute.place(nets)
-    return State(nets, {"hae": torch.optim.Adam(nets.parameters(), config.lr, fused=True)})
+    return State(nets, {"hae": make_optimiser(config.optimiser, nets.parameters(), config.lr)})
 
 
 def train(
@@ -106,23 +113,24 @@ def train(
 
     while state.step < config.steps:
         config.schedule(state.optimisers["hae"], state.step)
+        batches = partial(micro_batches, config, len(data), seed, state.step, team=team)
 
         # λ2 depends on the whole batch, so the cheap MLPs run on every micro-batch first.
         passes, tally = [], Tally(team, config.micro_batches)
-        for items in micro_batches(config, len(data), seed, state.step, "hae", team):
+        for items in batches("hae"):
             w_plus = latents.read(items).to(device)
             z_ball = nets.autoencoder.encode(w_plus)
             w_decoded = nets.autoencoder.decode(z_ball)
             latent = F.mse_loss(w_decoded, w_plus)
-            passes.append((items, z_ball, w_decoded, latent))
+            passes.append((z_ball, w_decoded, latent))
             tally.add(latent=latent)
         lambda2 = latent_weight(config, tally.means()["latent"])
 
-        for items, z_ball, w_decoded, latent in passes:
+        for items, (z_ball, w_decoded, latent) in zip(batches("noise"), passes, strict=True):
             real = to_signed(data.pixels(items[:rendered]).to(device))
             with compute.autocast():
-                drawn = generator(w_decoded[:rendered])
-                pixel, apart = pixel_loss(drawn, real), perceptual(drawn.clamp(-1, 1), real).mean()
+                drawn = generator(w_decoded[:rendered], config.fresh_noise)
+                pixel, apart = config.pixel_loss(drawn, real), perceptual(config.shown(drawn), real).mean()
             label = F.cross_entropy(nets.classifier(z_ball) / nets.autoencoder.scale, data.classes(items).to(device))
             loss = pixel + config.lambda1 * apart + lambda2 * latent + config.lambda3 * label
             (loss / config.micro_batches).backward()

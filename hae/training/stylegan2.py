@@ -53,7 +53,7 @@ class GanNetworks(nn.Module):
         super().__init__()
         self.generator = Generator(config.generator, resolution)
         self.average = copy.deepcopy(self.generator).requires_grad_(False)
-        self.adversary = Adversary(config.adversary, resolution)
+        self.adversary = Adversary(config.adversary, self.generator.size)
         self.register_buffer("path_mean", torch.zeros(()))
 
 
@@ -94,10 +94,10 @@ def train(
     def generate(n: int) -> tuple[Tensor, Tensor]:
         with compute.autocast():
             w_plus = mixed_styles(nets.generator, n, config.mixing)
-            return nets.generator(w_plus, fresh_noise=True), w_plus
+            return nets.generator.draw(w_plus, fresh_noise=True), w_plus
 
     def real(items: Tensor) -> Tensor:
-        return to_signed(data.pixels(items).to(compute.device))
+        return nets.generator.at_size(to_signed(data.pixels(items).to(compute.device)))
 
     while state.step < config.steps:
         tally = Tally(team, config.micro_batches)
