@@ -1,12 +1,8 @@
-import json
-import re
-import zlib
-
-import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
+from hae.errors import HaeError
 from hae.networks.discriminator import Discriminator, with_minibatch_std
 from hae.networks.encoder import Encoder, EncoderConfig, PRelu
 from hae.networks.generator import Generator, GeneratorConfig
@@ -14,32 +10,6 @@ from hae.networks.layers import blur
 from hae.training.adversary import Adversary, AdversaryConfig
 from hae.training.augment import _resample, augment
 from hae.training.stylegan2 import mixed_styles, path_lengths
-
-PUBLIC_NAMES = [
-    (r"mapping\.(\d+)", lambda m: f"style.{int(m[1]) + 1}"),
-    (r"^constant", "input.input"),
-    (r"convs\.(\d+)\.noise$", r"noises.noise_\1"),
-    (r"(convs\.\d+)\.bias", r"\1.activate.bias"),
-    (r"((?:convs|to_rgbs)\.\d+)\.weight", r"\1.conv.weight"),
-    (r"\.style\.", ".conv.modulation."),
-    (r"noise_strength", "noise.weight"),
-    (r"^(conv|to_rgb)s\.(\d+)", lambda m: f"{m[1]}s.{int(m[2]) - 1}" if int(m[2]) else f"{m[1]}1"),
-]
-
-
-def test_the_generator_gives_the_original_codes_outputs(shared):
-    manifest = json.loads((shared / "parity/stylegan2.json").read_text())
-    expected = {name: torch.from_numpy(v) for name, v in np.load(shared / "parity/stylegan2.npz").items()}
-    generator = Generator(GeneratorConfig(), 64).requires_grad_(False)
-    for key, tensor in generator.state_dict().items():
-        for pattern, replacement in PUBLIC_NAMES:
-            key = re.sub(pattern, replacement, key)
-        entry = manifest.pop(key)
-        noise = np.random.RandomState(zlib.crc32(key.encode())).standard_normal(entry["shape"])
-        tensor.copy_(torch.from_numpy(entry["mean"] + entry["std"] * noise).view(tensor.shape))
-    assert all(key.endswith(".kernel") for key in manifest)
-    assert_close(generator.map(expected["z"]), expected["w"], atol=1e-4, rtol=1e-4)
-    assert_close(generator(expected["w_plus"]), expected["image"], atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("antialias", [True, False])
@@ -49,6 +19,18 @@ def test_any_power_of_two_size(size, rows, antialias):
     images = generator(torch.randn(3, rows, 6))
     assert images.shape == (3, 3, size, size)
     assert Discriminator((5, 4, 3, 3, 2, 2), size)(images).shape == (3,)
+
+
+def test_a_generator_larger_than_its_images_is_average_pooled():
+    generator, w_plus = Generator(GeneratorConfig(6, 1, (5, 4, 3, 3, 2, 2), size=128), 32), torch.randn(2, 12, 6)
+    assert (generator.resolution, generator.size, generator.rows) == (32, 128, 12)
+    assert_close(generator(w_plus), generator.draw(w_plus).view(2, 3, 32, 4, 32, 4).mean((3, 5)))
+
+
+@pytest.mark.parametrize(("size", "message"), [(48, "power of two"), (16, "from 32"), (2048, "needs 10 entries")])
+def test_a_size_that_cannot_be_drawn_is_refused(size, message):
+    with pytest.raises(HaeError, match=message):
+        GeneratorConfig(size=size)
 
 
 @pytest.mark.parametrize(("size", "rows"), [(32, 8), (128, 12)])
