@@ -5,10 +5,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from hae.commands import augment, evaluate, generate
+from hae.commands import augment, evaluate, generate, inspect
+from hae.data.records import printable
 from hae.errors import HaeError, one_line
 
-COMMANDS = {"generate": generate, "augment": augment, "evaluate": evaluate}
+COMMANDS = {"inspect": inspect, "generate": generate, "augment": augment, "evaluate": evaluate}
 
 
 class Parser(argparse.ArgumentParser):
@@ -25,7 +26,8 @@ def _parser() -> Parser:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         command.set_defaults(run=module.run)
         module.flags(command)
-        command.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
+        if module is not inspect:
+            command.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
     return parser
 
 
@@ -34,6 +36,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = _parser().parse_args(arguments)
         options.run(options)
     except (HaeError, OSError) as error:
-        print(f"error: {one_line(error)}", file=sys.stderr)
+        print(f"error: {printable(one_line(error))}", file=sys.stderr)
         return 1
     return 0

@@ -13,6 +13,7 @@ import hae
 from hae.cli import main
 from hae.compute import Compute
 from hae.data.glyphs import render_glyph
+from hae.data.sources import list_ids, open_source
 from hae.filling import Filling
 from hae.metrics.benefit import Benefit, Check, deal
 from tests.helpers import write_classes
@@ -87,7 +88,8 @@ def test_no_file_gives_away_its_kind_or_replaces_another(augment, tmp_path, caps
         (["--count", 10**9], "at most 10000"),
         (["--check"], "--check needs"),
         (["--radius", 9], "radius must be"),
-        ([], "b/9.png"),
+        (["--data.skip_share", 0], "b/9.png"),
+        (["--data.split", "rows"], "data.split must be one of"),
     ],
 )
 def test_a_refusal_leaves_no_half_of_a_data_set(augment, tmp_path, capsys, flags, message):
@@ -110,6 +112,37 @@ def test_nothing_is_written_among_the_originals_or_outside_the_folder(augment, t
     assert augment(tmp_path / "rooted.zip", "--count", 2) == 1
     assert "not inside a class folder" in capsys.readouterr().err
     assert contents(tmp_path) == before
+
+
+def test_test_images_are_copied_and_nothing_is_made_from_them(augment, tmp_path, capsys):
+    data = write_classes(tmp_path / "data", {"train/a": 3, "train/b": 1, "test/a": 1, "test/b": 9})
+    for name in ("train/b/broken.png", "test/a/broken.png"):
+        (data / name).write_bytes(b"")
+    assert augment(data) == 0
+    rows, warned = manifest(tmp_path / "out"), capsys.readouterr().err
+    assert Counter((row["file"].rpartition("/")[0], row["kind"]) for row in rows) == {
+        ("train/a", "real"): 3,
+        ("train/b", "real"): 1,
+        ("train/b", "generated"): 2,
+        ("test/a", "real"): 1,
+        ("test/b", "real"): 9,
+    }
+    assert {row["source"] for row in rows if row["kind"] == "generated"} == {"train/b/0.png"}
+    assert "train/b/broken.png" in warned and "test/a/broken.png" in warned
+    with open_source(tmp_path / "out") as again:
+        assert (len(again.records), len(again.set_aside), again.notes) == (6, 10, [])
+
+
+def test_any_label_gives_a_folder_of_its_own_inside_out(tmp_path):
+    write_classes(tmp_path / "data", {"images": 7})
+    labels = ["..", "../up", "/root", "manifest.csv", "=1+1", "x" * 300, "x" * 301]
+    (tmp_path / "data/labels.csv").write_text("".join(f"images/{i}.png,{label}\n" for i, label in enumerate(labels)))
+    with ExitStack() as opened:
+        filling = Filling(tmp_path / "data", tmp_path / "out", 2, opened)
+        list(filling.write(32, lambda images, n: images * n, 0))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "out"]
+    assert len({image_id.partition("/")[0] for image_id in list_ids(tmp_path / "out")}) == 7
+    assert "'=1+1" in {row["label"] for row in manifest(tmp_path / "out")}
 
 
 def test_the_folds_test_each_image_once_and_weigh_the_classes_alike():

@@ -41,7 +41,7 @@ def test_a_folder_and_its_zip_as_macos_makes_it_give_the_same_data(tmp_path):
 @pytest.mark.parametrize(
     ("counts", "message"),
     [
-        ({"train/a": 1, "test/a": 1}, "side by side"),
+        ({"cats/a": 1, "dogs/b": 1}, "side by side"),
         ({"a": 1, "a/b": 1}, "side by side"),
         ({"": 1}, "not inside a class"),
     ],

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import hae
 from hae.commands.shared import edit_flags, edit_settings, model_argument, progress
+from hae.commands.source import DATA_HELP, source_flags, source_settings
+from hae.data.records import printable
 from hae.errors import require_at_least
 
 FAR_LARGER = 2
@@ -14,12 +16,11 @@ FAR_LARGER = 2
 
 def flags(command: argparse.ArgumentParser) -> None:
     model_argument(command)
-    command.add_argument(
-        "dataset", type=Path, metavar="DATASET", help="a folder or zip with one folder for each class, or Parquet"
-    )
+    command.add_argument("dataset", type=Path, metavar="DATASET", help=DATA_HELP)
     command.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new or empty folder")
     command.add_argument("--count", type=int, help="images that a class should reach (default: the largest class's)")
     edit_flags(command)
+    source_flags(command)
     command.add_argument("--check", action="store_true", help="train a classifier with and without the new images")
     command.add_argument("--check-steps", type=int, default=150, metavar="N", help="of each training (default: 150)")
     command.add_argument("--weights.resnet18", type=Path, metavar="FILE", help="in place of its download")
@@ -27,12 +28,15 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from hae.compute import Compute
+    from hae.configs import build
+    from hae.data.sources import SourceConfig
     from hae.filling import Filling
     from hae.metrics.benefit import Benefit, Check, deal
     from hae.networks.pretrained import download, resnet18
 
     with ExitStack() as opened:
-        filling = Filling(options.dataset, options.out, options.count, opened)
+        config = build(SourceConfig, source_settings(options), "data.")
+        filling = Filling(options.dataset, options.out, options.count, opened, config)
         if options.check:
             require_at_least(1, **{"--check-steps": options.check_steps})
             folds = deal(filling.classes, options.seed)
@@ -47,6 +51,10 @@ def run(options: argparse.Namespace) -> None:
         f"wrote {len(filling.entries) - added} real and {added} new images at {size} px to {options.out}, "
         f"with manifest.csv. Classes filled up to {filling.count}: {len(filled)} of {len(filling.classes)}."
     )
+    if filling.test_entries:
+        print(f"The {len(filling.test_entries)} test images were copied too, and nothing was made from them.")
+    for problem in filling.problems:
+        print(f"warning: {printable(problem)}", file=sys.stderr)
     if filling.usual_side > FAR_LARGER * size:
         print(
             f"warning: the photos are about {filling.usual_side} px, and this model makes {size} px. The copies have "

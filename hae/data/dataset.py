@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,13 +14,14 @@ from torch import Tensor
 from hae.configs import ADDED
 from hae.data import glyphs
 from hae.data.images import Fit, require_fit
-from hae.data.splits import Role, SplitConfig, class_of
+from hae.data.sources import SourceConfig
+from hae.data.splits import Role, class_of
 from hae.data.table import Shards, write_shards
 from hae.errors import require, require_at_least, require_between
 
 
 @dataclass(frozen=True)
-class DataConfig(SplitConfig):
+class DataConfig(SourceConfig):
     """The images and their split.
 
     Args:
@@ -49,10 +50,18 @@ class DataConfig(SplitConfig):
 
 
 def write_dataset(
-    folder: Path, images: Iterable[tuple[str, Image.Image]], roles: dict[str, Role], rare_below: int, mirror: bool
+    folder: Path,
+    images: Iterable[tuple[str, Image.Image]],
+    roles: dict[str, Role],
+    rare_below: int,
+    mirror: bool,
+    skipped: Collection[str] = (),
 ) -> None:
+    """`skipped` holds the ids of unreadable images, and may grow while `images` is drawn."""
     write_shards(folder / "images", ((name, np.asarray(image)) for name, image in images))
     description = {"roles": roles, "rare_below": rare_below, "mirror": mirror}
+    if skipped:
+        description["skipped"] = sorted(skipped)
     (folder / "classes.json").write_text(json.dumps(description, indent=1))
 
 
@@ -89,6 +98,7 @@ class Dataset:
         description = json.loads((folder / "classes.json").read_text())
         self.roles: dict[str, Role] = description["roles"]
         self.mirror: bool = description["mirror"]
+        self.skipped: list[str] = description.get("skipped", [])
         self.images = Shards(folder / "images")
         self.ids = self.images.ids()
         rows = defaultdict(list)

@@ -1,14 +1,15 @@
-"""A Parquet file in the Hugging Face layout: a column of images, as {bytes, path}, and a column of labels."""
+"""Parquet files in the Hugging Face layout: a column of images, as {bytes, path}, and a column of labels."""
 
 import io
 import json
-from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hae.data.files import Files
+from hae.data.records import Contents, Record, class_name, part_named, some
 from hae.errors import HaeError, one_line, require
 
 # The images are held in memory, still encoded.
@@ -29,37 +30,57 @@ def _one_column(file: Path, schema: pa.Schema, usual: str, candidates: list[str]
     return usual if usual in candidates else candidates[0]
 
 
-def _read(file: Path) -> tuple[pa.ChunkedArray, list[object], list[str] | None]:
-    with pq.ParquetFile(file) as stored:
+def _read(opened: IO[bytes], file: Path, room: int) -> tuple[pa.Table, list[str] | None, int]:
+    """The columns of images, labels and any split; the labels' names; and the bytes of `room` that are left."""
+    with pq.ParquetFile(opened) as stored:
         schema, facts = stored.schema_arrow, stored.metadata
-        size = sum(facts.row_group(group).total_byte_size for group in range(facts.num_row_groups))
-        require(size <= LARGEST, f"{file} holds over {LARGEST >> 30} GB: give its images as class folders or a zip")
+        room -= sum(facts.row_group(group).total_byte_size for group in range(facts.num_row_groups))
+        require(room >= 0, f"{file} takes the data over {LARGEST >> 30} GB: give its images as class folders or a zip")
         named = _class_names(schema)
         pictures = [f.name for f in schema if pa.types.is_struct(f.type) and f.type.get_field_index("bytes") >= 0]
         image = _one_column(file, schema, "image", pictures)
         label = _one_column(file, schema, "label", [n for n in schema.names if n in named or n in ("label", "labels")])
-        table = stored.read([image, label])
-    return table[image], table[label].to_pylist(), named.get(label)
+        split = ["split"] if "split" in schema.names and label != "split" else []
+        table = stored.read([image, label, *split])
+    return table.rename_columns(["image", "label", *split]), named.get(label), room
 
 
-def open_parquet(file: Path) -> tuple[list[str], Callable[[str], IO[bytes]]]:
-    """A name `class/row` for each image, and a function that opens one. Paths in the file are never followed."""
-    try:
-        images, labels, classes = _read(file)
-    except (pa.ArrowException, OSError, json.JSONDecodeError, KeyError, AttributeError) as error:
-        raise HaeError(f"{file} is not a readable Parquet file: {one_line(error)}") from error
-    rows = {}
-    for row, label in enumerate(labels):
-        known = isinstance(label, str) or (
-            isinstance(label, int) and label >= 0 and (not classes or label < len(classes))
-        )
-        name = str(classes[label] if classes and known and isinstance(label, int) else label)
-        require(known and name.strip(". "), f"row {row} of {file} has the label {label!r}, which names no class")
-        rows[f"{name.replace('/', '∕')}/{row:09}"] = row
+def _class(label: object, classes: list[str] | None) -> str | None:
+    known = isinstance(label, str) or (isinstance(label, int) and label >= 0 and (not classes or label < len(classes)))
+    name = class_name(classes[label] if classes and known and isinstance(label, int) else label)
+    return name if known and name.strip(". ") else None
+
+
+def read_parquet(files: Files, names: list[str]) -> Contents:
+    """An image's name is `class/row`, with rows counted through all the files. Paths in a file are never followed."""
+    sets = sorted({"/".join(p for p in PurePosixPath(name).parts[:-1] if not part_named(p)) or "." for name in names})
+    require(len(sets) == 1, f"{files.path} has Parquet files in several folders ({some(sets)}): give one of them")
+    parts = {name: part_named(PurePosixPath(name).name) or part_named(name) for name in names}
+    if len(set(parts.values())) > 1 and (odd := [name for name in names if not parts[name]]):
+        raise HaeError(f"{odd[0]} in {files.path} is named neither train, valid nor test: rename it, or give one file")
+    records, places, room, column = [], {}, LARGEST, None
+    for name in names:
+        file = files.path / name
+        try:
+            with files.open(name) as opened:
+                table, classes, room = _read(opened, file, room)
+        except (pa.ArrowException, OSError, json.JSONDecodeError, KeyError, AttributeError) as error:
+            raise HaeError(f"{file} is not a readable Parquet file: {one_line(error)}") from error
+        in_rows = [part_named(str(cell)) for cell in table["split"].to_pylist()] if table.num_columns > 2 else []
+        if by_row := len(names) == 1 and len(set(in_rows)) > 1 and None not in in_rows:
+            column = "the column 'split'"
+        images = table["image"]
+        for row, label in enumerate(table["label"].to_pylist()):
+            found, part = _class(label, classes), in_rows[row] if by_row else parts[name]
+            withheld = part == "test" and (by_row or "train" in parts.values())
+            require(found or withheld, f"row {row} of {file} has the label {label!r}, which names no class")
+            records.append(Record(f"{found or 'unlabelled'}/{len(places):09}", found, part))
+            places[records[-1].name] = file, images, row
 
     def open_image(name: str) -> IO[bytes]:
-        data = (images[rows[name]].as_py() or {}).get("bytes")
-        require(isinstance(data, bytes), f"row {rows[name]} of {file} holds no image: a path alone is not read")
+        file, images, row = places[name]
+        data = (images[row].as_py() or {}).get("bytes")
+        require(isinstance(data, bytes), f"row {row} of {file} holds no image: a path alone is not read")
         return io.BytesIO(data)  # type: ignore[arg-type]
 
-    return list(rows), open_image
+    return Contents("Hugging Face Parquet", records, open_image, optional_split=column)

@@ -1,95 +1,146 @@
-"""A folder or a zip with one folder for each class, or a Parquet file."""
+"""A user's data set in any layout, as images with stable ids of the form `class/file`."""
 
 import hashlib
+import math
 import os
-import unicodedata
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path, PurePath, PurePosixPath
-from typing import IO
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import IO, TypeVar, get_args
 
 from PIL import Image
 
-from hae.data.images import SUFFIXES, decode_image
-from hae.data.parquet import open_parquet
-from hae.errors import HaeError, require
+from hae.configs import ADDED
+from hae.data.carried import Split, divide
+from hae.data.files import Directory, is_image_name
+from hae.data.images import Fit, decode_image
+from hae.data.layouts import Layout, read_layout
+from hae.data.records import Contents, Record, composed, some
+from hae.data.splits import SplitConfig
+from hae.errors import HaeError, require, require_between
 
-Opener = Callable[[str], IO[bytes]]
+Result = TypeVar("Result")
 
 
-def _is_hidden(path: PurePath) -> bool:
-    return any(part.startswith(".") or part in ("__MACOSX", "lost+found") for part in path.parts)
+@dataclass(frozen=True, kw_only=True)
+class SourceConfig(SplitConfig):
+    """How --data is read.
 
+    Args:
+        layout: What gives an image's class, where that is ambiguous: a label file, the folder that holds it or the
+            top one, or its name up to the first or the last underscore.
+        split: What the data's own train, valid and test parts divide: classes or images. none pools them.
+        skip_share: Share of the images that may be unreadable. They are named and skipped, and more stop the run.
+    """
 
-def is_image_name(name: str) -> bool:
-    """By its suffix. Hidden files, and the copies that macOS puts in a zip, are not images."""
-    path = PurePosixPath(name)
-    return path.suffix.lower() in SUFFIXES and not _is_hidden(path)
+    layout: Layout = field(default="auto", metadata=ADDED)
+    split: Split = field(default="auto", metadata=ADDED)
+    skip_share: float = field(default=0.1, metadata=ADDED)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, choices in (("layout", get_args(Layout)), ("split", get_args(Split))):
+            value = getattr(self, name)
+            require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        require_between(0, 1, skip_share=self.skip_share)
 
 
 def image_names(folder: Path) -> list[str]:
     """The images at any depth below `folder`, relative to it."""
+    return list(filter(is_image_name, Directory(folder).names))
 
-    def refuse(error: OSError) -> None:
-        """os.walk would pass over a class that cannot be read."""
-        require(_is_hidden(Path(error.filename).relative_to(folder)), f"cannot read {error.filename}: {error.strerror}")
 
-    walk = os.walk(folder, onerror=refuse, followlinks=True)
-    files = (Path(parent, name) for parent, _, names in walk for name in names)
-    return sorted(filter(is_image_name, (file.relative_to(folder).as_posix() for file in files)))
+def _by_id(records: Sequence[Record]) -> dict[str, Record]:
+    """Files of one name and class, from different folders, get a number each."""
+    found: dict[str, Record] = {}
+    repeats: dict[str, int] = {}
+    for record in sorted(records, key=lambda record: record.name):
+        file = PurePosixPath(composed(record.name))
+        # A name on disk need not be text, and an id must be.
+        plain = image_id = f"{record.label}/{file.name}".encode(errors="backslashreplace").decode()
+        while image_id in found:
+            repeats[plain] = repeats.get(plain, 1) + 1
+            image_id = f"{plain.removesuffix(file.suffix)}({repeats[plain]}){file.suffix}"
+        found[image_id] = record
+    return dict(sorted(found.items()))
+
+
+class Listing:
+    """What a source holds. No image is opened until it is asked for.
+
+    Attributes:
+        records: By id, in order. The test images of an image split are not among them, but in `set_aside`.
+        held: The classes that the data itself holds out, with their roles.
+        skipped: For each id that `each` could not read, the reason, which names the file.
+    """
+
+    def __init__(self, path: Path, contents: Contents, config: SourceConfig) -> None:
+        carried = divide(path, contents, config.split)
+        require(carried.used, f"no images with a class in {path}")
+        self.path, self.config, self.layout, self._open = path, config, contents.layout, contents.open
+        self.records, self.set_aside, self.held = _by_id(carried.used), carried.set_aside, carried.held
+        self.notes = contents.notes + carried.notes
+        self.skipped: dict[str, str] = {}
+
+    def read(self, name: str, reader: Callable[[IO[bytes], str], Result]) -> Result:
+        """`reader` is given a record's file, and what to call it in a message."""
+        with self._open(name) as file:
+            return reader(file, f"{name} in {self.path}")
+
+    def image(self, name: str, size: int, fit: Fit = "crop") -> Image.Image:
+        return self.read(name, lambda file, title: decode_image(file, size, title, fit))
+
+    def each(self, read: Callable[[str], Result]) -> Iterator[tuple[str, Result]]:
+        """Apply `read` to each record's name, and skip the files that it refuses, until they are too many."""
+        allowed = min(math.ceil(self.config.skip_share * len(self.records)), len(self.records) - 1)
+        for image_id, record in self.records.items():
+            try:
+                result = read(record.name)
+            except HaeError as error:
+                self.skipped[image_id] = str(error)
+                require(
+                    len(self.skipped) <= allowed,
+                    f"more than {allowed} of the {len(self.records)} images are unreadable (data.skip_share): "
+                    f"{some(self.skipped)}. The last: {error}",
+                )
+            else:
+                yield image_id, result
+
+    def digest(self) -> str:
+        """Of the ids and the files' bytes: the same for a folder and for its archive, wherever they lie."""
+
+        def hashed(file: IO[bytes], _: str) -> bytes:
+            return hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
+
+        digest = hashlib.sha256()
+        for image_id, content in self.each(lambda name: self.read(name, hashed)):
+            digest.update(os.fsencode(image_id) + content)
+        return digest.hexdigest()
 
 
 @contextmanager
-def open_source(source: Path) -> Iterator[tuple[list[str], Opener]]:
-    """The names of the images in a source, and a function that opens one."""
-    require(source.exists(), f"no such folder or file: {source}")
-    if source.is_dir():
-        yield image_names(source), lambda name: (source / name).open("rb")
-        return
-    if source.suffix.lower() == ".parquet":
-        yield open_parquet(source)
-        return
-    try:
-        with zipfile.ZipFile(source) as archive:
-            yield list(filter(is_image_name, archive.namelist())), archive.open
-    except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-        raise HaeError(f"{source} is neither a folder, a .parquet file nor a readable zip: {error}") from error
-
-
-def by_id(source: Path, names: list[str]) -> dict[str, str]:
-    """Map each stable id, `class/file`, to its name in the source. Wrapping folders are dropped."""
-    require(names, f"no images in {source}")
-    parts = {name: PurePosixPath(unicodedata.normalize("NFC", name)).parts for name in names}
-    deepest = max(parts.values(), key=len)
-    for name in names:
-        require(len(parts[name]) > 1, f"{name} in {source} is not inside a class folder")
-        require(
-            parts[name][:-2] == deepest[:-2],
-            f"{source} must hold one folder for each class, side by side, but has both {name} and {'/'.join(deepest)}",
-        )
-    return dict(sorted(("/".join(parts[name][-2:]), name) for name in names))
+def open_source(
+    source: Path, config: SourceConfig | None = None, known: Collection[str] | None = None
+) -> Iterator[Listing]:
+    """`known` names the classes to expect in flat file names."""
+    config = config or SourceConfig()
+    with ExitStack() as opened:
+        yield Listing(source, read_layout(source, opened, config.layout, config.unseen_share, known), config)
 
 
 def list_ids(source: Path) -> list[str]:
-    """Every image's id, in order, with no image opened."""
-    with open_source(source) as (names, _):
-        return list(by_id(source, names))
+    with open_source(source) as listing:
+        return list(listing.records)
 
 
 def content_digest(source: Path) -> str:
-    """The same for a folder and for its zip, wherever they lie."""
-    digest = hashlib.sha256()
-    with open_source(source) as (names, open_file):
-        for image_id, name in by_id(source, names).items():
-            with open_file(name) as file:
-                digest.update(os.fsencode(image_id) + hashlib.file_digest(file, "sha256").digest())  # type: ignore[call-overload]
-    return digest.hexdigest()
+    with open_source(source) as listing:
+        return listing.digest()
 
 
 def read_source(source: Path, size: int) -> Iterator[tuple[str, Image.Image]]:
-    with open_source(source) as (names, open_file):
-        for image_id, name in by_id(source, names).items():
-            with open_file(name) as file:
-                yield image_id, decode_image(file, size, f"{name} in {source}")
+    """Every image with its id. None is skipped: an unreadable one raises."""
+    with open_source(source) as listing:
+        for image_id, record in listing.records.items():
+            yield image_id, listing.image(record.name, size)

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -58,7 +58,11 @@ def require_known(unseen: Sequence[str], classes: Collection[str]) -> None:
 
 
 def split_classes(
-    ids: Sequence[str], config: SplitConfig, seed: int, unseen: Sequence[str] | None = None
+    ids: Sequence[str],
+    config: SplitConfig,
+    seed: int,
+    unseen: Sequence[str] | None = None,
+    validation: Sequence[str] = (),
 ) -> dict[str, Role]:
     """Give each class its role. Only names and counts matter, never pixels."""
     counts = Counter(map(class_of, ids))
@@ -70,9 +74,18 @@ def split_classes(
         unseen = drawable[: max(LEAST_CLASSES, round(config.unseen_share * len(drawable)))]
     else:
         require_known(unseen, counts)
-        require(len(set(unseen) & set(drawable)) >= LEAST_CLASSES, f"--unseen must name 2 classes with {enough}")
+        require(
+            len(set(unseen) & set(drawable)) >= LEAST_CLASSES,
+            f"--unseen, or the data's own split, must hold out 2 classes with {enough}",
+        )
     others = [name for name in drawable if name not in unseen]
-    validation = others[: max(LEAST_CLASSES, round(config.validation_share * len(others)))]
+    if validation:
+        require(
+            len(set(validation) & set(others)) >= LEAST_CLASSES,
+            f"the data's valid part must have 2 classes with {enough}",
+        )
+    else:
+        validation = others[: max(LEAST_CLASSES, round(config.validation_share * len(others)))]
     roles: dict[str, Role] = {
         name: "unseen" if name in unseen else "validation" if name in validation else "seen" for name in sorted(counts)
     }
@@ -82,3 +95,29 @@ def split_classes(
         f"with {enough}; the data has {len(counts)}, and {len(drawable)} of that size",
     )
     return roles
+
+
+def assign_roles(
+    ids: Sequence[str],
+    config: SplitConfig,
+    seed: int,
+    unseen: Sequence[str] | None,
+    held: Mapping[str, Role],
+    split: Splitter = split_classes,
+) -> dict[str, Role]:
+    """As `split` does, keeping the roles of the classes that the data itself holds out."""
+    classes = set(map(class_of, ids))
+    if unseen is not None:
+        # Numbered classes are 001 as folders, and 1 in a label file.
+        numbered = {name.lstrip("0"): name for name in sorted(classes) if name.isdecimal()}
+        unseen = [name if name in classes else numbered.get(name.lstrip("0"), name) for name in unseen]
+    own, validation = ([n for n in held if held[n] == role and n in classes] for role in ("unseen", "validation"))
+    if held:
+        require(
+            unseen is None or set(unseen) == set(own),
+            "--unseen names other classes than the data's own split holds out: drop it, or pass --data.split none",
+        )
+        unseen = own
+    if split is split_classes:
+        return split_classes(ids, config, seed, unseen, validation)
+    return split(ids, config, seed, unseen) | {name: held[name] for name in validation}

@@ -1,66 +1,48 @@
 """Any method's outputs and the real images, read from folders or zips by class and by reference."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
+from typing import IO
 
-from PIL import Image
 from torch import Tensor
 
-from hae.data.images import FORMATS, decode_image, to_pixels
-from hae.data.sources import open_source
-from hae.errors import HaeError, require
+from hae.data.images import open_image, to_pixels
+from hae.data.records import composed
+from hae.data.sources import SourceConfig, open_source
+from hae.data.splits import class_of
 
 
 def _stem(name: str) -> str:
-    return unicodedata.normalize("NFC", PurePosixPath(name).stem)
+    return composed(PurePosixPath(name).stem)
 
 
 class ImageFolder:
-    """One folder for each class, or flat files named `<class>_<anything>`. `classes` maps names to files."""
+    """Any layout, with its parts pooled. `classes` maps names to files. No file is skipped, as scores would shift."""
 
     def __init__(self, path: Path, opened: ExitStack, known: Collection[str] = ()) -> None:
-        """A flat name's class is the longest of `known` that starts it, or else what precedes its first underscore."""
+        """A flat name's class is the longest of `known` that starts it."""
         self.path = path
-        names, self._open = opened.enter_context(open_source(path))
-        require(names, f"no images in {path}")
-        parents = {name: PurePosixPath(unicodedata.normalize("NFC", name)).parent for name in sorted(names)}
-        flat = len(set(parents.values())) == 1
-        require(
-            flat or len({(parent.parent, bool(parent.name)) for parent in parents.values()}) == 1,
-            f"{path} must hold one folder for each class, side by side, or only files named <class>_<number>",
-        )
+        self._listing = opened.enter_context(open_source(path, SourceConfig(split="none"), known))
         classes = defaultdict(list)
-        for name, parent in parents.items():
-            stem = _stem(name)
-            require(
-                not flat or "_" in stem,
-                f"cannot tell the class of {name} in {path}: use one folder for each of two or more classes, "
-                "or names such as <class>_<number>",
-            )
-            starts = [stem[: mark.start()] for mark in re.finditer("_", stem)]
-            classes[max(set(starts) & set(known), key=len, default=starts[0]) if flat else parent.name].append(name)
-        self.classes = dict(sorted(classes.items()))
+        for image_id, record in self._listing.records.items():
+            classes[class_of(image_id)].append(record.name)
+        self.classes = {name: sorted(files) for name, files in sorted(classes.items())}
 
     def side(self) -> int:
         """The shorter side of its first image."""
-        name = next(iter(self.classes.values()))[0]
-        with self._open(name) as file:
-            try:
-                return min(Image.open(file, formats=FORMATS).size)
-            except (OSError, Image.DecompressionBombError) as error:
-                raise HaeError(f"cannot read the image {name} in {self.path}") from error
+
+        def measure(file: IO[bytes], title: str) -> int:
+            with open_image(file, title) as image:
+                return min(image.size)
+
+        return self._listing.read(next(iter(self.classes.values()))[0], measure)
 
     def read(self, names: Sequence[str], size: int) -> Tensor:
         """uint8 [N, 3, size, size]."""
-        images = []
-        for name in names:
-            with self._open(name) as file:
-                images.append(decode_image(file, size, f"{name} in {self.path}"))
-        return to_pixels(images)
+        return to_pixels(self._listing.image(name, size) for name in names)
 
     def by_reference(self, name: str) -> dict[str, list[str]]:
         """A class's files under their references' stems. A file not named `<reference>-<number>` stands alone."""

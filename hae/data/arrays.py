@@ -1,0 +1,68 @@
+"""LoFGAN's `.npy` files: one array of [class, image, height, width, channel]."""
+
+import io
+from typing import IO
+
+import numpy as np
+from PIL import Image
+
+from hae.data.files import Directory, Files
+from hae.data.records import Contents, Record
+from hae.data.splits import LEAST_CLASSES
+from hae.errors import HaeError, one_line, require
+
+# The first rows are the seen classes. How many, for the classes of Flowers, Animal Faces and VGGFaces:
+PUBLISHED_SEEN = {102: 85, 149: 119, 2354: 1802}
+
+
+def _load(files: Files, name: str) -> np.ndarray:
+    try:
+        if isinstance(files, Directory):
+            return np.lib.format.open_memmap(files.path / name, "r")
+        return np.lib.format.read_array(files.open(name), allow_pickle=False)
+    except (ValueError, EOFError, MemoryError) as error:
+        raise HaeError(
+            f"{files.path / name} is not a whole array of plain numbers ({one_line(error)}). One of Python objects "
+            "could run code, and is never loaded: save it again as uint8, or write the images into class folders"
+        ) from error
+
+
+def _to_bytes(array: np.ndarray, title: str) -> tuple[float, float]:
+    """The offset and the gain that take its values to 0..255. Floats are judged by each class's first image."""
+    low, high = float(np.nanmin(array[:, 0])), float(np.nanmax(array[:, 0]))
+    if array.dtype.kind == "f" and low >= -1.01 and high <= 1.01:
+        return (1, 127.5) if low < -0.01 else (0, 255)
+    require(
+        low >= 0 and high <= 255,
+        f"{title} has values from {low:g} to {high:g}: they must lie in 0 to 255, 0 to 1, or -1 to 1",
+    )
+    return 0, 1
+
+
+def read_array(files: Files, name: str, unseen_share: float) -> Contents:
+    """A class is named by its row, from 0."""
+    array, title = _load(files, name), str(files.path / name)
+    require(array.dtype.kind in "uif", f"{title} must hold numbers, not {array.dtype}")
+    grey = array.ndim == 4 and array.shape[-1] > 4
+    require(
+        array.size and (grey or (array.ndim == 5 and array.shape[-1] in (1, 3))),
+        f"{title} must have the shape [classes, images, height, width, 3], not {list(array.shape)}",
+    )
+    offset, gain = _to_bytes(array, title)
+    classes, images = array.shape[:2]
+    seen = PUBLISHED_SEEN.get(classes, classes - max(LEAST_CLASSES, round(unseen_share * classes)))
+    records = [
+        Record(f"{row}/{row * images + index:09}", str(row), "train" if row < seen else "test")
+        for row in range(classes)
+        for index in range(images)
+    ]
+
+    def open_image(image: str) -> IO[bytes]:
+        values = array[divmod(int(image.partition("/")[2]), images)].astype(np.float32)
+        require(np.isfinite(values).all(), f"{image} in {title} holds values that are not numbers")
+        pixels = ((values + offset) * gain).round().clip(0, 255).astype(np.uint8)
+        Image.fromarray(pixels[..., 0] if array.shape[4:] == (1,) else pixels).save(file := io.BytesIO(), "PPM")
+        file.seek(0)
+        return file
+
+    return Contents(f"LoFGAN's array, {array.dtype} {list(array.shape)}", records, open_image)

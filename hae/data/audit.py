@@ -1,0 +1,122 @@
+"""A look at every image before any training, and the problems that it shows."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from hae.data.images import fit_image, open_image
+from hae.data.records import some
+from hae.data.sources import Listing
+from hae.data.splits import Role, class_of
+
+SIDE, COARSE_SIDE, NEIGHBOURS = 16, 4, 8
+# Thumbnails are of one picture if they differ, as a root mean square, by less than both: so many grey levels, and
+# this share of their contrast. A resized or recompressed copy does, and the next frame of a turntable does not.
+SAME_LEVELS, SAME_SHARE = 3.0, 0.04
+BLANK_RANGE = 3
+
+
+def _glance(file: IO[bytes], title: str) -> tuple[np.ndarray, int]:
+    with open_image(file, title) as image:
+        side = min(image.size)
+        image.draft(None, (8 * SIDE, 8 * SIDE))  # A JPEG is then decoded at an eighth of its size.
+        return np.asarray(fit_image(image, SIDE, "squash")), side
+
+
+@dataclass(frozen=True)
+class Audit:
+    """Of a listing's images.
+
+    Attributes:
+        ids: Those that can be read.
+        thumbnails: Of each of them, uint8 [N, 16, 16, 3].
+        sides: The shorter side of each.
+        skipped: Why each other one cannot be read.
+    """
+
+    ids: list[str]
+    thumbnails: np.ndarray
+    sides: list[int]
+    skipped: dict[str, str]
+
+    @classmethod
+    def of(cls, listing: Listing, watch: Callable[[Iterable[Any]], Iterable[Any]] = iter) -> "Audit":
+        """`watch` may wrap the work in a progress bar."""
+        found = dict(watch(listing.each(lambda name: listing.read(name, _glance))))
+        thumbnails, sides = zip(*found.values(), strict=True)
+        return cls(list(found), np.stack(thumbnails), list(sides), dict(sorted(listing.skipped.items())))
+
+    def save(self, file: IO[bytes]) -> None:
+        facts = json.dumps([self.ids, self.sides, self.skipped]).encode()
+        np.savez(file, thumbnails=self.thumbnails, facts=np.frombuffer(facts, np.uint8))
+
+    @classmethod
+    def load(cls, file: Path) -> "Audit":
+        with np.load(file) as stored:
+            ids, sides, skipped = json.loads(stored["facts"].tobytes())
+            return cls(ids, stored["thumbnails"], sides, skipped)
+
+    @property
+    def counts(self) -> Counter[str]:
+        return Counter(map(class_of, self.ids))
+
+    @property
+    def _blank(self) -> np.ndarray:
+        return np.ptp(self.thumbnails, axis=(1, 2)).max(1) <= BLANK_RANGE
+
+    def leaks(self, roles: Mapping[str, Role]) -> list[tuple[str, str]]:
+        """Pairs of a held-out class's image and a seen class's that are the same picture."""
+        from scipy.spatial import KDTree
+
+        seen, shown = np.array([roles[class_of(image_id)] == "seen" for image_id in self.ids]), ~self._blank
+        ours, theirs = np.flatnonzero(seen & shown), np.flatnonzero(~seen & shown)
+        if not len(ours) or not len(theirs):
+            return []
+        block = SIDE // COARSE_SIDE
+        coarse = self.thumbnails.reshape(-1, COARSE_SIDE, block, COARSE_SIDE, block, 3).mean((2, 4, 5))
+        coarse = coarse.reshape(len(self.ids), -1)
+        reach = SAME_LEVELS * COARSE_SIDE
+        _, nearest = KDTree(coarse[ours]).query(coarse[theirs], NEIGHBOURS, distance_upper_bound=reach)
+        pairs = []
+        for row, places in zip(theirs, nearest, strict=True):
+            if len(others := ours[places[places < len(ours)]]):
+                own = self.thumbnails[row].astype(np.float32)
+                gaps = np.sqrt(((self.thumbnails[others] - own) ** 2).mean((1, 2, 3)))
+                if gaps.min() <= min(SAME_LEVELS, SAME_SHARE * own.std((0, 1)).mean()):
+                    pairs.append((self.ids[row], self.ids[others[gaps.argmin()]]))
+        return pairs
+
+    def file_problems(self) -> list[str]:
+        """Every skipped file by name, their count, and what looks like a mistake."""
+        problems = [f"skipped: {reason}" for reason in self.skipped.values()]
+        if self.skipped:
+            total = len(self.ids) + len(self.skipped)
+            problems.append(f"{len(self.skipped)} of {total} images could not be read, and are skipped")
+        if blank := [self.ids[row] for row in np.flatnonzero(self._blank)]:
+            problems.append(f"images of one flat colour, as a viewer shows them: {some(blank)}")
+        spellings = defaultdict(list)
+        for name in self.counts:
+            spellings[name.casefold().strip()].append(repr(name))
+        if alike := [" and ".join(names) for key, names in spellings.items() if len(names) > 1 and len(key) > 1]:
+            problems.append(f"classes that differ only in capitals or spaces, and are kept apart: {some(alike)}")
+        return problems
+
+    def class_problems(self, roles: Mapping[str, Role] | None, rare_below: int) -> list[str]:
+        problems = []
+        if rare := [f"{name} ({count})" for name, count in self.counts.items() if count < rare_below]:
+            problems.append(
+                f"{len(rare)} of {len(self.counts)} classes are rare, with under {rare_below} images, "
+                f"and are not scored: {some(rare, 20)}"
+            )
+        if roles and (leaks := self.leaks(roles)):
+            pairs = [f"{held} ({roles[class_of(held)]}) = {seen} (seen)" for held, seen in leaks]
+            problems.append(
+                f"the same image is in a seen and a held-out class, which flatters the scores, in {len(leaks)} "
+                f"case{'s' * (len(leaks) > 1)}: {some(pairs, 20)}"
+            )
+        return problems

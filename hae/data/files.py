@@ -1,0 +1,96 @@
+"""The files of a data set by name, and those of a folder on disk."""
+
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import IO, Protocol
+
+from hae.data.images import SUFFIXES
+from hae.errors import HaeError, require
+
+DEEPEST, MOST_FILES = 32, 10_000_000
+# What systems leave behind, besides names that start with a dot.
+JUNK = frozenset(
+    {"__MACOSX", "lost+found", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "Thumbs.db", "desktop.ini"}
+)
+SPREADSHEETS, TABLES = (".csv", ".tsv"), (".parquet", ".npy")
+NVIDIA_LABELS, OXFORD_LABELS, OXFORD_SPLIT = "dataset.json", "imagelabels.mat", "setid.mat"
+
+
+def suffix(name: str) -> str:
+    return PurePosixPath(name).suffix.lower()
+
+
+def is_hidden(name: str) -> bool:
+    return any(part.startswith(".") or part in JUNK for part in PurePosixPath(name).parts)
+
+
+def is_image_name(name: str) -> bool:
+    """By its suffix. Hidden files, and the copies that macOS puts in a zip, are not images."""
+    return suffix(name) in SUFFIXES and not is_hidden(name)
+
+
+def is_data_name(name: str) -> bool:
+    """An image, or a file that may hold images or their labels."""
+    labels = PurePosixPath(name).name in (NVIDIA_LABELS, OXFORD_LABELS, OXFORD_SPLIT)
+    return (labels or suffix(name) in {*SUFFIXES, *SPREADSHEETS, *TABLES}) and not is_hidden(name)
+
+
+def require_within_limits(source: Path, name: str, count: int) -> None:
+    """`name` is the source's `count`th file."""
+    require(count <= MOST_FILES, f"{source} holds over {MOST_FILES:,} files, which is the limit")
+    require(name.count("/") <= DEEPEST, f"{source} has folders over {DEEPEST} deep, which is the limit: {name[:200]}")
+
+
+class Files(Protocol):
+    """A folder or an archive. `names` are sorted, have forward slashes, and leave hidden files out."""
+
+    path: Path
+
+    @property
+    def names(self) -> list[str]: ...
+
+    def has(self, name: str) -> bool: ...
+
+    def open(self, name: str) -> IO[bytes]: ...
+
+
+class Directory:
+    """It is walked only if `names` is asked for. Links are followed, and a name may lead out only if `reaching`."""
+
+    def __init__(self, path: Path, reaching: bool = False) -> None:
+        self.path, self.reaching = path, reaching
+
+    @cached_property
+    def names(self) -> list[str]:
+        names: list[str] = []
+        for name in self._walk("", ()):
+            names.append(name)
+            require_within_limits(self.path, name, len(names))
+        return sorted(names)
+
+    def _walk(self, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
+        folder = self.path / prefix
+        require_within_limits(self.path, prefix, 0)
+        require(folder.resolve() not in above, f"{folder} is a link to a folder that contains it: remove the link")
+        try:
+            entries = [entry for entry in os.scandir(folder) if not is_hidden(entry.name)]
+        except OSError as error:
+            raise HaeError(f"cannot read {folder}: {error.strerror}") from error
+        for entry in entries:
+            if entry.is_dir():
+                yield from self._walk(f"{prefix}{entry.name}/", (*above, folder.resolve()))
+            else:
+                yield prefix + entry.name
+
+    def has(self, name: str) -> bool:
+        inside = not Path(name).is_absolute() and ".." not in Path(name).parts
+        return (inside or self.reaching) and os.path.isfile(self.path / name)  # noqa: PTH113, as it never raises
+
+    def open(self, name: str) -> IO[bytes]:
+        require(self.has(name), f"no such file in {self.path}: {name}")
+        try:
+            return (self.path / name).open("rb")
+        except OSError as error:
+            raise HaeError(f"cannot read {self.path / name}: {error.strerror}") from error

@@ -1,0 +1,145 @@
+"""Which layout a folder or file is in."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from hae.data.archives import open_archive
+from hae.data.arrays import read_array
+from hae.data.files import (
+    NVIDIA_LABELS,
+    OXFORD_LABELS,
+    SPREADSHEETS,
+    TABLES,
+    Directory,
+    Files,
+    is_data_name,
+    is_image_name,
+    suffix,
+)
+from hae.data.labels import read_nvidia, read_oxford
+from hae.data.names import FOLDERS, by_names, by_part
+from hae.data.parquet import read_parquet
+from hae.data.records import Contents, part_named, some
+from hae.data.spreadsheet import read_spreadsheet
+from hae.errors import HaeError, require
+
+Layout = Literal["auto", "labels", "parent_folder", "top_folder", "first_underscore", "last_underscore"]
+
+_NVIDIA_NAME = re.compile(r"(.*/)?\d{5}/img\d{8}\.\w+")
+_ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar")
+
+
+def _tables(files: Files, names: list[str], unseen_share: float) -> Contents:
+    if all(suffix(name) == ".parquet" for name in names):
+        return read_parquet(files, names)
+    require(len(names) == 1, f"{files.path} holds several data sets ({some(names)}): give the path of one")
+    return read_array(files, names[0], unseen_share)
+
+
+def _with_folder_split(contents: Contents) -> Contents:
+    """Labels that come with no split of their own take that of the images' folders."""
+    if not contents.records or any(record.part for record in contents.records):
+        return contents
+    parts = {name: part for part, names in by_part([r.name for r in contents.records]).items() for name in names}
+    return replace(contents, records=[replace(record, part=parts.get(record.name)) for record in contents.records])
+
+
+def _label_file(files: Files, name: str, images: list[str]) -> Contents | None:
+    if suffix(name) in SPREADSHEETS:
+        return read_spreadsheet(files, name)
+    if PurePosixPath(name).name == OXFORD_LABELS:
+        return read_oxford(files, name, images)
+    return read_nvidia(files, name) if PurePosixPath(name).name == NVIDIA_LABELS else None
+
+
+def _labelled(files: Files, images: list[str]) -> Contents | None:
+    """By the label file among the images, or by one for each part, such as train.csv and test.csv."""
+    others = (name for name in files.names if not is_image_name(name))
+    found = {name: contents for name in others if (contents := _label_file(files, name, images))}
+    if not found:
+        return None
+    if len(found) == 1:
+        contents = _with_folder_split(*found.values())
+    else:
+        parts = {name: part_named(name) for name in found}
+        require(
+            None not in parts.values() and len(set(parts.values())) == len(found),
+            f"{files.path} has several label files ({some(found)}): give the path of one CSV, or remove the others",
+        )
+        records = [replace(r, part=r.part or parts[name]) for name, each in found.items() for r in each.records]
+        notes = [note for each in found.values() for note in each.notes]
+        contents = Contents(f"label files, {some(found)}", records, files.open, notes)
+    unlisted = sorted(set(images) - {record.name for record in contents.records})
+    notes = [f"images left out, as they have no label: {some(unlisted)}"] if unlisted else []
+    return replace(contents, notes=contents.notes + notes)
+
+
+def _agree(folders: Contents, labelled: Contents) -> bool:
+    """Whether both put the images into the same groups, whatever they call them."""
+    own = {record.name: (record.label, record.part or "train") for record in folders.records}
+    pairs = {(own[r.name], (r.label, r.part or "train")) for r in labelled.records if r.name in own}
+    return len(pairs) == len({ours for ours, _ in pairs}) == len({theirs for _, theirs in pairs})
+
+
+def _class_folders(files: Files, images: list[str]) -> Contents | None:
+    """Two or more, side by side. They hold even beside a label file, which is then only compared."""
+    if all(map(_NVIDIA_NAME.fullmatch, images)) and any(name.endswith(NVIDIA_LABELS) for name in files.names):
+        return None
+    try:
+        folders = by_names(files, images)
+    except HaeError:
+        return None
+    if folders.layout != FOLDERS or len({r.label for r in folders.records if r.part in (None, "train")}) < 2:
+        return None
+    with suppress(HaeError):
+        if (labelled := _labelled(files, images)) and not _agree(folders, labelled):
+            folders.notes.append(
+                f"the class folders are used, but a label file ({labelled.layout}) gives other classes or another "
+                "split: --data.layout labels uses it"
+            )
+    return folders
+
+
+def _among(files: Files, layout: Layout, unseen_share: float, known: Collection[str] | None) -> Contents:
+    images = list(filter(is_image_name, files.names))
+    if images and layout != "auto" and layout != "labels":
+        return by_names(files, images, layout)
+    if images and layout == "auto" and (folders := _class_folders(files, images)):
+        return folders
+    if images and (labelled := _labelled(files, images)):
+        return labelled
+    tables = [name for name in files.names if suffix(name) in TABLES]
+    # Beside images, Parquet is the data only if they are few, as a README's pictures are.
+    if tables and (not images or (len(images) < 10 and suffix(tables[0]) == ".parquet")):
+        return _tables(files, tables, unseen_share)
+    packed = [name for name in files.names if suffix(name) in _ARCHIVES]
+    advice = f": an archive inside it is not opened, so unpack {some(packed)}" if packed else ""
+    require(images, f"no images in {files.path}{advice}")
+    require(layout == "auto", f"--data.layout labels finds no label file in {files.path}")
+    return by_names(files, images, known=known)
+
+
+def read_layout(
+    source: Path, opened: ExitStack, layout: Layout, unseen_share: float, known: Collection[str] | None
+) -> Contents:
+    """No image is opened. `unseen_share` splits an array's rows, and `known` is as in `by_names`."""
+    require(source.exists(), f"no such folder or file: {source}")
+    if source.is_file() and suffix(source.name) in TABLES:
+        return _tables(Directory(source.parent), [source.name], unseen_share)
+    if source.is_file() and suffix(source.name) in SPREADSHEETS:
+        if sheet := read_spreadsheet(Directory(source.parent, reaching=True), source.name):
+            return _with_folder_split(sheet)
+        raise HaeError(f"{source} must have a column of image paths and one of labels, set apart by commas or tabs")
+    require(source.is_dir() or suffix(source.name) not in (".xlsx", ".xls", ".ods"), f"save {source} as 'CSV UTF-8'")
+    require(source.is_dir() or not is_data_name(source.name), f"{source} is not a data set: give the folder around it")
+    files = Directory(source) if source.is_dir() else open_archive(source, opened)
+    contents = _among(files, layout, unseen_share, known)
+    kinds = Counter(suffix(name) or "no suffix" for name in files.names if not is_data_name(name))
+    if ignored := [f"{count} {kind}" for kind, count in kinds.most_common() if kind not in (".txt", ".md")]:
+        contents.notes.append(f"files ignored for their suffix: {some(ignored)}")
+    return contents

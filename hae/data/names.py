@@ -1,0 +1,142 @@
+"""Classes and splits that the names of folders and files give."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from hae.data.files import Files
+from hae.data.records import Contents, Part, Record, composed, part_named, some
+from hae.errors import HaeError, require
+
+Naming = Literal["parent_folder", "top_folder", "first_underscore", "last_underscore"]
+Paths = dict[str, tuple[str, ...]]
+
+FOLDERS, FLAT = "class folders", "files named <class>_<number>"
+_CAMERAS = "img|image|dsc[fn]?|pxl|mvimg|dji|photo|screenshot"
+_UNNAMED, _NUMBERED = re.compile(rf"(?i)({_CAMERAS})?_"), re.compile(rf"(?i)(.+?)(_({_CAMERAS}))?_\d")
+
+
+def _unwrapped(paths: Paths) -> Paths:
+    """Without the folders that hold everything."""
+    depth = 0
+    while all(len(path) > depth + 1 for path in paths.values()) and len({p[depth] for p in paths.values()}) == 1:
+        depth += 1
+    return {name: path[depth:] for name, path in paths.items()}
+
+
+def by_part(names: Collection[str]) -> dict[Part | None, Paths]:
+    """Each name's path within its part. A level of folders is a split if all of them name parts, and two differ."""
+    distinct = {composed(name): name for name in sorted(names)}
+    paths = {name: tuple(step for step in PurePosixPath(key).parts if step != "/") for key, name in distinct.items()}
+    for depth in range(min(map(len, paths.values())) - 1):
+        parts = {folder: part_named(folder) for folder in {path[depth] for path in paths.values()}}
+        if "train" in parts.values() and None not in parts.values() and len(set(parts.values())) > 1:
+            groups: dict[Part | None, Paths] = defaultdict(dict)
+            for name, path in paths.items():
+                groups[parts[path[depth]]][name] = path[:depth] + path[depth + 1 :]
+            return groups
+    return {None: paths}
+
+
+def _stem(name: str) -> str:
+    return composed(PurePosixPath(name).stem)
+
+
+def _prefixes(source: Path, names: list[str], naming: Naming | None, known: Collection[str] | None) -> list[str]:
+    """The class of each flat name. Underscores occur inside classes too, and in what follows them."""
+    stems = list(map(_stem, names))
+    first, last = [stem.partition("_")[0] for stem in stems], [stem.rpartition("_")[0] for stem in stems]
+    if naming:
+        return first if naming == "first_underscore" else last
+    if known:
+        starts = ({stem[: mark.start()] for mark in re.finditer("_", stem)} for stem in stems)
+        return [max(filter(known.__contains__, s), key=len, default=f) for s, f in zip(starts, first, strict=True)]
+    # What precedes the first number, unless the last underscore gives other classes that could be meant.
+    matches = list(map(_NUMBERED.match, stems))
+    early = [match[1] for match in matches if match] if all(matches) else first
+    if len(set(last)) == len(set(early)) or 2 * len(set(last)) > len(last):
+        return early if len(set(early)) > 1 or len(set(first)) == len(set(last)) else last
+    if len(set(early)) == 1:
+        return last
+    place = next(place for place in range(len(names)) if early[place] != last[place])
+    require(
+        known is not None,
+        f"the class of {names[place]} in {source} may be {early[place]!r} or {last[place]!r}: "
+        "choose with --data.layout first_underscore or last_underscore",
+    )
+    return first
+
+
+def _is_flat(paths: Paths) -> bool:
+    stems = list(map(_stem, paths))
+    return all("_" in stem[1:] for stem in stems) and not all(map(_UNNAMED.match, stems))
+
+
+def _folders(source: Path, paths: Paths, naming: Naming | None) -> dict[str, str]:
+    """Each name's class. Where `naming` is given, an image outside any class folder is left out."""
+    inner = _unwrapped(paths)
+    if all(len(path) == 1 for path in inner.values()):
+        inner = {name: path[-2:] for name, path in paths.items()}
+    if not naming:
+        deepest = max(inner, key=lambda name: len(inner[name]))
+        for name, path in sorted(inner.items(), key=lambda item: "_" in _stem(item[0])):
+            require(
+                len(path) > 1 or len(inner[deepest]) > 1,
+                f"cannot tell the class of {name} in {source}: it is not inside a class folder, not named "
+                "<class>_<number>, and in no CSV file of labels",
+            )
+            require(
+                len(path) > 1 and path[:-2] == inner[deepest][:-2],
+                f"{source} must hold one folder for each class, side by side, but has both {name} and {deepest}: "
+                "move one, or say which folder names the class with --data.layout parent_folder or top_folder",
+            )
+    return {name: path[0 if naming == "top_folder" else -2] for name, path in inner.items() if len(path) > 1}
+
+
+def by_names(
+    files: Files, images: list[str], naming: Naming | None = None, known: Collection[str] | None = None
+) -> Contents:
+    """Given `known` classes, a flat name takes the longest that starts it, and is never refused as ambiguous."""
+    groups, source = by_part(images), files.path
+    main = groups["train" if "train" in groups else None]
+    loose = {part for part, paths in groups.items() if len({path[:-1] for path in paths.values()}) == 1}
+    if naming:
+        flat = naming.endswith("underscore")
+    else:
+        flat = bool(loose - {"valid", "test"}) and _is_flat(main)
+        # `photos/rose/rose_1.jpg` alone is one class folder.
+        if flat and None in groups and min(map(len, main.values())) > 1 and known is None:
+            flat = len(set(_prefixes(source, list(main), None, None))) > 1
+
+    labels: dict[str, str] = {}
+    if flat:
+        named = [n for paths in groups.values() if naming or _is_flat(paths) for n in paths if "_" in _stem(n)[1:]]
+        labels |= zip(named, _prefixes(source, named, naming, known), strict=True)
+    for part, paths in groups.items():
+        # A test part with no class folders, such as `test/images/1.jpg`, has no labels.
+        unlabelled = paths is not main and part in loose
+        if part in loose and paths is not main and not flat:
+            folder = next(iter(paths.values()))[-2:-1]
+            wrappers = {"images", "imgs", "unknown", "unlabeled", "unlabelled", *next(iter(main.values()))[:-2]}
+            unlabelled = not folder or folder[0] in wrappers or part_named(folder[0]) == part
+        if not unlabelled and not (flat and (naming or part in loose)):
+            labels |= _folders(source, paths, naming)
+
+    odd = [name for name in main if "_" not in _stem(name)]
+    notes = []
+    if not naming and not flat and loose - {"valid", "test"} and 0 < 2 * len(odd) < len(main):
+        notes.append(f"all the images count as one class, as {some(odd)} cannot be read as <class>_<number>")
+    left_out = [name for name in main if not labels.get(name)]
+    if len(left_out) == len(main):
+        raise HaeError(f"--data.layout {naming} finds no class in {source}, whose first image is {left_out[0]}")
+    records = [
+        Record(name, labels.get(name) or None, part)
+        for part, paths in groups.items()
+        for name in paths
+        if labels.get(name) or paths is not main
+    ]
+    if left_out:
+        notes.append(f"images left out, as their names give no class: {some(left_out)}")
+    return Contents(FLAT if flat else FOLDERS, records, files.open, notes)

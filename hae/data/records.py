@@ -1,0 +1,69 @@
+"""What every layout is read into: a record for each image."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import IO, Literal
+
+Part = Literal["train", "valid", "test"]
+Opener = Callable[[str], IO[bytes]]
+
+_PARTS: dict[str, Part] = {
+    **dict.fromkeys(("train", "training", "trainval"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "valid"),
+    **dict.fromkeys(("test", "testing", "eval"), "test"),
+}
+
+
+@dataclass(frozen=True)
+class Record:
+    """`name` opens the image. Only one outside the training part may lack a label."""
+
+    name: str
+    label: str | None
+    part: Part | None = None
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A layout, read.
+
+    Attributes:
+        layout: What it is, in words.
+        notes: What the user should be told.
+        optional_split: Names the split, if it counts only when `data.split` asks for it.
+    """
+
+    layout: str
+    records: list[Record]
+    open: Opener
+    notes: list[str] = field(default_factory=list)
+    optional_split: str | None = None
+
+
+def part_named(text: str) -> Part | None:
+    """Of a folder, file or cell such as `Test`, `seg_train` or `validation-00000-of-00002.parquet`."""
+    parts = {_PARTS[word] for word in re.findall(r"[a-z]+", text.lower()) if word in _PARTS}
+    return parts.pop() if len(parts) == 1 else None
+
+
+def composed(text: str) -> str:
+    """With accents as one character each, where macOS stores two."""
+    return unicodedata.normalize("NFC", text)
+
+
+def class_name(label: object) -> str:
+    """A slash would end the class in an id, so it becomes the division slash."""
+    return str(label).replace("/", "∕")
+
+
+def some(names: Collection[str], most: int = 5) -> str:
+    """The first few, for a message."""
+    return ", ".join(islice(names, most)) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that a name cannot steer a terminal."""
+    return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
