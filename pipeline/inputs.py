@@ -16,6 +16,7 @@ from hae.data.records import printable
 from hae.data.sources import Listing, SourceConfig, open_source
 from hae.data.splits import Splitter, assign_roles, read_class_names, split_classes
 from hae.errors import require
+from hae.networks.identity import IdentityDistance
 from hae.networks.judges import Dinov2, Inception
 from hae.networks.perceptual import perceptual_distance
 from hae.networks.pretrained import Pretrained, WeightsConfig, download
@@ -131,6 +132,8 @@ def _prove_loadable(name: Pretrained, file: Path) -> None:
         Dinov2(file, 14)
     elif name == "inception":
         Inception(file)
+    elif name == "arcface" or name == "moco":
+        IdentityDistance(name, file)
     else:
         perceptual_distance(name, file)
 
