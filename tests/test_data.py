@@ -65,6 +65,9 @@ def test_a_broken_image_is_named(tmp_path):
         (Image.new("I;16", (5, 9), 0x8000), "png", (128, 128, 128)),
         (Image.new("CMYK", (5, 5), (255, 0, 0, 0)), "tif", (0, 255, 255)),
         (Image.new("L", (5, 5), 7), "gif", (7, 7, 7)),
+        (Image.new("LA", (5, 5), (0, 51)), "png", (204, 204, 204)),
+        (Image.new("L", (8, 8), 7), "jpg", (7, 7, 7)),
+        (Image.new("CMYK", (8, 8), (255, 0, 0, 0)), "JPEG", (0, 255, 255)),
     ],
 )
 def test_images_read_as_a_viewer_shows_them(tmp_path, image, suffix, colour):

@@ -1,5 +1,6 @@
 """What is reported before training, by `hae inspect` and by the pipeline, and what then reaches the table."""
 
+import io
 import logging
 import shutil
 from dataclasses import replace
@@ -58,7 +59,7 @@ def test_inspect_shows_the_layout_the_classes_and_the_problems(flawed, capsys):
     for text in [*PROBLEMS, "class folders", "3 seen, 2 validation, 2 unseen", "3  seen        rare  (rare)"]:
         assert text in said
     with Image.open("contact-sheet.png") as sheet:
-        assert sheet.height > 7 * 64 and sheet.width > 7 * 64
+        assert sheet.height > 3 * 64 and sheet.width > 3 * 6 * 64
 
 
 def test_inspect_replaces_no_file_writes_none_into_the_data_and_keeps_names_as_text(tmp_path, monkeypatch, capsys):
@@ -136,6 +137,22 @@ def test_the_audit_is_kept_until_a_file_changes(flawed, monkeypatch, caplog):
     shutil.copy(flawed / "train/a/0.png", flawed / "train/a/broken.jpg")
     read_source("data", None, SMOKE.data, 0)
     assert "skipped" not in caplog.text
+
+
+def test_a_csv_in_s3_is_fetched_with_its_images(tmp_path, monkeypatch):
+    data = write_classes(tmp_path / "bucket/set", dict.fromkeys("abcdef", 6))
+    (data / "labels.csv").write_text("".join(f"{f.relative_to(data)},{f.parent.name}\n" for f in data.rglob("*.png")))
+    monkeypatch.setattr("pipeline.inputs.open_storage", lambda address: Folder(tmp_path / address[len("s3://") :]))
+    fetched = read_source("s3://bucket/set/labels.csv", None, SMOKE.data, 0)
+    assert fetched.path.is_relative_to(tmp_path / "cache")
+    assert fetched.digest == read_source(str(data), None, SMOKE.data, 0).digest
+
+
+def test_inspect_spells_out_a_name_that_the_output_cannot_encode(tmp_path, monkeypatch):
+    write_classes(tmp_path / "data", {"rosé": 1, "b": 1})
+    monkeypatch.setattr("sys.stdout", output := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert main(["inspect", "data"]) == 0
+    assert b"ros\\xe9" in output.buffer.getvalue()
 
 
 def test_an_upload_keeps_the_labels_and_the_split(tmp_path):

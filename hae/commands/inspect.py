@@ -2,7 +2,8 @@
 
 import argparse
 import statistics
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,14 +13,10 @@ from hae.data.records import printable
 from hae.errors import HaeError, require
 
 if TYPE_CHECKING:
-    from PIL import Image
-
     from hae.data.audit import Audit
-    from hae.data.dataset import DataConfig
     from hae.data.sources import Listing
     from hae.data.splits import Role
 
-CLASSES_SHOWN, IMAGES_SHOWN, CELL = 60, 8, 64
 SHEET = Path("contact-sheet.png")
 
 
@@ -50,25 +47,8 @@ def _sheet_file(options: argparse.Namespace) -> Path:
     return file
 
 
-def _contact_sheet(listing: "Listing", audit: "Audit", roles: "dict[str, Role]", config: "DataConfig") -> "Image.Image":
-    """A row for each class, of images spread over it. Of many classes, the smallest and an even spread of the rest."""
-    from hae.data.images import to_pixels
-    from hae.data.splits import class_of
-    from hae.figures.sheets import sheet
-
-    def spread(items: list[str], most: int) -> list[str]:
-        return [items[place * len(items) // min(most, len(items))] for place in range(min(most, len(items)))]
-
-    classes = defaultdict(list)
-    for image_id in audit.ids:
-        classes[class_of(image_id)].append(listing.records[image_id].name)
-    rare = [name for name in classes if len(classes[name]) < config.rare_below][: CLASSES_SHOWN // 3]
-    shown = rare + spread([name for name in classes if name not in rare], CLASSES_SHOWN - len(rare))
-    rows = [[to_pixels(listing.image(n, CELL, config.fit) for n in spread(classes[c], IMAGES_SHOWN))] for c in shown]
-    labels = [
-        f"{name if len(name) <= 12 else name[:11] + '…'} {len(classes[name])} {roles.get(name, '')}" for name in shown
-    ]
-    return sheet(rows, list(map(printable, labels)), [f"{len(shown)} of {len(classes)} classes"])
+def _span(values: Collection[int]) -> str:
+    return f"{min(values)} to {max(values)}" if len(set(values)) > 1 else str(min(values))
 
 
 def _summary(listing: "Listing", audit: "Audit", roles: "dict[str, Role]", rare_below: int) -> list[str]:
@@ -78,9 +58,8 @@ def _summary(listing: "Listing", audit: "Audit", roles: "dict[str, Role]", rare_
     sizes = Counter(roles.values())
     lines = [
         f"Layout   {listing.layout}",
-        f"Images   {len(audit.ids)}, with a shorter side of {min(sides)} to {max(sides)} px "
-        f"(median {statistics.median_low(sides)})",
-        f"Classes  {len(counts)}, of {min(counts.values())} to {max(counts.values())} images"
+        f"Images   {len(audit.ids)}, with a shorter side of {_span(sides)} px (median {statistics.median_low(sides)})",
+        f"Classes  {len(counts)}, of {_span(counts.values())} images"
         + (f": {sizes['seen']} seen, {sizes['validation']} validation, {sizes['unseen']} unseen" if roles else ""),
         f"Split    the data {' and '.join(carried) or 'carries none'}",
         "",
@@ -95,6 +74,7 @@ def _summary(listing: "Listing", audit: "Audit", roles: "dict[str, Role]", rare_
 def run(options: argparse.Namespace) -> None:
     from hae.configs import build
     from hae.data.audit import Audit
+    from hae.data.contact import contact_sheet
     from hae.data.dataset import DataConfig
     from hae.data.sources import open_source
     from hae.data.splits import assign_roles, read_class_names
@@ -109,7 +89,7 @@ def run(options: argparse.Namespace) -> None:
         except HaeError as error:
             problems.append(f"training would stop: {error}")
         problems += audit.class_problems(roles, config.rare_below)
-        picture = _contact_sheet(listing, audit, roles, config)
+        picture = contact_sheet(listing, audit.ids, roles, config)
     lines = _summary(listing, audit, roles, config.rare_below)
     lines += ["", "Problems" if problems else "No problems.", *(f"- {problem}" for problem in problems)]
     print("\n".join(map(printable, lines)))

@@ -30,7 +30,7 @@ from hae.errors import HaeError, require
 
 Layout = Literal["auto", "labels", "parent_folder", "top_folder", "first_underscore", "last_underscore"]
 
-_NVIDIA_NAME = re.compile(r"(.*/)?\d{5}/img\d{8}\.\w+")
+_NVIDIA_NAME = re.compile(r"(.*/)?\d{5}/img\d+\.\w+")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar")
 
 

@@ -58,7 +58,8 @@ def read_parquet(files: Files, names: list[str]) -> Contents:
     parts = {name: part_named(PurePosixPath(name).name) or part_named(name) for name in names}
     if len(set(parts.values())) > 1 and (odd := [name for name in names if not parts[name]]):
         raise HaeError(f"{odd[0]} in {files.path} is named neither train, valid nor test: rename it, or give one file")
-    records, places, room, column = [], {}, LARGEST, None
+    places: dict[str, tuple[Path, pa.ChunkedArray, int]] = {}
+    records, room, column = [], LARGEST, None
     for name in names:
         file = files.path / name
         try:

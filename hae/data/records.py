@@ -45,7 +45,8 @@ class Contents:
 
 def part_named(text: str) -> Part | None:
     """Of a folder, file or cell such as `Test`, `seg_train` or `validation-00000-of-00002.parquet`."""
-    parts = {_PARTS[word] for word in re.findall(r"[a-z]+", text.lower()) if word in _PARTS}
+    words = re.findall(r"[a-z]+", unicodedata.normalize("NFKC", text).lower())
+    parts = {_PARTS[word] for word in words if word in _PARTS}
     return parts.pop() if len(parts) == 1 else None
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import posixpath
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from functools import cached_property
 from itertools import islice
@@ -105,8 +106,12 @@ def _path_columns(text: str, paths: _Paths) -> tuple[str, list[int]] | None:
 
 
 def _label(cell: str) -> str:
-    """A column of whole numbers may be saved as 1.0, 2.0."""
-    return class_name(re.sub(r"^(\d+)\.0$", r"\1", " ".join(composed(cell).split())))
+    """Empty for a missing value or a formula's error. Whole numbers may be saved as 1.0, or typed in wide digits."""
+    if re.fullmatch(r"(?i)nan|#?n/a|<na>|#(div/0|ref|value|num|null)!|#name\?", cell):
+        return ""
+    if number := re.fullmatch(r"(\d+)(\.0)?", cell):
+        return unicodedata.normalize("NFKC", number[1])
+    return class_name(" ".join(composed(cell).split()))
 
 
 def _read(text: str, paths: _Paths, title: str) -> tuple[list[Record], list[str]] | None:
