@@ -30,8 +30,9 @@ def build(kind: type[Config], values: Mapping[str, Any], prefix: str = "") -> Co
             raise HaeError(f"{prefix}{name} is not a known option")
         if value is None and type(None) not in get_args(hints[name]):
             raise HaeError(f"{prefix}{name} needs a value")
-        if is_dataclass(hints[name]):
-            value = build(hints[name], value, f"{prefix}{name}.")
+        for section in (hints[name], *get_args(hints[name])):  # The latter where it is optional.
+            if value is not None and isinstance(section, type) and is_dataclass(section):
+                value = build(section, value, f"{prefix}{name}.")
         arguments[name] = tuple(value) if isinstance(value, list) else value
     try:
         return kind(**arguments)

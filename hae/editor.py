@@ -9,6 +9,7 @@ from hae.networks.autoencoder import Autoencoder
 from hae.networks.generator import Generator
 from hae.sampling import Sampling
 from hae.seeding import stream
+from hae.warping import Warper
 
 
 class Editor(Model):
@@ -30,6 +31,13 @@ class Editor(Model):
     def hyperbolic(self) -> bool:
         return self.autoencoder.hyperbolic
 
+    @property
+    def defaults(self) -> Sampling:
+        return self._config.sampling
+
+    def warp(self, keep: float) -> tuple[Warper, float]:
+        return self._warp(keep)
+
     def codes(self, pixels: Tensor) -> Tensor:
         return self._embed(pixels)
 
@@ -49,9 +57,7 @@ class Editor(Model):
 
     def outputs(self, reference: Tensor, n: int, seed: int, edit: Sampling) -> Tensor:
         """What `generate` makes of one reference [3, H, W]."""
-        (made,) = self.generate(
-            to_pil(reference[None]), n, seed=seed, method=edit.method, radius=edit.radius, step=edit.step
-        )
+        (made,) = self.generate(to_pil(reference[None]), n, seed=seed, method=edit.method, **edit.options)
         return to_pixels(made)
 
 

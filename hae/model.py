@@ -1,11 +1,12 @@
-"""A trained model: encoder, ball and generator, with the seen classes' codes that edits move towards."""
+"""A trained model: the paper's encoder, ball and generator, the `warp` method, and the seen codes of each."""
 
 import hashlib
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from PIL import Image
@@ -13,17 +14,19 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from hae.compute import Compute, DeviceName
-from hae.configs import build, stored_values
-from hae.data.images import fit_image, quantise, read_image, to_pil, to_pixels, to_signed
+from hae.configs import ADDED, build, stored_values
+from hae.data.images import Fit, fit_image, quantise, read_image, to_pil, to_pixels, to_signed
 from hae.errors import HaeError, require, require_at_least, require_format
 from hae.networks.autoencoder import Autoencoder, AutoencoderConfig
 from hae.networks.encoder import Encoder, EncoderConfig
 from hae.networks.generator import Generator, GeneratorConfig
 from hae.networks.pretrained import read_weights
-from hae.sampling import Sampling, perturb
+from hae.networks.warp import WarpNetworkConfig
+from hae.sampling import Calibration, Sampling, perturb
 from hae.seeding import stream
+from hae.warping import Warper
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 PIXELS_PER_BATCH = 1 << 19
 
 ImageLike = str | os.PathLike[str] | Image.Image
@@ -36,6 +39,14 @@ class ModelConfig:
     encoder: EncoderConfig
     autoencoder: AutoencoderConfig
     sampling: Sampling
+    warp: WarpNetworkConfig | None = field(default=None, metadata=ADDED)
+    calibration: Calibration | None = field(default=None, metadata=ADDED)
+    fit: Fit = field(default="crop", metadata=ADDED)
+
+    @property
+    def format(self) -> int:
+        """The oldest that can hold it, so that a model which needs nothing new keeps its bytes and its digest."""
+        return 1 if self.warp is None and self.fit == "crop" else MODEL_FORMAT
 
 
 class Networks(nn.Module):
@@ -49,6 +60,7 @@ class Networks(nn.Module):
             self.encoder = Encoder(config.encoder, config.resolution, rows, width)
             self.autoencoder = Autoencoder(config.autoencoder, rows, width)
             self.register_buffer("seen_codes", torch.empty(len(weights["seen_codes"]), config.autoencoder.dim))
+            self.warp = config.warp and Warper(config.warp, config.resolution, len(weights["warp.seen_codes"]))
         self.load_state_dict({key: value.clone() for key, value in weights.items()}, assign=True)
         self.eval().requires_grad_(False)
 
@@ -74,6 +86,11 @@ class Model:
         """Side of the images that it reads and returns."""
         return self._config.resolution
 
+    @property
+    def fit(self) -> Fit:
+        """How it makes an image square: `crop`, `pad` or `squash`."""
+        return self._config.fit
+
     def generate(
         self,
         images: Sequence[ImageLike | Sequence[ImageLike]],
@@ -81,18 +98,22 @@ class Model:
         *,
         seed: int = 0,
         method: str | None = None,
+        keep: float | None = None,
         radius: float | None = None,
         step: float | None = None,
     ) -> list[list[Image.Image]]:
         """Make n new images for each item: an image, or a list of images of one class, used in turn.
 
         An item's outputs depend on its pixels, the options and the seed, never on the other items.
-        An option left as None takes the model's stored default.
+        An option left as None takes the model's stored default. `keep` alone selects the method `warp`, and
+        `radius` or `step` alone `geodesic`.
         """
         require_at_least(1, n=n)
-        given = {"method": method, "radius": radius, "step": step}
-        sampling = replace(self._config.sampling, **{k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
+        sampling = self._config.sampling.asked(method, keep, radius, step)
         references = [self._read(item) for item in _as_list(images)]
+        if sampling.method == "warp":
+            warper, strength = self._warp(sampling.keep)
+            return [to_pil(warper.generate(pixels, n, strength, _chance(pixels, int(seed)))) for pixels in references]
         return [self._draw(self._edit(pixels, n, int(seed), sampling)) for pixels in references]
 
     def reconstruct(self, images: Sequence[ImageLike]) -> list[Image.Image]:
@@ -129,12 +150,12 @@ class Model:
         fitted = []
         for image in _as_list(images):
             if isinstance(image, Image.Image):
-                fitted.append(fit_image(image, self.resolution))
+                fitted.append(fit_image(image, self.resolution, self.fit))
             else:
                 require(
                     isinstance(image, str | os.PathLike), f"expected a path or a PIL image, not {type(image).__name__}"
                 )
-                fitted.append(read_image(image, self.resolution))
+                fitted.append(read_image(image, self.resolution, self.fit))
         require(fitted, "no images were given")
         return to_pixels(fitted)
 
@@ -145,10 +166,16 @@ class Model:
     def _embed(self, pixels: Tensor) -> Tensor:
         return self._networks.autoencoder.encode(self._invert(pixels).to(self._device)).cpu()
 
+    def _warp(self, keep: float) -> tuple[Warper, float]:
+        """The `warp` method, and its strength for a retention."""
+        warper, calibration = self._networks.warp, self._config.calibration
+        if warper is None or calibration is None:
+            raise HaeError("this model has only the method 'geodesic': train one with --generate.method warp")
+        return warper, calibration.strength(keep)
+
     def _edit(self, pixels: Tensor, n: int, seed: int, sampling: Sampling) -> Tensor:
         seen = self._networks.seen_codes
-        draw = stream(seed, hashlib.sha256(pixels.numpy().tobytes()).digest())
-        partners = seen[torch.randint(len(seen), (n,), generator=draw)].cpu()
+        partners = seen[torch.randint(len(seen), (n,), generator=_chance(pixels, seed))].cpu()
         z = self._embed(pixels)[torch.arange(n) % len(pixels)]
         return perturb(z, partners, sampling, self._networks.autoencoder.hyperbolic)
 
@@ -157,31 +184,42 @@ class Model:
         return [image for part in parts for image in to_pil(quantise(self.synthesize(self.decode(part))))]
 
 
+Kind = TypeVar("Kind", bound=Model)
+
+
+def _chance(pixels: Tensor, seed: int) -> torch.Generator:
+    return stream(seed, hashlib.sha256(pixels.numpy().tobytes()).digest())
+
+
 def _as_list(images: ImageLike | Sequence) -> list:
     return [images] if isinstance(images, str | os.PathLike | Image.Image) else list(images)
 
 
 def save_model(config: ModelConfig, weights: dict[str, Tensor], folder: Path) -> None:
     folder.mkdir(parents=True)
-    (folder / "config.json").write_text(json.dumps({"format": MODEL_FORMAT} | stored_values(config), indent=1))
+    (folder / "config.json").write_text(json.dumps({"format": config.format} | stored_values(config), indent=1))
     save_weights(Networks(config, weights), folder / "model.safetensors")
 
 
 def load(source: str | os.PathLike[str], device: DeviceName = "auto") -> Model:
     """Open a model folder, or an MLflow address such as `models:/hae@champion`. No code in either is run."""
+    return load_as(Model, source, device)
+
+
+def load_as(kind: type[Kind], source: str | os.PathLike[str], device: DeviceName) -> Kind:
     compute = Compute.choose(device)
     if str(source).startswith("models:/"):
         from hae.registry import registered_folder
 
         with registered_folder(str(source)) as folder:
-            return load(folder, device)
+            return load_as(kind, folder, device)
     folder = Path(source)
     for name in ("config.json", "model.safetensors"):
         require((folder / name).is_file(), f"{folder} is not a model folder: it has no {name}")
     try:
         values = dict(json.loads((folder / "config.json").read_bytes()))
         require_format(values.pop("format", None), MODEL_FORMAT, f"the model {folder}")
-        return Model(build(ModelConfig, values), read_weights(folder / "model.safetensors"), compute.device)
+        return kind(build(ModelConfig, values), read_weights(folder / "model.safetensors"), compute.device)
     except (json.JSONDecodeError, UnicodeDecodeError, TypeError, KeyError) as error:
         raise HaeError(f"the model {folder} is damaged: {type(error).__name__}: {error}") from error
     except torch.OutOfMemoryError:

@@ -6,17 +6,20 @@ from hae.data.dataset import DataConfig
 from hae.errors import require, require_at_least
 from hae.figures.report import ReportConfig
 from hae.geometry.sampled import SurveyConfig
+from hae.metrics.calibration import CalibrateConfig
 from hae.metrics.classifier import ClassifyConfig
 from hae.metrics.protocol import MetricsConfig
 from hae.metrics.samples import GenerateConfig
 from hae.networks.autoencoder import AutoencoderConfig
 from hae.networks.encoder import EncoderConfig, row_groups
 from hae.networks.generator import GeneratorConfig
+from hae.networks.warp import WarpNetworkConfig
 from hae.training.adversary import AdversaryConfig
 from hae.training.autoencoder import HaeConfig
 from hae.training.disentangle import DisentangleConfig
 from hae.training.psp import PspConfig
 from hae.training.stylegan2 import StyleGan2Config
+from hae.training.warp import WarpConfig
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Recipe:
     stylegan2: StyleGan2Config = field(default_factory=StyleGan2Config)
     psp: PspConfig = field(default_factory=PspConfig)
     hae: HaeConfig = field(default_factory=HaeConfig)
+    warp: WarpConfig = field(default_factory=WarpConfig)
+    calibrate: CalibrateConfig = field(default_factory=CalibrateConfig)
     generate: GenerateConfig = field(default_factory=GenerateConfig)
     metrics: MetricsConfig = field(default_factory=MetricsConfig)
     classify: ClassifyConfig = field(default_factory=ClassifyConfig)
@@ -99,9 +104,11 @@ CPU = Recipe(
         rendered=0.125,
         principal_start=True,
     ),
-    generate=GenerateConfig(references=5, outputs=8),
+    warp=WarpConfig(steps=4000, batch=8, micro_batch=8),
+    calibrate=CalibrateConfig(references=96, judge_size=84),
+    generate=GenerateConfig("warp", references=5, outputs=8),
     metrics=MetricsConfig(frechet="dinov2", diversity="resnet18", judge_size=84, real_images=60),
-    classify=ClassifyConfig(size=64, seen_steps=150, steps=40, checks=2, seeds=3),
+    classify=ClassifyConfig(size=64, seen_steps=150, steps=40, checks=2, seeds=3, combined=True),
 )
 
 # Glyphs get a shorter code and a stronger discriminator, so that an edit bends strokes and does not overlay them.
@@ -120,7 +127,9 @@ DEMO = replace(
         blend=0.5,
     ),
     hae=replace(CPU.hae, steps=150, network=AutoencoderConfig(coarse=(256, 128), medium=(96, 48), fine=(32, 16))),
-    generate=GenerateConfig(radius=6.0, references=2, outputs=8, radii=(6.21, 5.8, 5.4, 5.0)),
+    warp=replace(CPU.warp, steps=600),
+    calibrate=replace(CPU.calibrate, references=52, outputs=2, real_images=20),
+    generate=GenerateConfig("warp", radius=6.0, references=2, outputs=8, radii=(6.21, 5.8, 5.4, 5.0)),
     metrics=replace(CPU.metrics, real_images=24),
     classify=ClassifyConfig(size=32, seen_steps=60, steps=15, batch=32, shots=2, checks=1, seeds=3),
 )
@@ -154,7 +163,17 @@ SMOKE = Recipe(
         decay=0.0,
         network=AutoencoderConfig(coarse=(32, 16), medium=(16, 4), fine=(8, 4)),
     ),
-    generate=GenerateConfig(references=2, outputs=2),
+    warp=WarpConfig(
+        steps=6,
+        batch=8,
+        micro_batch=4,
+        warmup=0,
+        decay=0.0,
+        network=WarpNetworkConfig(dim=8, channels=(8, 8, 4, 4), width=16),
+        judged_size=32,
+    ),
+    calibrate=CalibrateConfig(strengths=(0.5, 1.0), references=4, outputs=2, classes=3, judge_size=28),
+    generate=GenerateConfig("warp", references=2, outputs=2),
     metrics=replace(CPU.metrics, judge_size=28),
     classify=ClassifyConfig(size=32, seen_steps=1, steps=1, batch=4, shots=2, added=1, checks=1, seeds=2),
     report=ReportConfig(mapped=0),
@@ -171,6 +190,8 @@ GPU = Recipe(
     ),
     psp=PspConfig(steps=100_000, warmup=500),
     hae=HaeConfig(steps=100_000),
+    warp=WarpConfig(lr=5e-4, warmup=500, network=WarpNetworkConfig(channels=(256, 256, 128, 64, 32)), judged_size=128),
+    generate=GenerateConfig("warp"),
 )
 
 PRESETS = {"smoke": SMOKE, "demo": DEMO, "cpu": CPU, "gpu": GPU}

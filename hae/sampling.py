@@ -1,4 +1,4 @@
-"""The paper's edit: shrink to a radius, walk the geodesic towards a partner, push back out.
+"""The settings of an edit, and the paper's edit: shrink to a radius, walk towards a partner, push back out.
 
 The geodesic between two points stays in their plane through the centre. Pushed back out to
 their radius, a point on it is therefore a turn of the first towards the second, and that turn is
@@ -6,18 +6,22 @@ computed here in closed form: it stays exact at the rim, where Eq. 12 loses its 
 """
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Literal, get_args
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hae import ball
-from hae.errors import require, require_at_least
+from hae.configs import ADDED
+from hae.errors import require, require_at_least, require_between
 
 # The paper rounds the rim, 6.212606, to four decimals at most.
 LARGEST_RADIUS = round(ball.RIM + 5e-5, 4)
+
+Method = Literal["geodesic", "warp"]
 
 
 @dataclass(frozen=True)
@@ -25,19 +29,60 @@ class Sampling:
     """How far an output strays from its reference.
 
     Args:
-        method: `geodesic` is the paper's.
-        radius: Distance from the ball's centre, up to 6.2126. Smaller gives more variety, and keeps the class less.
-        step: Hyperbolic distance from the rescaled reference to the output.
+        method: `warp` moves and relights the reference's own pixels. `geodesic` is the paper's.
+        radius: Of `geodesic`: distance from the ball's centre, up to 6.2126. Smaller gives more variety.
+        step: Of `geodesic`: hyperbolic distance from the rescaled reference to the output.
+        keep: Of `warp`: how often an output keeps its class, as a share of how often a real image does.
     """
 
-    method: Literal["geodesic"] = "geodesic"
+    method: Method = "geodesic"
     radius: float = 6.21
     step: float = 8.0
+    keep: float = field(default=0.9, metadata=ADDED)
 
     def __post_init__(self) -> None:
-        require(self.method == "geodesic", f"method must be 'geodesic', not {self.method!r}")
+        require(self.method in get_args(Method), f"method must be 'warp' or 'geodesic', not {self.method!r}")
         require(0 < self.radius <= LARGEST_RADIUS, f"radius must be above 0 and at most 6.2126, not {self.radius}")
         require_at_least(0, step=self.step)
+        require_between(0, 1, keep=self.keep)
+
+    def asked(self, method: str | None, keep: float | None, radius: float | None, step: float | None) -> "Sampling":
+        """With a caller's options in place of these defaults. One that belongs to a method selects that method."""
+        given = {"method": method, "keep": keep, "radius": radius, "step": step}
+        implied = {"geodesic"} if radius is not None or step is not None else set()
+        implied |= {"warp"} if keep is not None else set()
+        values = {"method": min(implied, default=self.method)} | {k: v for k, v in given.items() if v is not None}
+        chosen = replace(self, **values)  # type: ignore[arg-type]
+        require(implied <= {chosen.method}, "keep belongs to the method 'warp', and radius and step to 'geodesic'")
+        return chosen
+
+    @property
+    def options(self) -> dict[str, float]:
+        """The keywords of `generate` that ask for this edit."""
+        return {"keep": self.keep} if self.method == "warp" else {"radius": self.radius, "step": self.step}
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """How well the `warp` method's strengths kept the validation classes.
+
+    Attributes:
+        strengths: In rising order.
+        retentions: For each, as a share of `real`. They never rise.
+        real: The share of the references themselves that the judge gave to their class.
+    """
+
+    strengths: tuple[float, ...]
+    retentions: tuple[float, ...]
+    real: float
+
+    def strength(self, keep: float) -> float:
+        """The greatest that reaches a retention, read between the measured points. Strength 0 is a copy."""
+        points = [(0.0, 1.0), *zip(self.strengths, self.retentions, strict=True)]
+        for (weaker, more), (stronger, less) in pairwise(points):
+            if less < keep:
+                return weaker + (stronger - weaker) * (more - keep) / (more - less)
+        return self.strengths[-1]
 
 
 def step_angle(radius: float, step: float) -> float:

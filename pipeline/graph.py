@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from hae.training.team import Team
 from pipeline.job import Job, Training
 from pipeline.stages import (
     autoencoder,
+    calibrate,
     classify,
     data,
     disentangle,
@@ -24,8 +25,16 @@ from pipeline.stages import (
     psp,
     report,
     stylegan2,
+    warp,
 )
 from pipeline.store.artifacts import digest_of
+
+# The stages and sections that only the `warp` method has. A recipe of the paper's method neither builds nor reads them.
+WARP = ("warp", "calibrate")
+
+
+def _in_use(names: tuple[str, ...], recipe: Recipe) -> tuple[str, ...]:
+    return names if recipe.generate.method == "warp" else tuple(name for name in names if name not in WARP)
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,10 @@ class Stage:
     def module(self) -> str:
         return (self.run or self.train).__module__
 
+    def under(self, recipe: Recipe) -> "Stage":
+        """Without the inputs that the recipe's method does not have."""
+        return self if self.name in WARP else replace(self, needs=_in_use(self.needs, recipe))
+
     def loop(self, recipe: Recipe) -> LoopConfig:
         """A training stage's own section."""
         return getattr(recipe, self.name)
@@ -59,7 +72,7 @@ class Stage:
         """The recipe without the other sections, so that reading what the key does not cover fails at once."""
         visible = copy.copy(recipe)
         for field in fields(recipe):
-            if field.name not in ("seed", *self.sections):
+            if field.name not in _covered(self.sections, recipe):
                 object.__setattr__(visible, field.name, None)
         return visible
 
@@ -75,8 +88,12 @@ class Stage:
         return digest_of([self.name, self.version, settings, dict(inputs)])[:16] + length
 
 
+def _covered(sections: tuple[str, ...], recipe: Recipe) -> tuple[str, ...]:
+    return ("seed", *(_in_use(sections, recipe) if "generate" in sections else sections))
+
+
 def settings_of(recipe: Recipe, sections: tuple[str, ...]) -> dict[str, Any]:
-    return flatten({name: value for name, value in stored_values(recipe).items() if name in ("seed", *sections)})
+    return flatten({name: value for name, value in stored_values(recipe).items() if name in _covered(sections, recipe)})
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -89,7 +106,8 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-MODEL_SECTIONS = ("data", "stylegan2", "psp", "hae", "generate")
+MODEL_SECTIONS = ("data", "stylegan2", "psp", "hae", *WARP, "generate")
+MODEL_STAGES = ("data", "psp", "hae", *WARP)
 
 STAGES = {
     stage.name: stage
@@ -111,10 +129,12 @@ STAGES = {
             train=autoencoder.train,
             networks=lambda recipe: {recipe.hae.perceptual},
         ),
-        Stage("generate", ("data", "psp", "hae"), MODEL_SECTIONS, run=generate.run),
+        Stage("warp", ("data",), ("data", "warp"), train=warp.train, networks=lambda _: {"resnet18"}),
+        Stage("calibrate", ("data", "warp"), ("data", *WARP), run=calibrate.run, networks=lambda _: {"dinov2"}),
+        Stage("generate", MODEL_STAGES, MODEL_SECTIONS, run=generate.run),
         Stage(
             "metrics",
-            ("data", "psp", "hae", "generate"),
+            (*MODEL_STAGES, "generate"),
             (*MODEL_SECTIONS, "metrics"),
             run=metrics.run,
             networks=lambda recipe: recipe.metrics.networks,
@@ -122,14 +142,14 @@ STAGES = {
         ),
         Stage(
             "classify",
-            ("data", "psp", "hae"),
+            MODEL_STAGES,
             (*MODEL_SECTIONS, "classify"),
             run=classify.run,
             networks=lambda _: {"resnet18"},
         ),
         Stage(
             "report",
-            ("data", "stylegan2", "psp", "hae", "generate", "metrics", "classify"),
+            ("data", "stylegan2", "psp", "hae", *WARP, "generate", "metrics", "classify"),
             (*MODEL_SECTIONS, "metrics", "classify", "report"),
             run=report.run,
             version=2,
@@ -145,7 +165,7 @@ EVERY_STAGE = STAGES | {
         Stage(
             "geometry",
             ("data", "psp", "hae"),
-            (*MODEL_SECTIONS, "survey"),
+            ("data", "stylegan2", "psp", "hae", "generate", "survey"),
             run=geometry.run,
             networks=lambda recipe: {"resnet18"} if recipe.survey.perceptual else set(),
         ),
@@ -154,10 +174,11 @@ EVERY_STAGE = STAGES | {
 }
 
 
-def stages_for(target: str) -> list[Stage]:
+def stages_for(target: str, recipe: Recipe) -> list[Stage]:
     """A stage with all that it depends on, or `all`, in an order in which they can run."""
-    wanted = set(STAGES) if target == "all" else {target}
-    for stage in reversed(EVERY_STAGE.values()):
+    stages = [stage.under(recipe) for stage in EVERY_STAGE.values()]
+    wanted = {"report" if target == "all" else target}
+    for stage in reversed(stages):
         if stage.name in wanted:
             wanted |= set(stage.needs)
-    return [stage for stage in EVERY_STAGE.values() if stage.name in wanted]
+    return [stage for stage in stages if stage.name in wanted]

@@ -6,12 +6,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import jsonargparse
 import yaml
 
 from hae.cli import Parser
+from hae.commands.source import DATA_HELP
 from hae.compute import DeviceName, Precision
 from hae.configs import build
 from hae.errors import HaeError, one_line, require
@@ -31,6 +32,8 @@ class Settings(Recipe):
     Args:
         seed: Seeds the class split, the weights, the batches and the samples.
     """
+
+    PAPER_FIRST: ClassVar[bool] = False  # Whether the method is the paper's, unless the user says.
 
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
     weights: WeightsConfig = field(default_factory=WeightsConfig)
@@ -76,9 +79,7 @@ def _flags() -> Parser:
 
 def with_shared_flags(parser: Parser, redoable: list[str]) -> Parser:
     parser.add_argument("--preset", choices=PRESETS, default="demo", help="default: demo")
-    parser.add_argument(
-        "--data", metavar="SOURCE", help="class folders, their zip, or Parquet; local or s3:// (default: glyphs)"
-    )
+    parser.add_argument("--data", metavar="SOURCE", help=f"{DATA_HELP}; local or s3:// (default: glyphs)")
     parser.add_argument(
         "--unseen", metavar="FILE", help="the classes to keep out of training, one a line (default: drawn)"
     )
@@ -120,8 +121,14 @@ def _settings(kind: type[Settings], preset: str, files: list[Path], flags: list[
     known = flatten(asdict(kind()))
     given = {name: value for file in files for name, value in _read_config(file).items()}
     given = {name: value for name, value in given.items() if not (value is None and name in asdict(kind()))}
-    for name in [*given, *(flag[2:].partition("=")[0] for flag in flags if flag.startswith("--") and flag != "--help")]:
+    named = [*given, *(flag[2:].partition("=")[0] for flag in flags if flag.startswith("--") and flag != "--help")]
+    for name in named:
         require(name in known, f"{name} is not a known option: --help and --help-settings list them")
+    # As in `generate`, a setting that belongs to a method selects it.
+    if "generate.keep" in named:
+        parser.set_defaults({"generate.method": "warp"})
+    elif kind.PAPER_FIRST or {"generate.radius", "generate.step"} & set(named):
+        parser.set_defaults({"generate.method": "geodesic"})
     try:
         return parser.parse_args(flags, parser.parse_object(given)).as_dict()
     except argparse.ArgumentError as error:
@@ -134,7 +141,9 @@ def model_name(name: str | None, data: str | None) -> str:
         if data is None:
             return "hae"
         last = data.rstrip("/").rpartition("/")[2] if data.startswith("s3://") else Path(data).resolve().name
-        return "hae-" + re.sub(r"[^\w.-]+", "-", re.sub(r"(?i)\.(zip|parquet)$", "", last))
+        return "hae-" + re.sub(
+            r"[^\w.-]+", "-", re.sub(r"(?i)\.(zip|parquet|npy|[ct]sv|tgz|tar(\.(gz|bz2|xz))?)$", "", last)
+        )
     require(re.fullmatch(r"\w[\w.-]*", name), f"--name may hold only letters, digits, '.', '-' and '_', not {name!r}")
     return name
 

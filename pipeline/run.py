@@ -27,7 +27,7 @@ log = logging.getLogger("pipeline")
 
 def _upload(options: Options, store: Store, source: Source) -> None:
     store.initialise()
-    gather_weights(options, store, networks_of(stages_for("all"), options))
+    gather_weights(options, store, networks_of(stages_for("all", options.recipe), options))
     flags = ["--preset", options.preset, "--store", store.storage.uri]
     if source.path:
         flags += ["--data", upload_data(store, source.path)]
@@ -46,7 +46,7 @@ def _build(options: Options, store: Store, source: Source, display: Display) -> 
     from pipeline.tracking.runs import Tracker
     from pipeline.tracking.server import open_experiment, usable
 
-    stages = stages_for(options.command)
+    stages = stages_for(options.command, options.recipe)
     check_request(options, stages)
     with open_experiment(options.name, options.out) as experiment:
         lease = Lease(options, store, store.initialise())

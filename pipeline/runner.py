@@ -72,12 +72,14 @@ class Runner:
 
     def run(self, stages: list[Stage], display: Display) -> None:
         """Ray is started only when a stage must be built."""
-        waiting = list(stages)
+        waiting, trainers = list(stages), {stage.name for stage in stages if stage.train}
         running: dict[Future[Artifact | None], str] = {}
         failure: BaseException | None = None
         while (waiting and not failure) or running:
             for stage in [] if failure else list(waiting):
-                if not all(need in self.artifacts for need in stage.needs):
+                # Training takes the whole cluster, and would give up waiting for another stage's share.
+                crowded = running and (stage.train or any(name in trainers for name in running.values()))
+                if crowded or not all(need in self.artifacts for need in stage.needs):
                     continue
                 waiting.remove(stage)
                 plan = self._plan(stage, self.artifacts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pipeline.graph import STAGES
+from pipeline.graph import STAGES, stages_for
 from pipeline.inputs import stored_weights
 from pipeline.job import Source
 from pipeline.options import Options
@@ -12,9 +12,11 @@ from pipeline.store.artifacts import Artifact, Store
 
 def stage_states(options: Options, store: Store, source: Source) -> Iterator[tuple[str, str, str]]:
     """Yield each stage's name, its state (done, partial or to do) and a remark."""
-    networks = {name for stage in STAGES.values() for name in stage.networks(options.recipe)}
+    stages = stages_for("all", options.recipe)
+    networks = {name for stage in stages for name in stage.networks(options.recipe)}
     known: dict[str, Artifact | None] = {name: stored_weights(store, name, options.weights) for name in networks}
-    for name, stage in STAGES.items():
+    for stage in stages:
+        name = stage.name
         known[name] = None
         needs = [*stage.needs, *sorted(stage.networks(options.recipe))]
         inputs = {need: artifact for need in needs if (artifact := known[need])}

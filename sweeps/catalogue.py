@@ -4,6 +4,7 @@ import logging
 import shlex
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import mlflow
@@ -42,7 +43,7 @@ class Study:
     """
 
     run: Callable[[Sweep, Any], Findings]
-    stages: list[Stage]
+    stages: Callable[[Recipe], list[Stage]]
     check: Callable[[Options, Any], object] = lambda *_: None
     scored_as: Callable[[Recipe], Recipe] | None = lambda recipe: recipe
     gpus: float = 1.0
@@ -51,15 +52,26 @@ class Study:
 
 
 STUDIES = {
-    "sampling": Study(sampling.run, stages_for("metrics"), gpus=0.25),
-    "losses": Study(losses.run, stages_for("all"), lambda options, config: config.rung_steps(options.recipe.hae.steps)),
-    "ablation": Study(
-        ablation.run, stages_for("hae"), lambda options, config: ablation.variants(options.recipe, config)
+    "sampling": Study(sampling.run, partial(stages_for, "metrics"), gpus=0.25),
+    "losses": Study(
+        losses.run, partial(stages_for, "all"), lambda options, config: config.rung_steps(options.recipe.hae.steps)
     ),
-    "benchmark": Study(benchmark.run, stages_for("hae"), benchmark.data_sets, benchmark.in_the_field),
-    "augmentation": Study(augmentation.run, [*stages_for("hae"), augmentation.TRUNK], scored_as=benchmark.in_the_field),
+    "ablation": Study(
+        ablation.run, partial(stages_for, "hae"), lambda options, config: ablation.variants(options.recipe, config)
+    ),
+    "benchmark": Study(benchmark.run, partial(stages_for, "hae"), benchmark.data_sets, benchmark.in_the_field),
+    "augmentation": Study(
+        augmentation.run,
+        lambda recipe: [*stages_for("hae", recipe), augmentation.TRUNK],
+        scored_as=benchmark.in_the_field,
+    ),
     "geometry": Study(
-        geometry.run, stages_for("disentangle"), scored_as=None, gpus=0.25, trains="disentangle", split=geometry.split
+        geometry.run,
+        partial(stages_for, "disentangle"),
+        scored_as=None,
+        gpus=0.25,
+        trains="disentangle",
+        split=geometry.split,
     ),
 }
 
@@ -101,7 +113,9 @@ def run_studies(options: Options, settings: SweepSettings, apply: bool, display:
         split: read_source(options.data, options.unseen, options.recipe.data, options.recipe.seed, split)
         for split in {study.split for study in chosen.values()}
     }
-    stages = [stage for study in chosen.values() for stage in study.stages] + (stages_for("all") if apply else [])
+    stages = [stage for study in chosen.values() for stage in study.stages(options.recipe)] + (
+        stages_for("all", options.recipe) if apply else []
+    )
     check_request(replace(options, redo=options.redo - {"trials"}), stages)
     networks = networks_of(stages, options)
     for name, study in chosen.items():

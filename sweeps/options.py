@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from hae.cli import Parser
 from hae.errors import require
@@ -32,6 +33,8 @@ class SweepSettings(Settings):
     Args:
         seed: Seeds the class split, the weights, the batches and the samples.
     """
+
+    PAPER_FIRST: ClassVar[bool] = True
 
     trials: TrialsConfig = field(default_factory=TrialsConfig)
     sampling: EditGrid = field(default_factory=EditGrid)

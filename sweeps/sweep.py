@@ -111,7 +111,7 @@ class Sweep:
         The model and its report go to `--out` with `--apply`, and otherwise to `best/` in the study's folder.
         """
         out = self.options.out if self.apply else open_storage(f"{self.options.out.uri}/{self.folder}/best")
-        stages = stages_for("all")
+        stages = stages_for("all", recipe)
         runner = self._runner(stages, replace(self.options, recipe=recipe, out=out), self.source, {})
         publish(runner.options, self._run(runner, stages), runner.builds)
         return json.loads((runner.store.fetch(runner.artifacts["report"]) / "metrics.json").read_text())

@@ -33,7 +33,8 @@ class Built:
         return self.store.fetch(self.artifacts[stage])
 
     def plan(self, name, recipe=None, redo=False):
-        stage, recipe = EVERY_STAGE[name], recipe or self.recipe
+        recipe = recipe or self.recipe
+        stage = EVERY_STAGE[name].under(recipe)
         inputs = {need: self.artifacts[need] for need in stage.needs}
         inputs |= {net: ensure_weights(self.store, net, WeightsConfig()) for net in stage.networks(recipe)}
         return Plan(stage, recipe, self.store, self.source, inputs, redo)
@@ -58,7 +59,7 @@ def build_in_process(recipe, folder, target="all", data=None, unseen=None):
     source = read_source(data and str(data), unseen and str(unseen), recipe.data, recipe.seed)
     built = Built(recipe, Store(Folder(folder)), source)
     built.store.initialise()
-    for stage in stages_for(target):
+    for stage in stages_for(target, recipe):
         built.artifacts[stage.name] = built.build(stage.name)
     return built
 

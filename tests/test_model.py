@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -30,15 +31,16 @@ def test_the_papers_path_step_by_step_is_reconstruct(model):
     assert torch.equal(quantise(model.synthesize(model.decode(z))), to_pixels(model.reconstruct([A, B])))
 
 
-def test_outputs_depend_on_the_pixels_options_and_seed_alone(model, tmp_path):
+@pytest.mark.parametrize(("method", "others"), [("warp", []), ("geodesic", [{"radius": 5}, {"step": 9}])])
+def test_outputs_depend_on_the_pixels_options_and_seed_alone(model, tmp_path, method, others):
     B.save(tmp_path / "b.png")
-    (alone,) = model.generate([B], 3)
+    generate = partial(model.generate, n=3, method=method)
+    (alone,) = generate([B])
     assert [(image.size, image.mode) for image in alone] == [((32, 32), "RGB")] * 3
     torch.manual_seed(5)
-    assert model.generate([A, tmp_path / "b.png", [A, B]], 3)[1] == alone
-    assert model.generate([B], 3, method="geodesic", radius=6.21, step=8)[0] == alone
-    for options in ({"seed": 1}, {"radius": 5}, {"step": 9}):
-        assert model.generate([B], 3, **options)[0] != alone
+    assert generate([A, tmp_path / "b.png", [A, B]])[1] == alone
+    for options in ({"seed": 1}, *others):
+        assert generate([B], **options)[0] != alone
 
 
 def test_several_references_are_used_in_turn(model):
@@ -67,7 +69,7 @@ def test_bad_arguments_are_named(model, call, message):
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
-        ("config.json", lambda data: json.dumps(json.loads(data) | {"format": 2}).encode(), "format version 2"),
+        ("config.json", lambda data: json.dumps(json.loads(data) | {"format": 3}).encode(), "format version 3"),
         ("config.json", lambda data: json.dumps(json.loads(data) | {"resolution": 64}).encode(), "do not fit"),
         ("config.json", lambda data: data[:50], "damaged"),
         ("model.safetensors", lambda data: data[:-9], "not a whole file"),

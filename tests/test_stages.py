@@ -16,6 +16,7 @@ from hae.presets import SMOKE
 from tests.helpers import build_in_process, changed, write_classes
 
 RARE = "<img src=x onerror=alert(1)> & co"
+PAPERS = changed(SMOKE, "generate.method", "geodesic")
 COUNTS = dict.fromkeys("abcdefg", 6) | {RARE: 1}
 
 
@@ -27,7 +28,7 @@ def photos(tmp_path_factory):
     return build_in_process(SMOKE, folder / "store", data=data, unseen=folder / "unseen.txt")
 
 
-def test_no_unseen_or_validation_image_affects_the_model(photos, tmp_path):
+def test_no_unseen_or_validation_image_affects_the_weights(photos, tmp_path):
     data = write_classes(tmp_path / "data", COUNTS)
     (tmp_path / "unseen.txt").write_text("a\nd\n")
     noise = np.random.default_rng(0)
@@ -37,8 +38,9 @@ def test_no_unseen_or_validation_image_affects_the_model(photos, tmp_path):
     other = build_in_process(SMOKE, tmp_path / "store", data=data, unseen=tmp_path / "unseen.txt")
     ours, theirs = photos.artifacts["report"].files, other.artifacts["report"].files
     assert ours["metrics.json"] != theirs["metrics.json"]
-    for file in ("model/config.json", "model/model.safetensors"):
-        assert ours[file] == theirs[file]
+    assert ours["model/model.safetensors"] == theirs["model/model.safetensors"]
+    configs = [json.loads((each.folder("report") / "model/config.json").read_text()) for each in (photos, other)]
+    assert configs[0] | {"calibration": None} == configs[1] | {"calibration": None}
 
     Image.new("RGB", (32, 32)).save(data / RARE / "0.png")
     control = build_in_process(SMOKE, tmp_path / "control", "stylegan2", data, tmp_path / "unseen.txt")
@@ -74,7 +76,7 @@ def test_scores_stand_beside_their_baselines_with_sizes_and_networks(built):
             "crop_flip": 8,
         }
         assert scores["copy"]["diversity_resnet18"] < 1e-4 < 0.01 < scores["crop_flip"]["diversity_resnet18"]
-        assert scores["copy"]["fd_dinov2"] < scores["hae"]["fd_dinov2"]
+        assert scores["copy"]["fd_dinov2"] < scores["inversion"]["fd_dinov2"]
     conditions = metrics["classifier"]["conditions"]
     assert {name: row["train_images"] for name, row in conditions.items()} == {"real": 4, "crop_flip": 8, "hae": 8}
     assert all(row["mean"] == pytest.approx(np.mean(row["accuracies"])) for row in conditions.values())
@@ -86,10 +88,10 @@ def test_a_diverging_classifier_is_an_error_and_no_score(built):
 
 
 def test_the_euclidean_ablation_trains_and_generates_outside_the_ball(tmp_path):
-    built = build_in_process(changed(SMOKE, "hae.network.geometry", "euclidean"), tmp_path)
+    built = build_in_process(changed(PAPERS, "hae.network.geometry", "euclidean"), tmp_path)
     model, images = (
         hae.load(built.folder("report") / "model"),
         to_pil(Dataset(built.folder("data")).pixels(torch.arange(9))),
     )
     assert model.embed(images).norm(dim=1).max() > 1
-    assert len({image.tobytes() for image in model.generate(images[:1], 4)[0]}) > 1
+    assert len({image.tobytes() for image in model.generate(images[:1], 4, method="geodesic")[0]}) > 1

@@ -86,14 +86,9 @@ def test_an_inputs_digest_is_part_of_the_key():
 
 
 def test_a_stage_brings_what_it_needs_and_no_more():
-    assert [stage.name for stage in stages_for("classify")] == [
-        "data",
-        "stylegan2",
-        "psp",
-        "latents",
-        "hae",
-        "classify",
-    ]
+    assert [stage.name for stage in stages_for("calibrate", SMOKE)] == ["data", "warp", "calibrate"]
+    papers = stages_for("classify", changed(SMOKE, "generate.method", "geodesic"))
+    assert [stage.name for stage in papers] == ["data", "stylegan2", "psp", "latents", "hae", "classify"]
 
 
 def test_skipping_a_stage_whose_code_has_changed_names_redo(built, caplog, monkeypatch):

@@ -58,7 +58,7 @@ def test_the_embedding_has_the_perceptual_distance(built):
 
 
 def test_the_stage_is_outside_all_and_reports_every_space_and_path(built):
-    assert "geometry" not in [stage.name for stage in stages_for("all")]
+    assert "geometry" not in [stage.name for stage in stages_for("all", SMOKE)]
     folder = built.store.fetch(built.build("geometry", changed(SMOKE, "survey.perceptual", True)))
     found = json.loads((folder / "geometry.json").read_text())
     assert list(found["spaces"]) == ["w_plus", "ball", "tangent", "images"]

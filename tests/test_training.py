@@ -25,7 +25,7 @@ from pipeline.store.checkpoints import Checkpoint, list_checkpoints
 from pipeline.training import Assignment, train_stage
 from tests.helpers import changed
 
-TRAINERS = ("stylegan2", "psp", "hae")
+TRAINERS = ("stylegan2", "psp", "hae", "warp")
 
 
 def begin(job, stage, team=None):
@@ -80,7 +80,7 @@ def test_two_workers_give_the_gradients_of_one(built, tmp_path, monkeypatch):
     # Three micro-batches, so that the shares are unequal.
     jobs = {stage: built.job(stage, changed(SMOKE, f"{stage}.batch", 12)) for stage in TRAINERS}
     torch.multiprocessing.spawn(work_as_one_of_two, (jobs, tmp_path), 2)
-    for stage, descents in zip(TRAINERS, (4, 3, 1), strict=True):
+    for stage, descents in zip(TRAINERS, (4, 3, 1, 2), strict=True):
         losses, gradients = first_step(jobs[stage], stage, Team())
         assert len(gradients) == descents
         for rank in (0, 1):

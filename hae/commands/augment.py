@@ -43,7 +43,9 @@ def run(options: argparse.Namespace) -> None:
             trunk = resnet18(getattr(options, "weights.resnet18") or download("resnet18"))
         model, settings = hae.load(options.model, options.device), edit_settings(options)
         size = model.resolution
-        made = filling.write(size, lambda images, n: model.generate([images], n, **settings)[0], options.seed)
+        made = filling.write(
+            size, lambda images, n: model.generate([images], n, **settings)[0], options.seed, model.fit
+        )
         filled = [label for label in progress(made, "filling", len(filling.classes)) if filling.added[label]]
 
     added = sum(filling.added.values())

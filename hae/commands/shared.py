@@ -14,16 +14,21 @@ def model_argument(command: argparse.ArgumentParser) -> None:
 
 def edit_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("--seed", type=int, default=0, help="the same seed gives the same images (default: 0)")
-    command.add_argument("--method", help="geodesic, the paper's")
+    command.add_argument("--method", help="warp, or geodesic, the paper's (default: the model's)")
     command.add_argument(
-        "--radius", type=float, help="up to 6.2126; smaller gives more variety and keeps the class less"
+        "--keep", type=float, help="of warp: how often outputs keep their class, against real images, such as 0.9"
     )
-    command.add_argument("--step", type=float, help="hyperbolic distance from the reference to each output")
+    command.add_argument(
+        "--radius", type=float, help="of geodesic: up to 6.2126; smaller gives more variety and keeps the class less"
+    )
+    command.add_argument(
+        "--step", type=float, help="of geodesic: hyperbolic distance from the reference to each output"
+    )
 
 
 def edit_settings(options: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `generate` that `edit_flags` stand for."""
-    return {name: getattr(options, name) for name in ("seed", "method", "radius", "step")}
+    return {name: getattr(options, name) for name in ("seed", "method", "keep", "radius", "step")}
 
 
 def overwrite_flag(command: argparse.ArgumentParser) -> None:

@@ -58,7 +58,7 @@ def walk_to_centre(model: Editor, references: Tensor, names: Sequence[str]) -> I
 def one_edit(model: Editor, references: Tensor, names: Sequence[str], edit: Sampling, seed: int) -> Image.Image:
     """Fig. 10: each column turns every reference towards one seen image, in three strengths that end past `edit`'s."""
     z, partners = model.codes(references), model.partners(3, seed)
-    strengths = [Sampling(edit.method, edit.radius, max(edit.step + more, 0)) for more in (-1, 0, 1)]
+    strengths = [Sampling(radius=edit.radius, step=max(edit.step + more, 0)) for more in (-1, 0, 1)]
     made = model.render(torch.stack([perturb(z[:, None], partners, s, model.hyperbolic) for s in strengths], 2))
     rows = [[reference[None], *strips] for reference, strips in zip(references, made, strict=True)]
     steps = ", ".join(f"{each.step:g}" for each in strengths)

@@ -8,7 +8,7 @@ import torch
 from hae.data.dataset import Dataset
 from hae.editor import Editor
 from hae.errors import require, require_between
-from hae.figures import edits
+from hae.figures import edits, warps
 from hae.figures.sheets import png
 from hae.metrics.samples import GenerateConfig, reference_rows
 
@@ -48,6 +48,11 @@ def report_figures(
         "one_edit": [edits.one_edit(model, references, names, edit, seed)],
         "children": [edits.children(model, references, names, seed)],
     }
+    if edit.method == "warp":
+        warper, pairs = model.warp(edit.keep)[0], [data.pixels(reference_rows(data, name, 2, seed)) for name in names]
+        pictures["warp_strengths"] = [warps.by_strength(warper, references, names, seed)]
+        pictures["warp_interpolations"] = [warps.interpolations(warper, pairs, names)]
+        pictures["warp_transfers"] = [warps.transfers(warper, pairs, references, names)]
     figures = {kind: list(map(png, each)) for kind, each in pictures.items()}
     figures["maps"] = []
     if config.mapped and find_spec("umap"):

@@ -2,13 +2,14 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hae.compute import Compute
+from hae.configs import ADDED
 from hae.data.dataset import TrainingImages
 from hae.data.images import to_signed
 from hae.errors import NonFiniteError, require_at_least
@@ -33,6 +34,7 @@ class ClassifyConfig:
         added: New images made from each real one.
         checks: Evenly spaced steps among which the best is chosen.
         seeds: Repeats, each with its own split of the images.
+        combined: Also try generated images and crop+flip together: half of the crops are then of outputs.
     """
 
     size: int = 224
@@ -45,6 +47,7 @@ class ClassifyConfig:
     added: int = 3
     checks: int = 20
     seeds: int = 5
+    combined: bool = field(default=False, metadata=ADDED)
 
     def __post_init__(self) -> None:
         require_at_least(32, size=self.size)

@@ -44,9 +44,12 @@ class Team:
                 dist.broadcast(first, 0)
                 tensor.copy_(first)
 
-    def descend(self, optimiser: torch.optim.Optimizer) -> None:
+    def descend(self, optimiser: torch.optim.Optimizer, longest: float | None = None) -> None:
         """Step on the gradients of all workers. DDP cannot: the penalties call `autograd.grad`."""
-        self.sum_(p.grad for group in optimiser.param_groups for p in group["params"] if p.grad is not None)
+        parameters = [p for group in optimiser.param_groups for p in group["params"]]
+        self.sum_(p.grad for p in parameters if p.grad is not None)
+        if longest is not None:
+            torch.nn.utils.clip_grad_norm_(parameters, longest)
         optimiser.step()
         optimiser.zero_grad()
 

@@ -34,9 +34,12 @@ def _fine_tuner(trunk: nn.Module, job: Job) -> Callable[[tuple[str, int]], dict[
         train, select, test = split_images([data.rows[n] for n in data.scored("unseen")], data.pixels, config, seed)
         if condition == "crop_flip":
             train = train.plus(crop_flip(train.pixels, config.added, data.mirror, seed))
-        elif condition == "hae":
-            made = model.generate(to_pil(train.pixels), config.added, seed=seed)
-            train = train.plus(torch.stack([to_pixels(images) for images in made]))
+        elif condition != "real":
+            made = torch.stack(list(map(to_pixels, model.generate(to_pil(train.pixels), config.added, seed=seed))))
+            if condition == "hae_crop_flip":
+                made[:, 1::2] = train.pixels[:, None]
+                made = crop_flip(made.flatten(0, 1), 1, data.mirror, seed).view_as(made)
+            train = train.plus(made)
         accuracy = fine_tune(trunk, train, select, test, config, seed, job.compute)
         return {"accuracy": accuracy, "train_images": len(train.labels), "test_images": len(test.labels)}
 
@@ -46,11 +49,12 @@ def _fine_tuner(trunk: nn.Module, job: Job) -> Callable[[tuple[str, int]], dict[
 def run(job: Job, out: Path) -> None:
     (trunk,) = job.map(seen_trainer, [job.recipe.seed])
     seeds = [derive_seed(job.recipe.seed, repeat) for repeat in range(job.recipe.classify.seeds)]
-    items = [(condition, seed) for seed in seeds for condition in CONDITIONS]
+    tried = (*CONDITIONS, "hae_crop_flip") if job.recipe.classify.combined else CONDITIONS
+    items = [(condition, seed) for seed in seeds for condition in tried]
     results = list(job.map(partial(_fine_tuner, trunk), items))
     conditions = {}
-    for first, condition in enumerate(CONDITIONS):
-        accuracies = [result["accuracy"] for result in results[first :: len(CONDITIONS)]]
+    for first, condition in enumerate(tried):
+        accuracies = [result["accuracy"] for result in results[first :: len(tried)]]
         conditions[condition] = {
             "mean": statistics.mean(accuracies),
             "std": statistics.stdev(accuracies),

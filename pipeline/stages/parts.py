@@ -1,17 +1,21 @@
 """Load what earlier stages made."""
 
+import json
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from hae.configs import build
 from hae.data.dataset import Dataset, TrainingImages
 from hae.editor import Editor
 from hae.model import ModelConfig
 from hae.networks.generator import Generator
 from hae.networks.perceptual import PerceptualName, perceptual_distance
-from hae.sampling import Sampling
+from hae.sampling import Calibration, Sampling
 from pipeline.job import Job
 
 PICTURED = 12
@@ -38,19 +42,29 @@ def perceptual(job: Job, name: PerceptualName) -> nn.Module:
     return distance
 
 
+def calibration(job: Job) -> dict[str, Any]:
+    return json.loads((job.input("calibrate") / "calibration.json").read_text())
+
+
 def model_parts(job: Job, autoencoder: Path | None = None) -> tuple[ModelConfig, dict[str, Tensor]]:
-    """`autoencoder` is a folder to read in place of the `hae` stage's."""
+    """With the `warp` method if the job has it. `autoencoder` is a folder to read in place of the `hae` stage's."""
     recipe, edit = job.recipe, job.recipe.generate
     config = ModelConfig(
         recipe.data.resolution,
         recipe.stylegan2.generator,
         recipe.psp.encoder,
         recipe.hae.network,
-        Sampling(edit.method, edit.radius, edit.step),
+        Sampling("geodesic", edit.radius, edit.step),
+        fit=recipe.data.fit,
     )
     psp, autoencoder = job.input("psp"), autoencoder or job.input("hae")
     weights = load_file(autoencoder / "seen_codes.safetensors")
-    for folder, part in ((psp, "generator"), (psp, "encoder"), (autoencoder, "autoencoder")):
+    folders = {"generator": psp, "encoder": psp, "autoencoder": autoencoder}
+    if "calibrate" in job.inputs:
+        folders["warp"], curve = job.input("warp"), build(Calibration, calibration(job)["curve"])
+        sampling = Sampling(edit.method, edit.radius, edit.step, edit.keep)
+        config = replace(config, sampling=sampling, warp=recipe.warp.network, calibration=curve)
+    for part, folder in folders.items():
         weights |= {f"{part}.{key}": t for key, t in load_file(folder / f"{part}.safetensors").items()}
     return config, weights
 

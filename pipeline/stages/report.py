@@ -16,6 +16,7 @@ from hae.figures.curves import curves_png
 from hae.figures.grids import grid
 from hae.figures.report import report_figures
 from hae.figures.sheets import png
+from hae.metrics.inversion import POOR, inversion_error
 from hae.metrics.samples import PER_RADIUS, Samples
 from hae.model import save_model
 from pipeline.job import Job
@@ -46,6 +47,7 @@ def _gallery(data: Dataset, samples: Samples, group: str) -> list[dict[str, Any]
                 "images": len(data.rows[name]),
                 "reference": _strip(data.pixels(samples.rows(at))),
                 "inversion": _strip(samples.inversions(at)),
+                "error": float(inversion_error(data.pixels(samples.rows(at)), samples.reconstructions(at))),
                 "reconstruction": _strip(samples.reconstructions(at)),
                 "outputs": _strip(samples.outputs(at)[0, :OUTPUTS_SHOWN]),
                 "by_radius": [_strip(images) for images in samples.by_radius(at)[0]],
@@ -61,7 +63,8 @@ def _illustrator(job: Job) -> Callable[[int], dict[str, list[bytes]]]:
 
 def run(job: Job, out: Path) -> None:
     data, samples = Dataset(job.input("data")), Samples(job.input("generate"))
-    save_model(*parts.model_parts(job), out / "model")
+    config, weights = parts.model_parts(job)
+    save_model(config, weights, out / "model")
 
     metrics = json.loads((job.input("metrics") / "scores.json").read_text()) | {
         "classifier": json.loads((job.input("classify") / "classifier.json").read_text()),
@@ -72,9 +75,12 @@ def run(job: Job, out: Path) -> None:
             "rare": data.rare,
             "validation": data.scored("validation"),
             "mirror": data.mirror,
+            "skipped": data.skipped,
         },
         "config": {name: section for name, section in asdict(job.recipe).items() if section is not None},
     }
+    if config.calibration:
+        metrics["warp"] = parts.calibration(job) | {"strength": config.calibration.strength(config.sampling.keep)}
     (out / "metrics.json").write_text(json.dumps(metrics, indent=1))
 
     training = {
@@ -82,7 +88,8 @@ def run(job: Job, out: Path) -> None:
             "curves": inline(curves_png(json.loads((job.input(stage) / "curves.json").read_text()))),
             "picture": inline((job.input(stage) / "picture.png").read_bytes()),
         }
-        for stage in ("stylegan2", "psp", "hae")
+        for stage in ("warp", "stylegan2", "psp", "hae")
+        if stage in job.inputs
     }
     (figures,) = job.map(_illustrator, [job.recipe.seed])
     page = render(
@@ -93,6 +100,7 @@ def run(job: Job, out: Path) -> None:
         interpolations=inline((job.input("generate") / "interpolations.png").read_bytes()),
         training=training,
         per_radius=PER_RADIUS,
+        poor=POOR,
         outputs_shown=min(OUTPUTS_SHOWN, job.recipe.generate.outputs),
     )
     (out / "report.html").write_text(page, "utf-8")

@@ -23,7 +23,7 @@ from pipeline.store.artifacts import Artifact, digest_of
 from pipeline.tracking.runs import Tracker, numbers_in
 
 CHAMPION = "champion"
-SERVING_NEEDS = ("mlflow", "torch", "geoopt", "safetensors", "pillow", "numpy", "pandas")
+SERVING_NEEDS = ("mlflow", "torch", "geoopt", "safetensors", "pillow", "pillow-heif", "numpy", "pandas")
 
 
 def standing(metrics: dict[str, Any], data_digest: str) -> dict[str, str]:
@@ -48,14 +48,10 @@ def verdict(challenger: dict[str, str], champion: dict[str, str]) -> tuple[bool,
     return ours > theirs, f"its validation merit is {ours:.4f} against {theirs:.4f}"
 
 
-def _log_model(tracker: Tracker, folder: Path, metrics: dict[str, Any]) -> Any:
-    edit = metrics["config"]["generate"]
-    defaults = [
-        ("n", "long", 8),
-        ("seed", "long", 0),
-        ("radius", "double", edit["radius"]),
-        ("step", "double", edit["step"]),
-    ]
+def _log_model(tracker: Tracker, folder: Path) -> Any:
+    # MLflow needs a default for each. An empty method and -1 stand for the model's own.
+    defaults = [("n", "long", 8), ("seed", "long", 0), ("method", "string", "")]
+    defaults += [(name, "double", -1.0) for name in ("keep", "radius", "step")]
     signature = ModelSignature(
         Schema([ColSpec("string", "image")]),
         Schema([ColSpec(Array(DataType.string), "images")]),
@@ -92,7 +88,7 @@ def register(tracker: Tracker, name: str, report: Artifact) -> str:
     if versions:
         version = versions[-1]
     else:
-        logged = _log_model(tracker, folder / "model", metrics)
+        logged = _log_model(tracker, folder / "model")
         shown = {score: f"{value:.6g}" for score, value in scores.items() if "/hae/" in score}
         with redirect_stderr(io.StringIO()):  # It would announce the version before we do.
             version = mlflow.register_model(logged.model_uri, name, tags=tags | shown | {"hae.model_digest": digest})

@@ -29,7 +29,7 @@ from pipeline.tracking.server import MLFLOW_FAILURES
 
 SYNC_SECONDS = 5.0
 PARENT = "mlflow.parentRunId"
-RESULT_FILES = {"metrics": "scores.json", "classify": "classifier.json"}
+RESULT_FILES = {"calibrate": "calibration.json", "metrics": "scores.json", "classify": "classifier.json"}
 
 log = logging.getLogger(__name__)
 

@@ -32,8 +32,11 @@ class ServedModel(PythonModel):
         try:
             require_between(1, MOST_OUTPUTS, n=params["n"])
             files = [io.BytesIO(base64.b64decode(text)) for text in model_input["image"]]
-            images = [decode_image(file, self.model.resolution, f"row {i}") for i, file in enumerate(files)]
-            made = self.model.generate(images, **params)
+            images = [
+                decode_image(file, self.model.resolution, f"row {i}", self.model.fit) for i, file in enumerate(files)
+            ]
+            given = {name: value for name, value in params.items() if name in ("n", "seed") or value not in ("", -1)}
+            made = self.model.generate(images, **given)
         except (HaeError, binascii.Error) as error:
             raise mlflow.MlflowException.invalid_parameter_value(str(error)) from error
         return pd.DataFrame({"images": [[_encoded(image) for image in outputs] for outputs in made]})

@@ -169,7 +169,7 @@ def _claims(groups: dict[str, list[Result]], names: dict[str, str], retention: f
 
 
 def run(sweep: "Sweep", config: AblationConfig) -> Findings:
-    recipe, names, built = sweep.recipe, sweep.recipe.metrics.names, sweep.build(stages_for("hae"))
+    recipe, names, built = sweep.recipe, sweep.recipe.metrics.names, sweep.build(stages_for("hae", sweep.recipe))
     inputs = {name: built[name] for name in ("data", "psp", "latents", "hae")}
     networks, compared = recipe.metrics.networks | {recipe.hae.perceptual}, variants(recipe, config)
     settings = {"radii": config.radii, "retention": config.retention}

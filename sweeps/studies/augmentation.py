@@ -106,7 +106,7 @@ def _gain(groups: dict[str, list[Result]], label: str, baseline: str) -> Estimat
 
 
 def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
-    recipe, built = in_the_field(sweep.recipe), sweep.build([*stages_for("latents"), TRUNK])
+    recipe, built = in_the_field(sweep.recipe), sweep.build([*stages_for("latents", sweep.recipe), TRUNK])
     names = recipe.metrics.names
     conditions: dict[str, Params] = {label: {"added": added, "radius": None} for added, label in BASELINES.items()}
     conditions |= {f"Radius {radius:g}": {"added": "hae", "radius": radius} for radius in config.radii}

@@ -83,7 +83,7 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
     recipe, sets, trials = in_the_field(sweep.recipe), data_sets(sweep.options, config), []
     names, networks = recipe.metrics.names, recipe.metrics.networks | {recipe.hae.perceptual}
     for name, data in sets.items():
-        built = sweep.build(stages_for("hae"), data=data)
+        built = sweep.build(stages_for("hae", sweep.recipe), data=data)
         inputs = {stage: built[stage] for stage in ("data", "psp", "latents", "hae")}
         trials += [
             Trial(

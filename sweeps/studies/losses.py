@@ -153,7 +153,7 @@ def _search(sweep: "Sweep", job: Job, config: LossesConfig) -> list[Result]:
 
 
 def run(sweep: "Sweep", config: LossesConfig) -> Findings:
-    recipe, names, built = sweep.recipe, sweep.recipe.metrics.names, sweep.build(stages_for("latents"))
+    recipe, names, built = sweep.recipe, sweep.recipe.metrics.names, sweep.build(stages_for("latents", sweep.recipe))
     inputs = {name: built[name] for name in ("data", "psp", "latents")}
     job = sweep.job(recipe, inputs, recipe.metrics.networks | {recipe.hae.perceptual})
     results = [result for result in _search(sweep, job, config) if result.values]

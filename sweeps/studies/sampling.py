@@ -53,7 +53,7 @@ def unseen_section(first: dict[str, dict[str, float]], scores: dict[str, Any], n
 
 
 def run(sweep: "Sweep", config: EditGrid) -> Findings:
-    recipe, names, built = sweep.recipe, sweep.recipe.metrics.names, sweep.build(stages_for("metrics"))
+    recipe, names, built = sweep.recipe, sweep.recipe.metrics.names, sweep.build(stages_for("metrics", sweep.recipe))
     scores = json.loads((sweep.lease.store.fetch(built["metrics"]) / "scores.json").read_text())
     job = sweep.job(recipe, {name: built[name] for name in ("data", "psp", "hae")}, recipe.metrics.networks)
 

@@ -1,0 +1,41 @@
+"""`calibrate`: measure class retention against the `warp` method's strength, so that users can ask for a `keep`."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from hae.data.dataset import Dataset
+from hae.metrics.calibration import calibrate
+from hae.metrics.hierarchy import hierarchy
+from hae.metrics.scores import BATCH
+from hae.networks.judges import Dinov2
+from hae.warping import Warper
+from pipeline.job import Job
+
+
+def measurer(job: Job) -> Callable[[int], dict[str, Any]]:
+    recipe, compute, data = job.recipe, job.compute, Dataset(job.input("data"))
+    weights = load_file(job.input("warp") / "warp.safetensors")
+    warper = Warper(recipe.warp.network, recipe.data.resolution, len(weights["seen_codes"])).eval()
+    warper.load_state_dict(weights)
+    judge = Dinov2(job.weights("dinov2"), recipe.calibrate.judge_size)
+    compute.place(warper.requires_grad_(False), judge)
+
+    @torch.no_grad()
+    def features(pixels: Tensor) -> Tensor:
+        return torch.cat([judge(part.to(compute.device)).cpu() for part in pixels.split(BATCH)])
+
+    return lambda seed: (
+        {"curve": asdict(calibrate(warper, features, data, recipe.calibrate, seed))} | hierarchy(warper, data, seed)
+    )
+
+
+def run(job: Job, out: Path) -> None:
+    (found,) = job.map(measurer, [job.recipe.seed])
+    (out / "calibration.json").write_text(json.dumps(found, indent=1))
