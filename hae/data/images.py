@@ -3,19 +3,21 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Literal, get_args
 
 import numpy as np
-import pillow_heif
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
 from hae.errors import HaeError, one_line, require, require_at_least
 
-pillow_heif.register_heif_opener()
+with suppress(ImportError):  # A bare GPU machine may lack it, and only HEIC files need it.
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
 
 Fit = Literal["crop", "pad", "squash"]
 
@@ -24,6 +26,7 @@ SUFFIXES = frozenset(
 )
 # Named, because Pillow would hand a PostScript file of any name to Ghostscript.
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "HEIF")
+HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
 BACKGROUND = "white"
 
 
@@ -49,11 +52,24 @@ def fit_image(image: Image.Image, size: int, fit: Fit = "crop") -> Image.Image:
     return square
 
 
+def _formats(file: IO[bytes], name: str) -> tuple[str, ...]:
+    """Those that this installation reads. A file that needs the missing one is refused by its first bytes."""
+    if "HEIF" in Image.OPEN:
+        return FORMATS
+    head = file.read(12)
+    file.seek(0)
+    require(
+        head[4:8] != b"ftyp" or head[8:] not in HEIF_BRANDS,
+        f"{name} is a HEIC image, which needs a package that is missing here: pip install pillow-heif",
+    )
+    return tuple(each for each in FORMATS if each != "HEIF")
+
+
 @contextmanager
 def open_image(file: IO[bytes], name: str) -> Iterator[Image.Image]:
     """Its first frame. Pillow decodes late, so a failure inside the block is reported as the file's too."""
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=FORMATS) as image:
+        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_formats(file, name)) as image:
             yield image
     except Image.UnidentifiedImageError as error:
         raise HaeError(f"{name} is not an image in a known format ({', '.join(FORMATS)})") from error
