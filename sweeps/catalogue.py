@@ -4,7 +4,6 @@ import logging
 import shlex
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from typing import Any
 
 import mlflow
@@ -22,8 +21,9 @@ from pipeline.store.storage import Folder
 from pipeline.tracking.server import open_experiment, usable, without_password
 from sweeps.dashboards import MlflowStudy, trials_parquet
 from sweeps.findings import Findings, page
+from sweeps.methods import is_warp, method_of, warn_of_unread
 from sweeps.options import SweepSettings
-from sweeps.studies import ablation, augmentation, benchmark, geometry, losses, sampling
+from sweeps.studies import ablation, augmentation, benchmark, geometry, losses, sampling, warp_ablation
 from sweeps.sweep import Sweep
 
 log = logging.getLogger(__name__)
@@ -38,48 +38,47 @@ class Study:
         check: Raises if the settings cannot work with the recipe.
         scored_as: The recipe that its trials are scored by, or None if no pretrained network judges them.
         gpus: Each trial's share of a GPU, unless the user says.
-        trains: The stage that its trials may train.
+        trains: The stage that its trials may train, if not the method's own.
         split: Gives the classes their roles.
     """
 
     run: Callable[[Sweep, Any], Findings]
-    stages: Callable[[Recipe], list[Stage]]
+    stages: list[Stage]
     check: Callable[[Options, Any], object] = lambda *_: None
     scored_as: Callable[[Recipe], Recipe] | None = lambda recipe: recipe
     gpus: float = 1.0
-    trains: str = "hae"
+    trains: str | None = None
     split: Splitter = split_classes
 
 
-STUDIES = {
-    "sampling": Study(sampling.run, partial(stages_for, "metrics"), gpus=0.25),
-    "losses": Study(
-        losses.run, partial(stages_for, "all"), lambda options, config: config.rung_steps(options.recipe.hae.steps)
-    ),
-    "ablation": Study(
-        ablation.run, partial(stages_for, "hae"), lambda options, config: ablation.variants(options.recipe, config)
-    ),
-    "benchmark": Study(benchmark.run, partial(stages_for, "hae"), benchmark.data_sets, benchmark.in_the_field),
-    "augmentation": Study(
-        augmentation.run,
-        lambda recipe: [*stages_for("hae", recipe), augmentation.TRUNK],
-        scored_as=benchmark.in_the_field,
-    ),
-    "geometry": Study(
-        geometry.run,
-        partial(stages_for, "disentangle"),
-        scored_as=None,
-        gpus=0.25,
-        trains="disentangle",
-        split=geometry.split,
-    ),
-}
+def studies(recipe: Recipe) -> dict[str, Study]:
+    """As they are for the recipe's method."""
+    method, ablating = method_of(recipe), warp_ablation if is_warp(recipe) else ablation
+    return {
+        "sampling": Study(sampling.run, stages_for("metrics", recipe), gpus=0.25),
+        "losses": Study(losses.run, stages_for("all", recipe), lambda _, config: config.rung_steps(recipe)),
+        "ablation": Study(
+            ablating.run, stages_for(method.trains, recipe), lambda _, config: ablating.variants(recipe, config)
+        ),
+        "benchmark": Study(benchmark.run, method.stages(recipe), benchmark.data_sets, benchmark.in_the_field),
+        "augmentation": Study(
+            augmentation.run, [*method.stages(recipe), augmentation.TRUNK], scored_as=benchmark.in_the_field
+        ),
+        "geometry": Study(
+            geometry.run,
+            stages_for("disentangle", recipe),
+            scored_as=None,
+            gpus=0.25,
+            trains="disentangle",
+            split=geometry.split,
+        ),
+    }
 
 
-def _conduct(sweep: Sweep, config: Any, settings: dict[str, Any]) -> None:
+def _conduct(study: Study, sweep: Sweep, config: Any, settings: dict[str, Any]) -> None:
     out, folder = sweep.options.out, sweep.folder
     try:
-        findings = STUDIES[sweep.study].run(sweep, config)
+        findings = study.run(sweep, config)
     except BaseException as error:
         sweep.mlflow.close("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
         raise
@@ -107,19 +106,20 @@ def _conduct(sweep: Sweep, config: Any, settings: dict[str, Any]) -> None:
 
 def run_studies(options: Options, settings: SweepSettings, apply: bool, display: Display) -> None:
     """All of them are checked, and their networks fetched, before the first begins."""
-    store, chosen = Store(options.store), {name: STUDIES[name] for name in options.command.split()}
+    store, chosen = Store(options.store), {name: studies(options.recipe)[name] for name in options.command.split()}
     store.check_format()
     sources = {
         split: read_source(options.data, options.unseen, options.recipe.data, options.recipe.seed, split)
         for split in {study.split for study in chosen.values()}
     }
-    stages = [stage for study in chosen.values() for stage in study.stages(options.recipe)] + (
+    stages = [stage for study in chosen.values() for stage in study.stages] + (
         stages_for("all", options.recipe) if apply else []
     )
     check_request(replace(options, redo=options.redo - {"trials"}), stages)
     networks = networks_of(stages, options)
     for name, study in chosen.items():
         study.check(options, getattr(settings, name))
+        warn_of_unread(name, getattr(settings, name), options.recipe)
         networks |= study.scored_as(options.recipe).metrics.networks if study.scored_as else set()
 
     with open_experiment(options.name, options.out) as experiment, Lease(options, store, store.initialise()) as lease:
@@ -139,7 +139,7 @@ def run_studies(options: Options, settings: SweepSettings, apply: bool, display:
                 settings.trials,
                 apply,
                 study.gpus,
-                study.trains,
+                study.trains or method_of(options.recipe).trains,
                 source,
                 weights,
                 lease,
@@ -148,4 +148,4 @@ def run_studies(options: Options, settings: SweepSettings, apply: bool, display:
                 started,
                 redone,
             )
-            _conduct(sweep, config, shown)
+            _conduct(study, sweep, config, shown)

@@ -1,13 +1,16 @@
 """The trade of class retention against diversity."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 
 from hae.errors import require, require_between
 from hae.sampling import LARGEST_RADIUS, Sampling
+from sweeps.methods import OF_GEODESIC
 
 MOST_POINTS = 1000
+GEODESIC_RETENTION = 0.5
 
 Point = tuple[float, float]
 """Retention and diversity."""
@@ -27,26 +30,51 @@ def require_radii(radii: Sequence[float]) -> None:
     )
 
 
+def require_keeps(keeps: Sequence[float]) -> None:
+    require_distinct("keeps", keeps)
+    require(all(0 <= keep <= 1 for keep in keeps), f"keeps must be between 0 and 1, not {list(keeps)}")
+
+
+@dataclass(frozen=True)
+class Aim:
+    """The retention at which diversity is read. Where that is None, it is `keep` times the references' own."""
+
+    retention: float | None
+    keep: float
+
+    @classmethod
+    def of(cls, asked: float | None, edit: Sampling) -> "Aim":
+        return cls(GEODESIC_RETENTION if asked is None and edit.method == "geodesic" else asked, edit.keep)
+
+    def given(self, own: float) -> float:
+        """`own` is the references' retention. It is rounded down, so that a copy always reaches it."""
+        return math.floor(1000 * self.keep * own) / 1000 if self.retention is None else self.retention
+
+    def __str__(self) -> str:
+        return f"{self.keep:g} of the references' own" if self.retention is None else f"{self.retention:g}"
+
+
 @dataclass(frozen=True)
 class EditGrid:
     """Edits to choose among, on the validation classes.
 
     Args:
-        radii: Each is tried with each step.
-        steps: Hyperbolic distances from the reference to the output.
+        radii: Of `geodesic`: each is tried with each step.
+        steps: Of `geodesic`: hyperbolic distances from the reference to the output.
         retention: The share of outputs that must keep their class. The most diverse edit that reaches it is chosen.
+            By default 0.5 for `geodesic`, and for `warp` generate.keep times the references' own.
     """
 
-    radii: tuple[float, ...] = (6.21, 6.0, 5.75, 5.5, 5.0, 4.5, 4.0)
-    steps: tuple[float, ...] = (6.0, 7.0, 8.0, 9.0)
-    retention: float = 0.5
+    radii: tuple[float, ...] = field(default=(6.21, 6.0, 5.75, 5.5, 5.0, 4.5, 4.0), metadata=OF_GEODESIC)
+    steps: tuple[float, ...] = field(default=(6.0, 7.0, 8.0, 9.0), metadata=OF_GEODESIC)
+    retention: float | None = None
 
     def __post_init__(self) -> None:
         require_radii(self.radii)
         require_distinct("steps", self.steps)
         require(all(0 <= step < 100 for step in self.steps), f"steps must be between 0 and 100, not {list(self.steps)}")
         require(len(self.radii) * len(self.steps) <= MOST_POINTS, f"radii and steps make over {MOST_POINTS} edits")
-        require_between(0, 1, retention=self.retention)
+        require_between(0, 1, retention=self.retention or 0)
 
     @property
     def edits(self) -> list[Sampling]:

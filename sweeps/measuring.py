@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from PIL import Image
@@ -17,14 +18,16 @@ from hae.metrics.protocol import held_out, sizes
 from hae.metrics.scores import Judge, Scorer
 from hae.sampling import Sampling
 from hae.training.team import Team
-from pipeline.graph import EVERY_STAGE
+from pipeline.graph import EVERY_STAGE, WARP
 from pipeline.job import Job, Source, Training
 from pipeline.plan import Plan
 from pipeline.stages import parts
 from pipeline.store.artifacts import Attempt
 from pipeline.store.checkpoints import prune
 from pipeline.training import Assignment, train_stage
+from sweeps.methods import is_warp
 from sweeps.trials import Trial
+from sweeps.warps import WarpAlone
 
 CLASSES_SHOWN, OUTPUTS_SHOWN = 6, 6
 
@@ -49,9 +52,15 @@ def dataset_of(job: Job) -> Dataset:
     return held("data", (job.store, digests(job, "data")), lambda: Dataset(job.input("data")))
 
 
+def load_model(job: Job, trained: Path | None = None) -> Editor:
+    """Of the recipe's method. `trained` is a folder to read in place of the `hae` or the `warp` stage's."""
+    return WarpAlone(job, trained) if is_warp(job.recipe) else parts.model(job, trained)
+
+
 def model_of(job: Job) -> Editor:
     """Its stored default edit may be another trial's: always name the edit."""
-    return held("model", (digests(job, "psp", "hae"), job.recipe.hae.network), lambda: parts.model(job))
+    stages = [name for name in ("psp", "hae", *WARP) if name in job.inputs]
+    return held("model", (digests(job, *stages), job.recipe.hae.network), lambda: load_model(job))
 
 
 def judge_of(job: Job) -> Judge:
@@ -122,6 +131,6 @@ def trace(
     rows, pictures = [], []
     for edit in edits:
         values, picture = measure(job, model, role, edit)
-        rows.append({"radius": edit.radius, "step": edit.step} | values)
+        rows.append(edit.options | values)
         pictures.append(picture)
     return rows, pictures

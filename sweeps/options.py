@@ -2,24 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, get_args
 
 from hae.cli import Parser
 from hae.errors import require
+from hae.sampling import Method
 from pipeline.graph import STAGES
 from pipeline.options import Options, Settings, parse, with_shared_flags
-from sweeps.front import EditGrid
 from sweeps.resources import TrialsConfig
 from sweeps.studies.ablation import AblationConfig
 from sweeps.studies.augmentation import AugmentationConfig
 from sweeps.studies.benchmark import BenchmarkConfig
 from sweeps.studies.geometry import GeometryConfig
 from sweeps.studies.losses import LossesConfig
+from sweeps.studies.sampling import SamplingConfig
 
 STUDY_HELP = {
-    "sampling": "radius against step, with a recommended setting",
+    "sampling": "radius against step, or keep, with a recommended setting",
     "losses": "loss weights and learning rate, by Optuna with ASHA",
-    "ablation": "the paper's Table 2",
+    "ablation": "the paper's Table 2, or the warp without each of its parts",
     "benchmark": "its Table 1",
     "augmentation": "its Tables 3 to 6",
     "geometry": "the second paper: the latent spaces of a VAE and three disentangling models",
@@ -37,7 +38,7 @@ class SweepSettings(Settings):
     PAPER_FIRST: ClassVar[bool] = True
 
     trials: TrialsConfig = field(default_factory=TrialsConfig)
-    sampling: EditGrid = field(default_factory=EditGrid)
+    sampling: SamplingConfig = field(default_factory=SamplingConfig)
     losses: LossesConfig = field(default_factory=LossesConfig)
     ablation: AblationConfig = field(default_factory=AblationConfig)
     benchmark: BenchmarkConfig = field(default_factory=BenchmarkConfig)
@@ -47,7 +48,16 @@ class SweepSettings(Settings):
 
 def parse_sweep(arguments: Sequence[str]) -> tuple[Options, SweepSettings, bool]:
     """The options, the settings, and whether `--apply` is given."""
+    short = Parser(add_help=False, allow_abbrev=False)
+    short.add_argument(
+        "--method",
+        choices=get_args(Method),
+        help="short for --generate.method (default: geodesic, the paper's); it has no bearing on geometry",
+    )
+    method = short.parse_known_args(arguments)[0].method
+    arguments = [f"--generate.method={method}", *arguments] if method else arguments
     parser = Parser(
+        parents=[short],
         prog="python -m sweeps.run",
         description="Run studies on Ray Tune. Each first builds the pipeline's stages that it lacks.",
         epilog="Any setting is a flag too, such as --sampling.radii '[6, 5.5]'. --help-settings lists them.",
@@ -62,6 +72,7 @@ def parse_sweep(arguments: Sequence[str]) -> tuple[Options, SweepSettings, bool]
         with_shared_flags(parser, [*STAGES, "trunk", "disentangle", "trials"]), SweepSettings, arguments, "sampling"
     )
     chosen, apply = options.command.split(), parser.parse_known_args(arguments)[0].apply
+    require(method in (None, settings.generate.method), "--method and --generate.method differ: give one of them")
     require(len(set(chosen)) == len(chosen), "a study is named twice")
     require(
         not apply or len({"sampling", "losses"} & set(chosen)) == 1,

@@ -86,8 +86,8 @@ def fronts(curves: Mapping[str, Sequence[Sequence[Point]]], names: Mapping[str, 
     return plot_png(figure)
 
 
-def by_radius(titled: Mapping[str, tuple[Mapping[float, Estimate], Mapping[str, float]]]) -> bytes:
-    """For each title: a score at each radius, and the baselines' levels."""
+def along(setting: str, titled: Mapping[str, tuple[Mapping[float, Estimate], Mapping[str, float]]]) -> bytes:
+    """For each title: a score at each value of the setting, and the baselines' levels."""
     figure, panes = panels(len(titled), 3.4)
     for axes, (title, (scores, levels)) in zip(panes, titled.items(), strict=True):
         values = list(scores.values())
@@ -96,7 +96,7 @@ def by_radius(titled: Mapping[str, tuple[Mapping[float, Estimate], Mapping[str, 
         )
         for place, (label, level) in enumerate(levels.items(), 1):
             axes.axhline(level, color=f"C{place}", linestyle="--", linewidth=1, label=label)
-        axes.set(xlabel="radius", title=title)
+        axes.set(xlabel=setting, title=title)
         axes.invert_xaxis()
     figure.legend(*panes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     return plot_png(figure)

@@ -10,7 +10,7 @@ from hae.errors import require
 from hae.networks.pretrained import Pretrained
 from hae.presets import Recipe
 from pipeline.cluster.lease import Lease
-from pipeline.graph import EVERY_STAGE, Stage, stages_for
+from pipeline.graph import EVERY_STAGE, STAGES, Stage, stages_for
 from pipeline.job import Job, Source
 from pipeline.options import Options
 from pipeline.progress import Display
@@ -22,6 +22,7 @@ from pipeline.store.storage import open_storage
 from pipeline.tracking.runs import Tracker
 from pipeline.tracking.server import usable
 from sweeps.dashboards import MlflowStudy, write_tensorboard
+from sweeps.methods import method_of
 from sweeps.resources import TrialsConfig
 from sweeps.trials import Result, Search, Trial, finished, warn_of_changed_code
 
@@ -104,6 +105,15 @@ class Sweep:
         if not runner.finds(stages):
             record(self._run(runner, stages), runner.builds)
         return {name: artifact for name, artifact in runner.artifacts.items() if name not in self.weights}
+
+    def build_own(
+        self, recipe: Recipe, shared: Mapping[str, Artifact], data: tuple[str | None, Source] | None = None
+    ) -> dict[str, Artifact]:
+        """The inputs of a model of the recipe's own seed, which is trained on the `shared` stages."""
+        method = method_of(recipe)
+        given = {name: shared[name] for name in method.shared}
+        built = self.build([STAGES[name] for name in method.own], recipe, given, data)
+        return {name: built[name] for name in method.model}
 
     def register(self, recipe: Recipe) -> dict:
         """Build every stage of a recipe, register its model, and return its `metrics.json`.

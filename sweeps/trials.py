@@ -200,5 +200,5 @@ def warn_of_changed_code(results: Sequence[Result]) -> None:
     if any(r.artifact and r.artifact.facts["source"] != source_digest(r.trial.work.__module__) for r in results):
         log.warning(
             "the code has changed since some of these trials ran: --redo trials runs them again, "
-            "and --redo hae, or disentangle for geometry, trains their models again too"
+            "and --redo hae (warp for that method, disentangle for geometry) trains their models again too"
         )

@@ -20,6 +20,7 @@ from pipeline.cluster.resources import Node, live_nodes
 from pipeline.cluster.session import Cluster
 from pipeline.store.artifacts import Attempt
 from pipeline.store.storage import Folder, StorageError
+from sweeps.methods import method_of
 from sweeps.resources import Share, TrialsConfig, share_for, slots
 from sweeps.trials import Params, Result, Search, Trial, carry_out
 
@@ -48,7 +49,8 @@ def _run_trial(config: Params, trial_for: Callable[[Params], Trial], reduction: 
     try:
         carry_out(trial, report)
     except Exception as error:  # Raising would end this worker, and the next trial would load everything again.
-        final = final_error(error, "hae", trains=True) if trial.rungs > 1 or isinstance(error, HaeError) else None
+        stage = method_of(trial.job.recipe).trains
+        final = final_error(error, stage, trains=True) if trial.rungs > 1 or isinstance(error, HaeError) else None
         failure = one_line(final or f"{type(error).__name__}: {error}")
         tune.report({"budget": reduction ** (trial.rungs - 1), "score": WORST_SCORE, "failure": failure, "done": True})
     finally:

@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hae.errors import HaeError
+from hae.sampling import Sampling
 from pipeline.cluster.resources import Node
-from sweeps.front import front, recommend, variety_at
+from sweeps.front import Aim, front, recommend, variety_at
 from sweeps.resources import Share, TrialsConfig, share_for
 
 POINTS = [(0.4, 0.3), (0.9, 0.1), (0.6, 0.05), (0.8, 0.2), (0.1, 0.25)]
@@ -24,6 +25,13 @@ def test_the_front_is_the_points_that_none_beats(points):
 def test_the_most_variety_at_a_retention(retention, chosen, score):
     assert recommend(POINTS, retention) == chosen
     assert variety_at(POINTS, retention) == pytest.approx(score)
+
+
+def test_the_warp_aims_at_a_share_of_the_references_retention_unless_one_is_named():
+    warp = Sampling("warp", keep=0.75)
+    assert [Aim.of(asked, warp).given(0.5) for asked in (None, 0, 0.8)] == [0.375, 0, 0.8]
+    assert Aim.of(None, Sampling()).given(0.9) == 0.5
+    assert Aim(None, 1).given(2 / 3) <= 2 / 3
 
 
 @given(points, shares, shares)

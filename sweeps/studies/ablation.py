@@ -1,8 +1,7 @@
 """`ablation`: the ball against its alternatives (Table 2, Figs. 11 and 12), on one generator and encoder."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from itertools import product
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, get_args
 
 import torch
@@ -11,20 +10,21 @@ from hae.data.table import Shards
 from hae.editor import Editor, Truncation
 from hae.errors import HaeError, require, require_between
 from hae.figures import edits
-from hae.metrics.intervals import Estimate, mean_of
 from hae.metrics.samples import reference_rows
 from hae.networks.autoencoder import AutoencoderConfig
 from hae.presets import Recipe
 from hae.sampling import Sampling
 from pipeline.graph import EVERY_STAGE, MODEL_SECTIONS, stages_for
 from pipeline.job import Job
-from pipeline.sections import Cell, Section, Table, text, verdict
+from pipeline.sections import Section
 from pipeline.stages import geometry, geometry_page, parts
 from pipeline.stages.autoencoder import partner_items
-from sweeps import plots, published
-from sweeps.findings import Findings, over_seeds, paired
-from sweeps.front import crosses, point, require_distinct, require_radii, variety_at
+from sweeps import published
+from sweeps.findings import Findings
+from sweeps.front import Aim, crosses, point, require_distinct, require_radii, variety_at
 from sweeps.measuring import dataset_of, model_of, trace, with_trained
+from sweeps.methods import OF_GEODESIC, OF_WARP
+from sweeps.studies.ablation_findings import SIZES, VARIETY, Comparison, by_variant
 from sweeps.trials import Outcome, Params, Result, Trial, finished
 
 if TYPE_CHECKING:
@@ -37,27 +37,34 @@ LABELS = {
     "truncation": "W+ truncation",
     "no_hyperbolic_loss": "No hyperbolic loss",
 }
-VARIETY = "variety_at_retention"
+Part = Literal["adversarial_weight", "class_weight", "stray_weight", "smooth_weight", "disguise"]
 
 
 @dataclass(frozen=True)
 class AblationConfig:
     """What is compared. Every variant gets the same edits, so nothing is chosen.
 
+    The first four settings are for `geodesic`.
+
     Args:
         variants: `truncation` edits W+ about its mean, with no autoencoder. `no_hyperbolic_loss` sets lambda3 to 0.
         curvatures: Each adds a hyperbolic variant whose curvature is minus this.
         ball_sizes: Each adds a hyperbolic variant whose ball has this many dimensions.
         radii: Tried at generate.step, beside generate.radius, to trace retention against diversity.
-        retention: Where along that curve the variants' diversities are compared.
-        seeds: Autoencoders of each variant, each with its own references too.
+        parts: Of `warp`: settings of the `warp` section, each of which is 0 in one variant.
+        strength: Of `warp`: that of the table. The curve has calibrate.strengths too.
+        retention: Where along that curve the variants' diversities are compared. By default 0.5 for `geodesic`,
+            and for `warp` generate.keep times the references' own.
+        seeds: Autoencoders or warps of each variant, each with its own references too.
     """
 
-    variants: tuple[Variant, ...] = get_args(Variant)
-    curvatures: tuple[float, ...] = ()
-    ball_sizes: tuple[int, ...] = ()
-    radii: tuple[float, ...] = (6.21, 5.75, 5.25, 4.75)
-    retention: float = 0.5
+    variants: tuple[Variant, ...] = field(default=get_args(Variant), metadata=OF_GEODESIC)
+    curvatures: tuple[float, ...] = field(default=(), metadata=OF_GEODESIC)
+    ball_sizes: tuple[int, ...] = field(default=(), metadata=OF_GEODESIC)
+    radii: tuple[float, ...] = field(default=(6.21, 5.75, 5.25, 4.75), metadata=OF_GEODESIC)
+    parts: tuple[Part, ...] = field(default=get_args(Part), metadata=OF_WARP)
+    strength: float = field(default=0.7, metadata=OF_WARP)
+    retention: float | None = None
     seeds: int = 3
 
     def __post_init__(self) -> None:
@@ -66,7 +73,9 @@ class AblationConfig:
                 require_distinct(name, getattr(self, name))
         require(all(3 <= size <= 8192 for size in self.ball_sizes), "ball_sizes must be between 3 and 8192")
         require_radii(self.radii)
-        require_between(0, 1, retention=self.retention)
+        require_distinct("parts", self.parts)
+        require(0 < self.strength <= 4, f"strength must be above 0 and at most 4, not {self.strength}")
+        require_between(0, 1, retention=self.retention or 0)
         require_between(1, 100, seeds=self.seeds)
 
 
@@ -142,37 +151,12 @@ def _geometry(results: list[Result]) -> tuple[list[Section], dict[str, bytes]]:
     return [Section("Geometry, at the first seed", verdicts), *geometry_page.sections(surveys, pictures)], files
 
 
-def _all_have(results: list[Result], name: str) -> bool:
-    return all(name in result.values for result in results)
-
-
-def _claims(groups: dict[str, list[Result]], names: dict[str, str], retention: float) -> Table:
-    ours, gains = LABELS["hyperbolic"], dict[str, Estimate | None]()
-    if ours not in groups:
-        return Table([])
-    curves = [result.curve for result in groups[ours]]
-    if len(curves[0]) > 1:
-        span = f"From radius {curves[0][0]['radius']:g} to {curves[0][-1]['radius']:g}"
-        for claim, name, sign in (
-            ("retention falls", names["retention"], -1),
-            ("diversity rises", names["diversity"], 1),
-        ):
-            gains[f"{span}, {claim}"] = mean_of([sign * (curve[-1][name] - curve[0][name]) for curve in curves])
-    aims = {f"diversity at retention {retention:g}": (VARIETY, 1), names["frechet"]: (names["frechet"], -1)}
-    for label, (aim, (name, sign)) in product([label for label in groups if label != ours], aims.items()):
-        both = groups[ours], groups[label]
-        scores = ({r.params["seed"]: sign * r.values[name] for r in results} for results in both)
-        gains[f"{ours} beats “{label}” on {aim}"] = paired(*scores) if _all_have([*both[0], *both[1]], name) else None
-    return Table(
-        [{"Claim": claim, "By how much": gain or "", "Verdict": verdict(gain)} for claim, gain in gains.items()]
-    )
-
-
 def run(sweep: "Sweep", config: AblationConfig) -> Findings:
     recipe, names, built = sweep.recipe, sweep.recipe.metrics.names, sweep.build(stages_for("hae", sweep.recipe))
     inputs = {name: built[name] for name in ("data", "psp", "latents", "hae")}
     networks, compared = recipe.metrics.networks | {recipe.hae.perceptual}, variants(recipe, config)
-    settings = {"radii": config.radii, "retention": config.retention}
+    aim = Aim.of(config.retention, recipe.generate)
+    settings = {"radii": config.radii, "retention": aim.retention}
     trials = [
         Trial(params | {"seed": seed}, sweep.job(replace(own, seed=seed), inputs, networks), _work, settings)
         for seed in range(recipe.seed, recipe.seed + config.seeds)
@@ -188,53 +172,26 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
     ]
     every = sweep.run([*trials, *surveys], [VARIETY, *names.values()])
     results, (more_sections, more_files) = every[: len(trials)], _geometry(finished(every[len(trials) :]))
-    require(finished(results), f"no variant could be scored; the first failure: {results[0].error}")
-    groups = {label: found for label, (params, _) in compared.items() if (found := finished(results, **params))}
-
-    rows: list[dict[str, Cell]] = [
-        {"Variant": label, "Seeds": str(len(found))}
-        | {name: over_seeds([r.values for r in found], name) for name in names.values()}
-        | {VARIETY: over_seeds([r.values for r in found], VARIETY) if _all_have(found, VARIETY) else "not crossed"}
-        for label, found in groups.items()
-    ]
-    by_radius: list[dict[str, Cell]] = [
-        {"Variant": label, "Radius": f"{row['radius']:g}"}
-        | {name: over_seeds([r.curve[place] for r in found], name) for name in names.values()}
-        for label, found in groups.items()
-        for place, row in enumerate(found[0].curve)
-    ]
-    curves = {label: [[point(row, names) for row in r.curve] for r in found] for label, found in groups.items()}
-    claims, first = _claims(groups, names, config.retention), finished(results)[0].values
-
-    def figures(name: str) -> dict[str, bytes]:
-        return {label: found[0].picture(name).read_bytes() for label, found in groups.items()}
-
+    found = Comparison(by_variant(results, compared), LABELS["hyperbolic"], "radius", names, aim)
     sections = [
         Section(
             "Table 2",
-            "At radius {radius:g} and step {step:g}, on {classes} unseen classes. Each seed has {images} outputs of "
-            "{references} references, against {real_images} real images. ".format(**first)
-            + f"{VARIETY} is the diversity where retention falls to {config.retention:g} as the radius shrinks. "
+            ("At radius {radius:g} and step {step:g}, " + SIZES).format(**finished(results)[0].values)
+            + f"{VARIETY} is the diversity where retention falls to {aim} as the radius shrinks. "
             "Where a seed's curve does not cross that, change ablation.retention or ablation.radii. Intervals are "
             "across seeds, where there are several.",
-            Table(rows),
+            found.table(),
         ),
-        Section(
-            "Claims", "Differences are paired by seed. One whose interval holds zero is not shown to exist.", claims
-        ),
-        Section(
-            "Retention against diversity",
-            "One edit moves each variant by its own amount, so compare the curves and not single points.",
-            plot=plots.fronts(curves, names, config.retention),
-        ),
+        *found.sections(),
         Section("The published Table 2", "Compare it only under the field's protocol and scale.", published.table_2()),
         Section(
-            "Interpolation (Fig. 11)", "Truncation's ψ is the radius over 6.2126.", sheets=figures("interpolations")
+            "Interpolation (Fig. 11)",
+            "Truncation's ψ is the radius over 6.2126.",
+            sheets=found.figures("interpolations"),
         ),
-        Section("Perturbation (Fig. 12)", sheets=figures("perturbations")),
+        Section("Perturbation (Fig. 12)", sheets=found.figures("perturbations")),
         *more_sections,
-        Section("Every radius", table=Table(by_radius), folded=True),
+        Section("Every radius", table=found.every_edit(), folded=True),
     ]
-    summary = [f"{row['Claim']}: {row['Verdict']}, {text(row['By how much']) or 'no figure'}." for row in claims.rows]
-    files = Table(rows).files("table2") | Table(by_radius).files("radii") | claims.files("claims")
-    return Findings(summary, sections, files | more_files)
+    files = found.table().files("table2") | found.every_edit().files("radii") | found.claims().files("claims")
+    return Findings(found.summary(), sections, files | more_files)

@@ -1,7 +1,7 @@
-"""`augmentation`: whether outputs at each radius help a classifier of the unseen classes (Tables 3 to 6)."""
+"""`augmentation`: whether outputs at each radius or `keep` help a classifier of the unseen classes (Tables 3 to 6)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,17 +14,17 @@ from hae.metrics.intervals import Estimate, share_of
 from hae.metrics.scores import Scorer
 from hae.model import save_weights
 from hae.networks.pretrained import resnet18
-from hae.sampling import Sampling
 from hae.seeding import derive_seed
 from hae.tables import heading
-from pipeline.graph import MODEL_SECTIONS, STAGES, Stage, stages_for
+from pipeline.graph import Stage
 from pipeline.job import Job
 from pipeline.sections import Cell, Section, Table, text, verdict
 from pipeline.stages.classify import seen_trainer
 from sweeps import plots, published
 from sweeps.findings import MAKER_LABELS, Findings, over_seeds, paired
-from sweeps.front import require_radii
+from sweeps.front import require_keeps, require_radii
 from sweeps.measuring import dataset_of, flat_scores, held, judge_of, model_of, sample_grid
+from sweeps.methods import OF_GEODESIC, OF_WARP, is_warp, method_of
 from sweeps.studies.benchmark import in_the_field
 from sweeps.trials import Outcome, Params, Result, Trial, finished
 
@@ -43,15 +43,18 @@ class AugmentationConfig:
     """The classifier itself is set by the `classify` section.
 
     Args:
-        radii: Each is tried at generate.step. All are reported, and none is chosen.
-        seeds: Autoencoders, each with its own split of the images.
+        radii: Of `geodesic`: each is tried at generate.step. All are reported, and none is chosen.
+        keeps: Of `warp`, in their place.
+        seeds: Autoencoders or warps, each with its own split of the images.
     """
 
-    radii: tuple[float, ...] = (6.0, 5.5, 5.0, 4.5, 4.0, 3.5, 3.0)
+    radii: tuple[float, ...] = field(default=(6.0, 5.5, 5.0, 4.5, 4.0, 3.5, 3.0), metadata=OF_GEODESIC)
+    keeps: tuple[float, ...] = field(default=(0.95, 0.9, 0.8, 0.7), metadata=OF_WARP)
     seeds: int = 3
 
     def __post_init__(self) -> None:
         require_radii(self.radii)
+        require_keeps(self.keeps)
         require_between(1, 100, seeds=self.seeds)
 
 
@@ -72,7 +75,8 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
 
     values, outputs, references = {}, list(train.pixels[:, None][:, :0]), train.pixels
     if added != "nothing":
-        edit = Sampling(radius=trial.params["radius"] or recipe.generate.radius, step=recipe.generate.step)
+        dial = method_of(recipe).dial
+        edit = replace(recipe.generate, **{dial: trial.params[dial]}) if added == "hae" else recipe.generate
         outputs = make_outputs(
             added, model_of(job), references, [config.added] * len(references), edit, data.mirror, seed
         )
@@ -106,18 +110,16 @@ def _gain(groups: dict[str, list[Result]], label: str, baseline: str) -> Estimat
 
 
 def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
-    recipe, built = in_the_field(sweep.recipe), sweep.build([*stages_for("latents", sweep.recipe), TRUNK])
-    names = recipe.metrics.names
-    conditions: dict[str, Params] = {label: {"added": added, "radius": None} for added, label in BASELINES.items()}
-    conditions |= {f"Radius {radius:g}": {"added": "hae", "radius": radius} for radius in config.radii}
-    trials = []
+    recipe, method = in_the_field(sweep.recipe), method_of(sweep.recipe)
+    built, names, dial = sweep.build([*method.shared_stages(recipe), TRUNK]), recipe.metrics.names, method.dial
+    baselines = {added: label for added, label in BASELINES.items() if added in ("nothing", *method.makers)}
+    conditions: dict[str, Params] = {label: {"added": added, dial: None} for added, label in baselines.items()}
+    settings, tried = ("values of keep", config.keeps) if is_warp(recipe) else ("radii", config.radii)
+    conditions |= {f"{dial.capitalize()} {value:g}": {"added": "hae", dial: value} for value in tried}
+    trials, sections = [], (*method.sections, "classify")
     for seed in range(recipe.seed, recipe.seed + config.seeds):
         seeded = replace(recipe, seed=seed)
-        model = sweep.build([STAGES["hae"]], seeded, built)
-        job = sweep.job(
-            seeded, {name: model[name] for name in ("data", "psp", "hae", "trunk")}, recipe.metrics.networks
-        )
-        sections = (*MODEL_SECTIONS, "metrics", "classify")
+        job = sweep.job(seeded, sweep.build_own(seeded, built) | {"trunk": built["trunk"]}, recipe.metrics.networks)
         trials += [Trial(params | {"seed": seed}, job, _work, sections=sections) for params in conditions.values()]
     scores = [names[kind] for kind in ("retention", "diversity", "frechet")]
     results = sweep.run(trials, ["accuracy", *scores])
@@ -135,12 +137,12 @@ def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
             gain = None if label == BASELINES[baseline] else _gain(groups, label, BASELINES[baseline])
             rows[label][column] = gain or ""
         rows[label] |= {name: over_seeds(values, name) for name in scores if name in values[0]}
-    radii = {params["radius"]: label for label, params in conditions.items() if params["radius"] and label in groups}
+    edits = {p[dial]: label for label, p in conditions.items() if p["added"] == "hae" and label in groups}
 
     def panel(name: str) -> tuple[dict[float, Estimate], dict[str, float]]:
         means = {label: cell for label, row in rows.items() if isinstance(cell := row.get(name), Estimate)}
-        levels = {label: means[label].value if label in means else float("nan") for label in BASELINES.values()}
-        return {radius: means[label] for radius, label in radii.items()}, levels
+        levels = {label: means[label].value if label in means else float("nan") for label in baselines.values()}
+        return {value: means[label] for value, label in edits.items()}, levels
 
     summary = [
         f"{label} helps: {verdict(gain)}, {text(gain)} points of accuracy over real images alone."
@@ -154,9 +156,9 @@ def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
             f"A ResNet-18 from the seen classes is fine-tuned on up to {classifier.shots} real images of each unseen "
             f"class, with {classifier.added} added for each, and tested on {first['test_images']} others. Accuracy is "
             "in percent, and its gains are paired by seed. The other scores are of the added images, against "
-            f"{first['real_images']} real ones. Among many radii, one may seem to help by chance.",
+            f"{first['real_images']} real ones. Among many {settings}, one may seem to help by chance.",
             table,
-            plots.by_radius({heading(name): panel(name) for name in ("accuracy", *scores[:2])}) if radii else None,
+            plots.along(dial, {heading(name): panel(name) for name in ("accuracy", *scores[:2])}) if edits else None,
         ),
         Section("The published accuracies", "At 224 px, with no seeds or intervals.", published.tables_3_to_6()),
         Section("What was added", sheets={label: found[0].picture().read_bytes() for label, found in groups.items()}),

@@ -6,10 +6,8 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from hae.errors import require, require_between
-from hae.metrics.baselines import MAKERS
 from hae.metrics.protocol import FIELD_OUTPUTS, MetricsConfig
 from hae.presets import Recipe
-from pipeline.graph import stages_for
 from pipeline.inputs import read_source
 from pipeline.job import Source
 from pipeline.options import Options, model_name
@@ -17,6 +15,7 @@ from pipeline.sections import Cell, Section, Table, text
 from sweeps import published
 from sweeps.findings import MAKER_LABELS, Findings, over_seeds
 from sweeps.measuring import measure, model_of, with_trained
+from sweeps.methods import is_warp, method_of
 from sweeps.published import DATA_SETS, DataSet
 from sweeps.trials import Outcome, Trial, finished
 
@@ -30,7 +29,7 @@ class BenchmarkConfig:
 
     Args:
         sets: Data sets, each as {data: SOURCE, unseen: FILE}, of which unseen is optional. By default the command's.
-        seeds: Autoencoders for each data set, each with its own references too.
+        seeds: Autoencoders or warps for each data set, each with its own references too.
         published: The data sets whose published rows stand beside ours.
     """
 
@@ -74,28 +73,28 @@ def data_sets(options: Options, config: BenchmarkConfig) -> dict[str, tuple[str 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     maker = trial.params["outputs"]
-    job = with_trained(trial, "hae") if maker == "hae" else trial.job
+    job = with_trained(trial, "hae") if maker == "hae" and not is_warp(trial.job.recipe) else trial.job
     values, picture = measure(job, model_of(job), "unseen", job.recipe.generate, maker)
     return Outcome(values, {"samples": picture})
 
 
 def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
     recipe, sets, trials = in_the_field(sweep.recipe), data_sets(sweep.options, config), []
-    names, networks = recipe.metrics.names, recipe.metrics.networks | {recipe.hae.perceptual}
+    names, method, warp = recipe.metrics.names, method_of(recipe), is_warp(recipe)
+    labels = MAKER_LABELS | {"hae": method.label}
     for name, data in sets.items():
-        built = sweep.build(stages_for("hae", sweep.recipe), data=data)
-        inputs = {stage: built[stage] for stage in ("data", "psp", "latents", "hae")}
-        trials += [
-            Trial(
-                {"data": name, "outputs": maker, "seed": seed},
-                sweep.job(replace(recipe, seed=seed), inputs, networks),
-                _work,
-            )
-            for seed in range(recipe.seed, recipe.seed + config.seeds)
-            for maker in MAKERS
-        ]
+        built = sweep.build(method.stages(recipe), data=data)
+        inputs = {stage: built[stage] for stage in (*method.shared, *method.own)}
+        for seed in range(recipe.seed, recipe.seed + config.seeds):
+            # A trial can train its own autoencoder, but not calibrate a warp.
+            seeded = replace(recipe, seed=seed)
+            job = sweep.job(seeded, sweep.build_own(seeded, built, data) if warp else inputs, method.networks(recipe))
+            trials += [
+                Trial({"data": name, "outputs": maker, "seed": seed}, job, _work, sections=method.sections)
+                for maker in method.makers
+            ]
     results = sweep.run(trials, list(names.values()))
-    groups = {(n, m): found for n in sets for m in MAKERS if (found := finished(results, data=n, outputs=m))}
+    groups = {(n, m): found for n in sets for m in method.makers if (found := finished(results, data=n, outputs=m))}
 
     field, leading = (
         MetricsConfig(protocol="field").names,
@@ -105,7 +104,7 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
     others: list[dict[str, Cell]] = []
     for (name, maker), found in groups.items():
         first, values = found[0].values, [result.values for result in found]
-        row = {"Data": name, "Method": MAKER_LABELS[maker]}
+        row = {"Data": name, "Method": labels[maker]}
         sizes = {
             "Shots": "1",
             "References a class": f"{first['references'] / first['classes']:.3g}",
@@ -131,18 +130,17 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
         "of their own. --metrics.protocol field uses Inception and VGG."
     )
     table = Table(rows, ours)
+    edit = " and ".join(f"{option} {value:g}" for option, value in recipe.generate.options.items())
     sections = [
         Section(
             "Table 1",
             f"The {recipe.metrics.protocol} protocol, at {recipe.data.resolution} px: {FIELD_OUTPUTS} outputs for each "
-            f"unseen class, at radius {recipe.generate.radius:g} and step {recipe.generate.step:g}, against all of its "
+            f"unseen class, at {edit}, against all of its "
             "images that were not references. Diversity is between all outputs of a class, so a copy of each "
             "reference scores well on it. Intervals are across seeds, where there are several.",
             table,
         ),
         Section("Kernel distance, precision and recall", table=Table(others, ours)),
-        Section(
-            "Samples", sheets={f"{n}: {MAKER_LABELS[m]}": f[0].picture().read_bytes() for (n, m), f in groups.items()}
-        ),
+        Section("Samples", sheets={f"{n}: {labels[m]}": f[0].picture().read_bytes() for (n, m), f in groups.items()}),
     ]
     return Findings([*summary, caveat], sections, table.files("table1"))

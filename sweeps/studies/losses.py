@@ -1,9 +1,9 @@
-"""`losses`: the autoencoder's loss weights and learning rate, by Optuna with ASHA."""
+"""`losses`: the loss weights and learning rate of the autoencoder or of the warp, by Optuna with ASHA."""
 
 import json
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,30 +13,58 @@ import torch
 from hae.editor import Editor
 from hae.errors import require, require_between
 from hae.metrics.intervals import Estimate
+from hae.presets import Recipe
 from hae.seeding import derive_seed
-from pipeline.graph import stages_for
 from pipeline.job import Job, Training
 from pipeline.sections import Cell, Section, Table
-from pipeline.stages import parts
 from pipeline.store.artifacts import digest_of, parse_record
 from sweeps import plots
 from sweeps.findings import Findings, estimates, recipe_yaml
-from sweeps.front import EditGrid, point, recommend, require_distinct, variety_at
-from sweeps.measuring import flat_scores, model_of, trace, with_trained
-from sweeps.studies.sampling import advice, unseen_section, with_edit
+from sweeps.front import Aim, EditGrid, point, recommend, require_distinct, variety_at
+from sweeps.measuring import flat_scores, load_model, model_of, trace, with_trained
+from sweeps.methods import OF_GEODESIC, OF_WARP, is_warp, method_of
+from sweeps.studies.sampling import advice, in_short, in_words, unseen_section, with_edit
 from sweeps.trials import Outcome, Params, Result, Search, Trial, finished
+from sweeps.warps import strengths
 
 if TYPE_CHECKING:
     from sweeps.sweep import Sweep
 
-RANGES = ("lambda1", "lambda2", "lambda2_band", "lambda3", "lr")
+CHOICE, RANGES = "adaptive_lambda2", ("lambda1", "lambda2", "lambda2_band", "lambda3", "lr")
 
 Range = tuple[float, float]
+Space = dict[str, tuple[Any, ...]]
+"""Ranges, by the name of the setting, and for `CHOICE` its values."""
+
+
+def _require_ranges(**ranges: Range) -> None:
+    for name, (least, most) in ranges.items():
+        require(
+            (0 < least < most or 0 <= least == most) and most < float("inf"),
+            f"{name} must be [least, most] with 0 < least < most, or one value twice, not {[least, most]}",
+        )
+
+
+@dataclass(frozen=True)
+class WarpRanges:
+    """The search space of `warp`: a range for each of these settings of the `warp` section."""
+
+    pixel_weight: Range = (0.3, 10.0)
+    adversarial_weight: Range = (0.03, 1.5)
+    class_weight: Range = (0.01, 1.0)
+    stray_weight: Range = (0.3, 10.0)
+    smooth_weight: Range = (0.3, 20.0)
+    lr: Range = (2e-4, 5e-3)
+
+    def __post_init__(self) -> None:
+        _require_ranges(**vars(self))
 
 
 @dataclass(frozen=True)
 class LossesConfig(EditGrid):
     """The search space. A range is [least, most], drawn on a log scale; equal ends fix the value.
+
+    The lambdas and lr are the autoencoder's, for `geodesic`.
 
     Args:
         lambda1: Weight of the perceptual loss.
@@ -50,63 +78,70 @@ class LossesConfig(EditGrid):
         reduction: Each rung has this many times the steps of the one before, and passes one trial in so many.
     """
 
-    radii: tuple[float, ...] = (6.21, 5.75, 5.25)
-    steps: tuple[float, ...] = (7.0, 8.5)
-    lambda1: Range = (0.1, 10.0)
-    adaptive_lambda2: tuple[bool, ...] = (True, False)
-    lambda2: Range = (1.0, 300.0)
-    lambda2_band: Range = (0.15, 2.4)
-    lambda3: Range = (0.01, 3.0)
-    lr: Range = (3e-5, 2e-3)
+    radii: tuple[float, ...] = field(default=(6.21, 5.75, 5.25), metadata=OF_GEODESIC)
+    steps: tuple[float, ...] = field(default=(7.0, 8.5), metadata=OF_GEODESIC)
+    lambda1: Range = field(default=(0.1, 10.0), metadata=OF_GEODESIC)
+    adaptive_lambda2: tuple[bool, ...] = field(default=(True, False), metadata=OF_GEODESIC)
+    lambda2: Range = field(default=(1.0, 300.0), metadata=OF_GEODESIC)
+    lambda2_band: Range = field(default=(0.15, 2.4), metadata=OF_GEODESIC)
+    lambda3: Range = field(default=(0.01, 3.0), metadata=OF_GEODESIC)
+    lr: Range = field(default=(3e-5, 2e-3), metadata=OF_GEODESIC)
+    warp: WarpRanges = field(default_factory=WarpRanges, metadata=OF_WARP)
     trials: int = 16
     rungs: int = 3
     reduction: int = 2
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in RANGES:
-            least, most = getattr(self, name)
-            require(
-                (0 < least < most or 0 <= least == most) and most < float("inf"),
-                f"{name} must be [least, most] with 0 < least < most, or one value twice, not {[least, most]}",
-            )
+        _require_ranges(**{name: getattr(self, name) for name in RANGES})
         require_distinct("adaptive_lambda2", self.adaptive_lambda2)
         require_between(1, 10_000, trials=self.trials)
         require_between(1, 8, rungs=self.rungs)
         require_between(2, 8, reduction=self.reduction)
 
-    def rung_steps(self, steps: int) -> list[int]:
+    def rung_steps(self, recipe: Recipe) -> list[int]:
+        stage = method_of(recipe).trains
+        steps = getattr(recipe, stage).steps
         found = [steps // self.reduction**back for back in reversed(range(self.rungs))]
-        require(found[0], f"hae.steps ({steps}) is too few for losses.rungs {self.rungs} at reduction {self.reduction}")
+        require(
+            found[0], f"{stage}.steps ({steps}) is too few for losses.rungs {self.rungs} at reduction {self.reduction}"
+        )
         return found
 
+    def space(self, recipe: Recipe) -> Space:
+        return dict(vars(self.warp)) if is_warp(recipe) else {name: getattr(self, name) for name in (CHOICE, *RANGES)}
 
-def _ranges_in_use(adaptive: bool) -> list[str]:
-    return [name for name in RANGES if name != ("lambda2" if adaptive else "lambda2_band")]
+
+def _ranges_in_use(space: Space, adaptive: bool) -> Space:
+    unused = CHOICE, "lambda2" if adaptive else "lambda2_band"
+    return {name: ends for name, ends in space.items() if name not in unused}
 
 
-def _suggest(config: LossesConfig, optuna_trial: Any) -> None:
-    for name in _ranges_in_use(optuna_trial.suggest_categorical("adaptive_lambda2", config.adaptive_lambda2)):
-        least, most = getattr(config, name)
+def _suggest(space: Space, optuna_trial: Any) -> None:
+    adaptive = CHOICE in space and optuna_trial.suggest_categorical(CHOICE, space[CHOICE])
+    for name, (least, most) in _ranges_in_use(space, adaptive).items():
         optuna_trial.suggest_float(name, least, most, log=least < most)
 
 
 def _trial_for(job: Job, config: LossesConfig, drawn: Params) -> Trial:
-    recipe = replace(job.recipe, hae=replace(job.recipe.hae, **drawn))
-    params = {name: drawn.get(name) for name in ("adaptive_lambda2", *RANGES)}
-    grid = {"radii": config.radii, "steps": config.steps, "retention": config.retention}
-    settings = {"grid": grid, "rung_steps": config.rung_steps(recipe.hae.steps)}
-    return Trial(params, replace(job, recipe=recipe), _work, settings, rungs=config.rungs)
+    method = method_of(job.recipe)
+    recipe = replace(job.recipe, **{method.trains: replace(getattr(job.recipe, method.trains), **drawn)})
+    params = {name: drawn.get(name) for name in config.space(recipe)}
+    edits = {} if is_warp(recipe) else {"radii": config.radii, "steps": config.steps}
+    grid = {**edits, "retention": Aim.of(config.retention, recipe.generate).retention}
+    settings = {"grid": grid, "rung_steps": config.rung_steps(recipe)}
+    return Trial(params, replace(job, recipe=recipe), _work, settings, method.sections, config.rungs)
 
 
 def _work(trial: Trial, reach: Callable[[int, Outcome], None]) -> Outcome:
-    grid, rung_steps = EditGrid(**trial.settings["grid"]), trial.settings["rung_steps"]
+    recipe, grid, rung_steps = trial.job.recipe, EditGrid(**trial.settings["grid"]), trial.settings["rung_steps"]
 
     def outcome(model: Editor, steps: int) -> Outcome:
-        curve, pictures = trace(trial.job, model, "validation", grid.edits)
-        points = [point(row, trial.job.recipe.metrics.names) for row in curve]
-        best = recommend(points, grid.retention)
-        values = {"score": variety_at(points, grid.retention), "steps": steps} | curve[best]
+        curve, pictures = trace(trial.job, model, "validation", strengths(recipe) if is_warp(recipe) else grid.edits)
+        points = [point(row, recipe.metrics.names) for row in curve]
+        retention = Aim.of(grid.retention, recipe.generate).given(points[0][0])
+        best = recommend(points, retention)
+        values = {"score": variety_at(points, retention), "steps": steps} | curve[best]
         return Outcome(values, {"samples": pictures[best]}, curve)
 
     @torch.no_grad()
@@ -114,70 +149,78 @@ def _work(trial: Trial, reach: Callable[[int, Outcome], None]) -> Outcome:
         if (step := training.state.step) in rung_steps[:-1]:
             with tempfile.TemporaryDirectory() as scratch:
                 training.export(Path(scratch))
-                model = parts.model(trial.job, Path(scratch))
+                model = load_model(trial.job, Path(scratch))
             reach(rung_steps.index(step) + 1, outcome(model, step))
 
-    return outcome(model_of(with_trained(trial, "hae", after_step)), rung_steps[-1])
+    return outcome(model_of(with_trained(trial, method_of(recipe).trains, after_step)), rung_steps[-1])
 
 
-def _own_point(job: Job, config: LossesConfig) -> list[Params]:
+def _own_point(recipe: Recipe, space: Space) -> list[Params]:
     """The recipe's own weights, if they lie in the space: the baseline that the search must beat."""
-    own = job.recipe.hae
-    values = {name: getattr(own, name) for name in _ranges_in_use(own.adaptive_lambda2)}
-    inside = all(getattr(config, name)[0] <= value <= getattr(config, name)[1] for name, value in values.items())
-    if not (inside and own.adaptive_lambda2 in config.adaptive_lambda2):
+    own = vars(getattr(recipe, method_of(recipe).trains))
+    choice = {CHOICE: own[CHOICE]} if CHOICE in space else {}
+    ranges = _ranges_in_use(space, choice.get(CHOICE, False))
+    inside = all(least <= own[name] <= most for name, (least, most) in ranges.items())
+    if not inside or (choice and own[CHOICE] not in space[CHOICE]):
         return []
-    return [{"adaptive_lambda2": own.adaptive_lambda2} | values]
+    return [choice | {name: own[name] for name in ranges}]
 
 
 def _search(sweep: "Sweep", job: Job, config: LossesConfig) -> list[Result]:
     """Optuna's draws depend on the order in which trials end, so a journal in the store keeps them for a resume."""
-    trial_for, storage = partial(_trial_for, job, config), job.store.storage
-    space = [getattr(config, name) for name in ("adaptive_lambda2", *RANGES)]
-    journal = f"searches/{digest_of([space, trial_for({}).key])[:16]}.json"
-    drawn: list[Params] = parse_record(storage.read(journal)) or _own_point(job, config)
+    trial_for, storage, space = partial(_trial_for, job, config), job.store.storage, config.space(job.recipe)
+    journal = f"searches/{digest_of([list(space.values()), trial_for({}).key])[:16]}.json"
+    drawn: list[Params] = parse_record(storage.read(journal)) or _own_point(job.recipe, space)
 
     def proposed(params: Params) -> None:
         if params not in drawn:
             drawn.append(params)
             storage.write(journal, json.dumps(drawn).encode())
 
-    fixed = all(least == most for least, most in space[1:])
-    count = min(config.trials, len(config.adaptive_lambda2)) if fixed else config.trials
+    fixed = all(ends[0] == ends[1] for name, ends in space.items() if name != CHOICE)
+    count = min(config.trials, len(space[CHOICE]) if CHOICE in space else 1) if fixed else config.trials
     seed = derive_seed(job.recipe.seed, "losses", len(drawn)) % 2**32
     search = Search(
-        trial_for, drawn[:count], partial(_suggest, config), count, config.rungs, config.reduction, seed, proposed
+        trial_for, drawn[:count], partial(_suggest, space), count, config.rungs, config.reduction, seed, proposed
     )
     names = job.recipe.metrics.names
     return sweep.search(search, ["score", names["retention"], names["diversity"], names["frechet"]])
 
 
 def run(sweep: "Sweep", config: LossesConfig) -> Findings:
-    recipe, names, built = sweep.recipe, sweep.recipe.metrics.names, sweep.build(stages_for("latents", sweep.recipe))
-    inputs = {name: built[name] for name in ("data", "psp", "latents")}
-    job = sweep.job(recipe, inputs, recipe.metrics.networks | {recipe.hae.perceptual})
+    recipe, names, method = sweep.recipe, sweep.recipe.metrics.names, method_of(sweep.recipe)
+    built, warp = sweep.build(method.shared_stages(recipe)), is_warp(recipe)
+    job = sweep.job(recipe, {name: built[name] for name in method.shared}, method.networks(recipe))
+    aim, ranges = Aim.of(config.retention, recipe.generate), [name for name in config.space(recipe) if name != CHOICE]
     results = [result for result in _search(sweep, job, config) if result.values]
     results.sort(key=lambda result: (result.values["steps"], result.values["score"]), reverse=True)
     best = finished(results)[0]
-    chosen = with_edit(best.trial.job.recipe, best.values["radius"], best.values["step"])
+
+    def edit(result: Result) -> Params:
+        return {name: result.values[name] for name in (["strength"] if warp else ["radius", "step"])}
+
+    # A model takes no strength: its own calibration finds one for the recipe's `keep`.
+    chosen = with_edit(best.trial.job.recipe, {} if warp else edit(best))
     unseen = sweep.register(chosen)["unseen"]
 
     def row(result: Result) -> dict[str, Cell]:
         own = " (the recipe's own)" if result.trial.job.recipe == recipe else ""
         return {
             "Trial": result.state + own,
-            **{name: "" if result.params[name] is None else f"{result.params[name]:.3g}" for name in RANGES},
+            **{name: "" if result.params[name] is None else f"{result.params[name]:.3g}" for name in ranges},
             "Steps": str(result.values["steps"]),
             "score": Estimate(result.values["score"]),
-            "Edit": "{radius:g} / {step:g}".format(**result.values),
+            "Edit": in_short(edit(result)),
             **estimates(result.values, [names["retention"], names["diversity"]]),
         }
 
     summary = [
         f"Best: {best.label}, with a score of {best.values['score']:.3f}.",
-        f"Its edit is radius {chosen.generate.radius:g}, step {chosen.generate.step:g}. "
-        + advice(best.values, names, config.retention),
+        f"Its edit is {in_words(edit(best))}. "
+        + advice(best.values, names, aim.given(best.curve[0][names["retention"]])),
     ]
+    if warp:
+        summary.append(f"The registered model is calibrated, and its default stays keep {recipe.generate.keep:g}.")
     summary += [
         f"The recipe's own weights score {r.values['score']:.3f} after {r.values['steps']} steps."
         for r in results
@@ -186,11 +229,12 @@ def run(sweep: "Sweep", config: LossesConfig) -> Findings:
     sections = [
         Section(
             "Trials",
-            f"The score is the diversity on the validation classes where retention falls to {config.retention:g}, over "
-            f"{len(config.edits)} edits. A negative score is the retention that was missing. A trial has a fixed "
-            "lambda2 or a band for it. The best of many noisy scores is too high: trust the unseen classes' below.",
+            f"The score is the diversity on the validation classes where retention falls to {aim}, over "
+            f"{len(best.curve)} {'strengths' if warp else 'edits'}. A negative score is the retention that was "
+            f"missing. {'' if warp else 'A trial has a fixed lambda2 or a band for it. '}"
+            "The best of many noisy scores is too high: trust the unseen classes' below.",
             Table(list(map(row, results)), [0]),
-            plots.by_setting([r.params | r.values | {"state": r.state} for r in results], RANGES),
+            plots.by_setting([r.params | r.values | {"state": r.state} for r in results], ranges),
         ),
         unseen_section({"The best trial": flat_scores(unseen["scores"]["hae"])}, unseen, names),
         Section(

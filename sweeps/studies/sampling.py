@@ -1,31 +1,56 @@
-"""`sampling`: radius against step, on one trained model."""
+"""`sampling`: the method's edits, on one trained model: radius against step, or `keep`."""
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from hae.presets import Recipe
 from hae.sampling import Sampling
+from hae.tables import heading
 from pipeline.graph import stages_for
 from pipeline.sections import Cell, Section, Table
 from sweeps import plots
-from sweeps.findings import MAKER_LABELS, Findings, estimates, recipe_yaml
-from sweeps.front import EditGrid, front, point, recommend
+from sweeps.findings import MAKER_LABELS, Findings, estimate, estimates, recipe_yaml
+from sweeps.front import Aim, EditGrid, front, point, recommend, require_keeps
 from sweeps.measuring import flat_scores, measure, model_of
-from sweeps.trials import Outcome, Trial, finished
+from sweeps.methods import OF_WARP, is_warp, method_of
+from sweeps.trials import Outcome, Params, Result, Trial, finished
 
 if TYPE_CHECKING:
     from sweeps.sweep import Sweep
 
 
+@dataclass(frozen=True)
+class SamplingConfig(EditGrid):
+    """Edits to choose among, on the validation classes.
+
+    Args:
+        keeps: Of `warp`: the values of generate.keep that are tried.
+    """
+
+    keeps: tuple[float, ...] = field(default=(0.98, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6), metadata=OF_WARP)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_keeps(self.keeps)
+
+
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
-    values, picture = measure(trial.job, model_of(trial.job), trial.settings["role"], Sampling(**trial.params))
+    values, picture = measure(trial.job, model_of(trial.job), trial.settings["role"], trial.job.recipe.generate)
     return Outcome(values, {"samples": picture})
 
 
-def with_edit(recipe: Recipe, radius: float, step: float) -> Recipe:
-    return replace(recipe, generate=replace(recipe.generate, radius=radius, step=step))
+def with_edit(recipe: Recipe, options: Params) -> Recipe:
+    return replace(recipe, generate=replace(recipe.generate, **options))
+
+
+def in_words(options: Params) -> str:
+    return ", ".join(f"{name} {value:g}" for name, value in options.items())
+
+
+def in_short(options: Params) -> str:
+    return " / ".join(f"{value:g}" for value in options.values())
 
 
 def advice(values: Mapping[str, float], names: Mapping[str, str], retention: float) -> str:
@@ -52,54 +77,78 @@ def unseen_section(first: dict[str, dict[str, float]], scores: dict[str, Any], n
     return Section("On the unseen classes", f"These took no part in the choice: {sizes}.", Table(table, [0]))
 
 
-def run(sweep: "Sweep", config: EditGrid) -> Findings:
+def _overview(
+    recipe: Recipe, config: SamplingConfig, results: list[Result], best: Result, baselines: dict[str, dict[str, float]]
+) -> Section:
+    shown = [recipe.metrics.names[kind] for kind in ("retention", "diversity", "frechet")]
+    sizes = (
+        "On {classes} validation classes: {images} outputs of {references} references, against {real_images} real "
+        "images. ".format(**best.values)
+    )
+    if is_warp(recipe):
+        ordered = sorted(results, key=lambda result: result.params["keep"])
+        panels = {
+            heading(name): (
+                {r.params["keep"]: estimate(r.values, name) for r in ordered},
+                {label: values[name] for label, values in baselines.items()},
+            )
+            for name in shown
+        }
+        note = "Values of keep that the calibration gives one strength have the same scores."
+        return Section("By keep", sizes + note, plot=plots.along("keep", panels))
+    cells = {(r.params["radius"], r.params["step"]): r.values for r in results}
+    return Section(
+        "Radius against step",
+        sizes + "Darker is better, and the frame marks the recommendation.",
+        plot=plots.heat_maps(config.radii, config.steps, cells, shown, (best.params["radius"], best.params["step"])),
+    )
+
+
+def run(sweep: "Sweep", config: SamplingConfig) -> Findings:
     recipe, names, built = sweep.recipe, sweep.recipe.metrics.names, sweep.build(stages_for("metrics", sweep.recipe))
-    scores = json.loads((sweep.lease.store.fetch(built["metrics"]) / "scores.json").read_text())
-    job = sweep.job(recipe, {name: built[name] for name in ("data", "psp", "hae")}, recipe.metrics.networks)
+    scores, method = (
+        json.loads((sweep.lease.store.fetch(built["metrics"]) / "scores.json").read_text()),
+        method_of(recipe),
+    )
+    job = sweep.job(recipe, {name: built[name] for name in method.model}, recipe.metrics.networks)
+    baselines = {MAKER_LABELS[m]: s for m, s in scores["validation"]["scores"].items() if m != "hae"}
+    retention = Aim.of(config.retention, recipe.generate).given(baselines[MAKER_LABELS["copy"]][names["retention"]])
 
-    def trial(radius: float, step: float, role: str) -> Trial:
-        own = replace(job, recipe=with_edit(recipe, radius, step))
-        return Trial({"radius": radius, "step": step}, own, _work, {"role": role})
+    def trial(options: Params, role: str) -> Trial:
+        return Trial(options, replace(job, recipe=with_edit(recipe, options)), _work, {"role": role}, method.sections)
 
-    trials = [trial(edit.radius, edit.step, "validation") for edit in config.edits]
-    results = finished(sweep.run(trials, list(names.values())))
+    edits = [Sampling("warp", keep=keep) for keep in config.keeps] if is_warp(recipe) else config.edits
+    results = finished(sweep.run([trial(edit.options, "validation") for edit in edits], list(names.values())))
     points = [point(result.values, names) for result in results]
-    best = results[recommend(points, config.retention)]
-    radius, step = best.params["radius"], best.params["step"]
+    best = results[recommend(points, retention)]
+    chosen = with_edit(recipe, best.params)
 
-    default = f"The recipe's own: radius {recipe.generate.radius:g}, step {recipe.generate.step:g}"
     before = checked = flat_scores(scores["unseen"]["scores"]["hae"])
     if sweep.apply:
-        checked = flat_scores(sweep.register(with_edit(recipe, radius, step))["unseen"]["scores"]["hae"])
-    elif with_edit(recipe, radius, step) != recipe:
-        checked = sweep.run([trial(radius, step, "unseen")], None)[0].values
-    unseen = {f"Recommended: {best.label}": checked, default: before}
+        checked = flat_scores(sweep.register(chosen)["unseen"]["scores"]["hae"])
+    elif chosen != recipe:
+        checked = sweep.run([trial(best.params, "unseen")], None)[0].values
+    unseen = {f"Recommended: {best.label}": checked, f"The recipe's own: {in_words(recipe.generate.options)}": before}
 
-    cells = {(r.params["radius"], r.params["step"]): r.values for r in results}
-    short = {f"{radius:g} / {step:g}": at for (radius, step), at in zip(cells, points, strict=True)}
-    baselines = {MAKER_LABELS[m]: point(s, names) for m, s in scores["validation"]["scores"].items() if m != "hae"}
+    short = {in_short(result.params): at for result, at in zip(results, points, strict=True)}
+    levels = {label: point(values, names) for label, values in baselines.items()}
     on_front = front(points)
 
     def grids(places: list[int]) -> dict[str, bytes]:
         caption = "{}: retention {:.3f}, diversity {:.3f}".format
         return {caption(results[p].label, *points[p]): results[p].picture().read_bytes() for p in places}
 
-    shown = [names[kind] for kind in ("retention", "diversity", "frechet")]
     every: list[dict[str, Cell]] = [{"Edit": r.label, **estimates(r.values, list(names.values()))} for r in results]
-    summary = [f"Recommended: radius {radius:g}, step {step:g}. {advice(best.values, names, config.retention)}"]
+    summary = [f"Recommended: {in_words(best.params)}. {advice(best.values, names, retention)}"]
     if not sweep.apply:
         summary.append("--apply registers a version of the model with that as its default.")
     sections = [
-        Section(
-            "Radius against step",
-            "On {classes} validation classes: {images} outputs of {references} references, against {real_images} real "
-            "images. Darker is better, and the frame marks the recommendation.".format(**best.values),
-            plot=plots.heat_maps(config.radii, config.steps, cells, shown, (radius, step)),
-        ),
+        _overview(recipe, config, results, best, baselines),
         Section(
             "Retention against diversity",
-            "The line joins the edits that no other beats on both, labelled radius / step. Their samples follow.",
-            plot=plots.trade_off(short, f"{radius:g} / {step:g}", baselines, names, config.retention),
+            f"The line joins the edits that no other beats on both, labelled {' / '.join(best.params)}. "
+            "Their samples follow.",
+            plot=plots.trade_off(short, in_short(best.params), levels, names, retention),
             sheets=grids(on_front),
         ),
         unseen_section(unseen, scores["unseen"], names),
@@ -110,4 +159,4 @@ def run(sweep: "Sweep", config: EditGrid) -> Findings:
             folded=True,
         ),
     ]
-    return Findings(summary, sections, {"best.yaml": recipe_yaml(with_edit(recipe, radius, step))})
+    return Findings(summary, sections, {"best.yaml": recipe_yaml(chosen)})
