@@ -102,5 +102,6 @@ def test_a_second_run_builds_nothing_and_points_to_the_first(pipeline, client):
 
 def test_changing_lambda3_outdates_hae_and_what_follows(pipeline):
     status = pipeline("status", "--hae.lambda3", "0.7")
-    assert re.search(r"hae +to do +hae.lambda3 was [\d.]+, now 0.7\ngenerate +to do +waits for hae", status)
-    assert re.findall(r"^(\w+) +done", status, re.MULTILINE) == ["data", "stylegan2", "psp", "latents"]
+    assert re.search(r"hae +to do +hae.lambda3 was [\d.]+, now 0.7\n", status)
+    assert re.search("generate +to do +waits for hae\n", status)
+    assert re.findall(r"^(\w+) +to do", status, re.MULTILINE) == ["hae", "generate", "metrics", "classify", "report"]

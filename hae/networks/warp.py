@@ -102,7 +102,7 @@ class Painting:
         bend: [N, 2, h, w], a smooth flow on top of the pose. The image spans -1 to 1.
         tint: [N, 3, 1, 1].
         shade: [N, 1, h, w].
-        light: [N, 3, h, w], which paints what the reference does not hold.
+        light: [N, 3, h, w], smooth. It reaches where the reference is black.
     """
 
     images: Tensor
@@ -192,6 +192,7 @@ class Painter(nn.Module):
             x = block(torch.cat([resized(x, skip.shape[-1]), skip], 1), plan)
         shade, light = (gate * self.relight(x).float()).split([1, 3], 1)
         tint, shade, light = 0.3 * tint[..., None, None], 2.5 * torch.tanh(shade / 5), 2 * torch.tanh(light / 8)
-        side = images.shape[-1]
+        # Sharp light would paint the seen classes' details onto a new one.
+        side, light = images.shape[-1], resized(resized(light, self.side // 4), self.side, "bicubic")
         painted = (moved + 1) * (tint + resized(shade, side)).exp() - 1 + resized(light, side)
         return Painting(painted, pose, bend, tint, shade, light)

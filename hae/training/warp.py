@@ -55,12 +55,12 @@ class WarpConfig(DecayingLoopConfig):
     decay: float = 0.5
     network: WarpNetworkConfig = field(default_factory=WarpNetworkConfig)
     judged_size: int = 48
-    pixel_weight: float = 2.0
+    pixel_weight: float = 3.0
     adversarial_weight: float = 0.3
     class_weight: float = 0.1
     stray: float = 0.7
     stray_weight: float = 2.0
-    smooth_weight: float = 3.0
+    smooth_weight: float = 2.0
     disguise: float = 1.0
 
     def __post_init__(self) -> None:
@@ -125,8 +125,8 @@ def _slopes(values: Tensor) -> Tensor:
 def _restraint(painting: Painting, target: Tensor, unlike: Tensor, config: WarpConfig) -> Tensor:
     """What an edit costs. Each free field would otherwise be spent on fooling ResNet-18."""
     hue = painting.tint - painting.tint.mean(1, keepdim=True)
-    moves = painting.pose.square().sum(1).mean() + (1 + 14 * unlike) * painting.bend.square().mean()
-    moves += 30 * hue.square().mean() + 8 * unlike * painting.tint.square().mean()
+    moves = painting.pose.square().sum(1).mean() + 15 * painting.bend.square().mean()
+    moves += 10 * hue.square().mean() + 8 * unlike * painting.tint.square().mean()
     relighting = painting.shade.abs().mean() + 2 * painting.light.abs().mean()
     flat = (-20 * _slopes(resized(target, painting.shade.shape[-1])).abs().mean(1, keepdim=True)).exp()
     rough = _slopes(painting.shade).abs() + _slopes(painting.light).abs()

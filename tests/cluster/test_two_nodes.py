@@ -90,7 +90,7 @@ def test_the_run_ends_though_the_second_node_is_pre_empted_and_its_replacement_k
         data = write_classes(head / "photos", dict.fromkeys("abcdefg", 6))
         uploaded = start([*inside[HEAD], *PIPELINE, "upload", "--preset", "smoke", "--data", data], env).ends()
         shutil.rmtree(data)
-        flags = "--out s3://hae/out --stylegan2.steps 150 --cluster.workers 2"
+        flags = "--out s3://hae/out --stylegan2.steps 150 --generate.method geodesic --cluster.workers 2"
         flags += " --cluster.wait_seconds 20 --cluster.checkpoint_seconds 3600"
         command = [*shlex.split(uploaded.splitlines()[-1]), *flags.split()]
         job = start([*inside[HEAD], PROGRAMS / "ray", "job", "submit", "--", *command], env)
