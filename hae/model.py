@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from PIL import Image
@@ -27,6 +27,7 @@ from hae.seeding import stream
 from hae.warping import Warper
 
 MODEL_FORMAT = 2
+MODEL_FILES = ("config.json", "model.safetensors")
 PIXELS_PER_BATCH = 1 << 19
 
 ImageLike = str | os.PathLike[str] | Image.Image
@@ -36,8 +37,8 @@ ImageLike = str | os.PathLike[str] | Image.Image
 class ModelConfig:
     resolution: int
     generator: GeneratorConfig
-    encoder: EncoderConfig
-    autoencoder: AutoencoderConfig
+    encoder: EncoderConfig | None
+    autoencoder: AutoencoderConfig | None
     sampling: Sampling
     warp: WarpNetworkConfig | None = field(default=None, metadata=ADDED)
     calibration: Calibration | None = field(default=None, metadata=ADDED)
@@ -46,10 +47,17 @@ class ModelConfig:
     @property
     def format(self) -> int:
         """The oldest that can hold it, so that a model which needs nothing new keeps its bytes and its digest."""
-        return 1 if self.warp is None and self.fit == "crop" else MODEL_FORMAT
+        new = self.warp or self.fit != "crop" or self.generator.size or not (self.encoder and self.autoencoder)
+        return MODEL_FORMAT if new else 1
+
+
+class MissingNetworkError(HaeError, AttributeError):
+    """An AttributeError too, as torch asks `hasattr` before it adds a module."""
 
 
 class Networks(nn.Module):
+    """An imported model may lack the encoder and the autoencoder, and its `seen_codes` may have no rows."""
+
     seen_codes: Tensor
 
     def __init__(self, config: ModelConfig, weights: dict[str, Tensor]) -> None:
@@ -57,12 +65,23 @@ class Networks(nn.Module):
         with torch.device("meta"):
             self.generator = Generator(config.generator, config.resolution)
             rows, width = self.generator.rows, self.generator.width
-            self.encoder = Encoder(config.encoder, config.resolution, rows, width)
-            self.autoencoder = Autoencoder(config.autoencoder, rows, width)
-            self.register_buffer("seen_codes", torch.empty(len(weights["seen_codes"]), config.autoencoder.dim))
+            if config.encoder:
+                self.encoder = Encoder(config.encoder, config.resolution, rows, width)
+            if config.autoencoder:
+                self.autoencoder = Autoencoder(config.autoencoder, rows, width)
+                weights = {"seen_codes": torch.empty(0, config.autoencoder.dim, device="cpu")} | weights
+                self.register_buffer("seen_codes", torch.empty(len(weights["seen_codes"]), config.autoencoder.dim))
             self.warp = config.warp and Warper(config.warp, config.resolution, len(weights["warp.seen_codes"]))
         self.load_state_dict({key: value.clone() for key, value in weights.items()}, assign=True)
         self.eval().requires_grad_(False)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("encoder", "autoencoder", "seen_codes") and name not in (*self._modules, *self._buffers):
+            raise MissingNetworkError(
+                f"this model was imported without an {'encoder' if name == 'encoder' else 'autoencoder'}: "
+                "train what it lacks with `python -m pipeline.run all --from CHECKPOINT --data SOURCE`"
+            )
+        return super().__getattr__(name)
 
 
 def save_weights(network: nn.Module, file: Path) -> None:
@@ -70,7 +89,7 @@ def save_weights(network: nn.Module, file: Path) -> None:
 
 
 class Model:
-    """Get one from `hae.load`. It computes in float32, and returns tensors on the CPU.
+    """Get one from `hae.load` or `hae.import_checkpoint`. It computes in float32, and returns tensors on the CPU.
 
     Wherever a method takes `images`, they are paths or PIL images of any size.
     """
@@ -79,6 +98,7 @@ class Model:
         self._config, self._device = config, device
         self._networks = Networks(config, weights)
         self._batch = max(PIXELS_PER_BATCH // config.resolution**2, 1)
+        self._drawn_batch = max(PIXELS_PER_BATCH // self._networks.generator.size**2, 1)
         Compute(device).place(self._networks)
 
     @property
@@ -134,9 +154,16 @@ class Model:
         return self._networks.autoencoder.decode(z).cpu()
 
     def synthesize(self, w_plus: Tensor) -> Tensor:
-        """W+ [N, rows, width] to images [N, 3, H, W], nominally in [-1, 1], with the stored noise."""
-        w_plus = self._accept(w_plus, self._networks.autoencoder.shape, "w_plus")
-        return torch.cat([self._networks.generator(part).cpu() for part in w_plus.split(self._batch)]).contiguous()
+        """W+ [N, rows, width] to images [N, 3, H, W], nominally in [-1, 1], with the stored noise.
+
+        They have the generator's size, which may exceed `resolution`.
+        """
+        return self._synthesize(w_plus, pooled=False)
+
+    def _synthesize(self, w_plus: Tensor, pooled: bool = True) -> Tensor:
+        generator = self._networks.generator
+        parts = self._accept(w_plus, (generator.rows, generator.width), "w_plus").split(self._drawn_batch)
+        return torch.cat([(generator(part) if pooled else generator.draw(part)).cpu() for part in parts]).contiguous()
 
     def _accept(self, values: Tensor, shape: Sequence[int], name: str) -> Tensor:
         values = torch.as_tensor(values)
@@ -175,13 +202,18 @@ class Model:
 
     def _edit(self, pixels: Tensor, n: int, seed: int, sampling: Sampling) -> Tensor:
         seen = self._networks.seen_codes
+        require(
+            len(seen),
+            "this model has no codes of seen classes, which edits move towards: "
+            "make one that has with `hae import CHECKPOINT --data SEEN_CLASSES --out DIR`",
+        )
         partners = seen[torch.randint(len(seen), (n,), generator=_chance(pixels, seed))].cpu()
         z = self._embed(pixels)[torch.arange(n) % len(pixels)]
         return perturb(z, partners, sampling, self._networks.autoencoder.hyperbolic)
 
     def _draw(self, z: Tensor) -> list[Image.Image]:
         parts = z.split(self._batch)
-        return [image for part in parts for image in to_pil(quantise(self.synthesize(self.decode(part))))]
+        return [image for part in parts for image in to_pil(quantise(self._synthesize(self.decode(part))))]
 
 
 Kind = TypeVar("Kind", bound=Model)
@@ -214,7 +246,7 @@ def load_as(kind: type[Kind], source: str | os.PathLike[str], device: DeviceName
         with registered_folder(str(source)) as folder:
             return load_as(kind, folder, device)
     folder = Path(source)
-    for name in ("config.json", "model.safetensors"):
+    for name in MODEL_FILES:
         require((folder / name).is_file(), f"{folder} is not a model folder: it has no {name}")
     try:
         values = dict(json.loads((folder / "config.json").read_bytes()))

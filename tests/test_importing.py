@@ -11,12 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+import hae
 from hae.ball import HyperbolicMlr
-from hae.data.images import to_signed
+from hae.data.images import to_pil
 from hae.errors import HaeError
 from hae.importing import read_checkpoint
-from hae.networks.autoencoder import Autoencoder, AutoencoderConfig
-from hae.networks.encoder import Encoder, EncoderConfig
+from hae.networks.autoencoder import AutoencoderConfig
+from hae.networks.encoder import EncoderConfig
 from hae.networks.generator import Generator, GeneratorConfig
 from tests import public_files
 from tests.public_files import nvidia_file, nvidia_pickle, psp_file, rosinality_file
@@ -47,9 +48,10 @@ def read(tmp_path):
 def seeded_checkpoint(shared, name, folder):
     write = runpy.run_path(shared / "tools/seeded_checkpoint.py")["checkpoint"]
     torch.save(write(shared / f"parity/{name}.json"), file := folder / f"{name}.pt")
-    imported = read_checkpoint(file)
+    model, imported = hae.import_checkpoint(file, "cpu"), read_checkpoint(file)
     file.unlink()
-    return imported, {key: torch.from_numpy(value) for key, value in np.load(shared / f"parity/{name}.npz").items()}
+    stored = {key: torch.from_numpy(value) for key, value in np.load(shared / f"parity/{name}.npz").items()}
+    return model, imported, stored
 
 
 def filled(imported, part, kind, *arguments):
@@ -68,7 +70,7 @@ def assert_match(found, expected):
 
 
 def test_a_stylegan2_gives_the_original_codes_outputs(shared, tmp_path):
-    imported, stored = seeded_checkpoint(shared, "stylegan2", tmp_path)
+    model, imported, stored = seeded_checkpoint(shared, "stylegan2", tmp_path)
     assert (imported.kind, imported.resolution, imported.encoder, imported.autoencoder) == (
         "rosinality",
         64,
@@ -77,22 +79,18 @@ def test_a_stylegan2_gives_the_original_codes_outputs(shared, tmp_path):
     )
     generator = filled(imported, "generator", Generator, imported.generator, 64)
     assert_close(generator.map(stored["z"]), stored["w"], atol=1e-4, rtol=1e-4)
-    assert_close(generator(stored["w_plus"]), stored["image"], atol=1e-4, rtol=1e-4)
+    assert_close(model.synthesize(stored["w_plus"]), stored["image"], atol=1e-4, rtol=1e-4)
 
 
 def test_the_authors_model_gives_the_original_codes_outputs(shared, tmp_path):
-    imported, stored = seeded_checkpoint(shared, "hae", tmp_path)
+    model, imported, stored = seeded_checkpoint(shared, "hae", tmp_path)
     assert (imported.kind, imported.resolution, imported.generator) == ("hae", 256, GeneratorConfig(size=1024))
     assert (imported.encoder, imported.autoencoder) == (EncoderConfig(), AutoencoderConfig())
-    autoencoder = filled(imported, "autoencoder", Autoencoder, imported.autoencoder, 18, 512)
-    found = {
-        "w_plus": filled(imported, "encoder", Encoder, imported.encoder, 256, 18, 512)(to_signed(stored["pixels"]))
-    }
-    found["z"] = autoencoder.encode(found["w_plus"])
+    images = to_pil(stored["pixels"])
+    found = {"w_plus": model.invert(images), "z": model.embed(images)}
     found["log_probs"] = filled(imported, "classifier", HyperbolicMlr, 512, 102)(found["z"]).log_softmax(1)
-    found["w_plus_decoded"] = autoencoder.decode(found["z"])
-    image = filled(imported, "generator", Generator, imported.generator, 256)(found["w_plus_decoded"])
-    found["image_64"] = F.avg_pool2d(image, 4)
+    found["w_plus_decoded"] = model.decode(found["z"])
+    found["image_64"] = F.avg_pool2d(model.synthesize(found["w_plus_decoded"]), 16)
     assert found.keys() == stored.keys() - {"pixels"}
     assert_match(found, stored)
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from torch import Tensor
 
+from hae.data.images import Fit
 from hae.errors import HaeError, require
 from hae.importing import autoencoder, nvidia
 from hae.importing.psp import read_encoder
@@ -31,9 +32,10 @@ class Imported:
         weights: A model's, under `generator.`, `encoder.` and `autoencoder.`.
         discriminator: The discriminator's feature maps at 4, 8, 16... px, as `AdversaryConfig.channels` has them.
         training_weights: Those that a model does not hold, under `discriminator.` and `classifier.`.
+        fit: How the encoder's images were made square. The code of pSp and of HAE squashes them.
     """
 
-    kind: Literal["rosinality", "nvidia", "psp", "hae"]
+    kind: Literal["rosinality", "nvidia", "psp", "hae", "model"]
     resolution: int
     generator: GeneratorConfig
     weights: dict[str, Tensor] = field(repr=False)
@@ -41,6 +43,13 @@ class Imported:
     autoencoder: AutoencoderConfig | None = None
     discriminator: tuple[int, ...] | None = None
     training_weights: dict[str, Tensor] = field(default_factory=dict, repr=False)
+    fit: Fit = "crop"
+
+    @property
+    def networks(self) -> tuple[Part, ...]:
+        """Those of a model that it holds."""
+        names: tuple[Part, ...] = ("generator", "encoder", "autoencoder")
+        return tuple(name for name in names if getattr(self, name))
 
     def part(self, name: Part) -> dict[str, Tensor]:
         """One network's state dict, which is empty if the file lacks that network."""
@@ -99,11 +108,12 @@ def _psp_or_hae(content: dict[str, Any]) -> Imported:
     config = replace(generator.config, size=None if generator.size == resolution else generator.size)
     weights = _named("generator", generator.weights) | _named("encoder", encoder_weights)
     if roots.isdisjoint(autoencoder.ROOTS):
-        return Imported("psp", resolution, config, weights, encoder)
+        return Imported("psp", resolution, config, weights, encoder, fit="squash")
     network, network_weights = autoencoder.read_autoencoder(stored.under("autoencoder", *autoencoder.ROOTS), *shape)
     classifier = autoencoder.read_classifier(stored.inside("classifier", "mlr"), network.dim) if "mlr" in roots else {}
     weights |= _named("autoencoder", network_weights)
-    return Imported("hae", resolution, config, weights, encoder, network, None, _named("classifier", classifier))
+    training_weights = _named("classifier", classifier)
+    return Imported("hae", resolution, config, weights, encoder, network, None, training_weights, "squash")
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> Imported:

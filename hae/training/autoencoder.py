@@ -7,7 +7,7 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
 from hae import ball
 from hae.compute import Compute
@@ -19,13 +19,15 @@ from hae.errors import require, require_at_least, require_between
 from hae.networks.autoencoder import Autoencoder, AutoencoderConfig
 from hae.networks.generator import Generator
 from hae.networks.perceptual import PerceptualName
-from hae.seeding import seeded
+from hae.seeding import seeded, stream
 from hae.training.batches import micro_batches
 from hae.training.inverting import InvertingLoopConfig
 from hae.training.optimisers import make_optimiser
 from hae.training.principal import start_from_principal_components
 from hae.training.state import State
 from hae.training.team import Tally, Team
+
+SEEN_CODES = 4096
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,11 @@ def latent_weight(config: HaeConfig, latent_loss: float) -> float:
     if not (config.adaptive_lambda2 and latent_loss <= 0.2):
         return config.lambda2
     return min(3 * 2 ** math.floor(math.log2(0.2 / max(latent_loss, 1e-6))), 150) * (config.lambda2_band / 0.6)
+
+
+def partner_items(count: int, seed: int) -> Tensor:
+    """The training items that edits move towards."""
+    return torch.randperm(count, generator=stream(seed, "seen codes"))[:SEEN_CODES]
 
 
 class HaeNetworks(nn.Module):

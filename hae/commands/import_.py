@@ -1,0 +1,75 @@
+"""Make a model folder of a StyleGAN2, pSp or HAE checkpoint. No code in the file is run."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hae.commands.shared import progress
+from hae.commands.source import DATA_HELP, source_flags, source_settings
+from hae.errors import require
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from hae.model import Model
+
+BATCH = 32
+
+
+def flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "checkpoint", type=Path, help="a .pt file of rosinality's StyleGAN2, pSp or HAE, or a .pkl of NVIDIA's ADA"
+    )
+    command.add_argument("--out", required=True, type=Path, metavar="DIR", help="the model folder to make")
+    command.add_argument(
+        "--data", type=Path, metavar="SOURCE", help=f"the seen classes, which an HAE needs to generate: {DATA_HELP}"
+    )
+    source_flags(command)
+
+
+def _seen_codes(model: "Model", options: argparse.Namespace) -> "Tensor":
+    """Of the classes that the data itself does not hold out."""
+    from functools import partial
+    from itertools import islice
+
+    import torch
+
+    from hae.data.records import printable
+    from hae.data.sources import SourceConfig, open_source
+    from hae.training.autoencoder import partner_items
+
+    with open_source(options.data, SourceConfig(**source_settings(options))) as listing:
+        seen = [item for item in listing.records.items() if item[1].label not in listing.held]
+        listing.records = dict(seen[place] for place in sorted(partner_items(len(seen), 0).tolist()))
+        images = listing.each(partial(listing.image, size=model.resolution, fit=model.fit))
+        shown = iter(progress(images, "embedding", len(listing.records)))
+        parts = iter(lambda: list(islice(shown, BATCH)), [])
+        codes = torch.cat([model.embed([image for _, image in part]) for part in parts])
+    for note in [*listing.notes, *listing.skipped.values()]:
+        print(f"warning: {printable(note)}", file=sys.stderr)
+    return codes
+
+
+def run(options: argparse.Namespace) -> None:
+    from hae.compute import Compute
+    from hae.importing import read_checkpoint
+    from hae.importing.models import config_of
+    from hae.model import Model, save_model
+
+    out = options.out.resolve()
+    require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} exists: choose another --out")
+    imported = read_checkpoint(options.checkpoint)
+    config, weights = config_of(imported), dict(imported.weights)
+    if options.data:
+        require(imported.autoencoder, f"--data is for an HAE's seen codes, and {options.checkpoint} has no autoencoder")
+        weights["seen_codes"] = _seen_codes(Model(config, weights, Compute.choose("auto").device), options)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out.parent) as scratch:  # So that a failure leaves no half of a model.
+        save_model(config, weights, Path(scratch, "model"))
+        Path(scratch, "model").replace(out)
+    print(f"wrote {options.out}: {', '.join(imported.networks)}, for images of {imported.resolution} px")
+    if not options.data:
+        again = "import it with --data SEEN_CLASSES, or " if imported.autoencoder else ""
+        print(f"It cannot generate yet: {again}pass it to `python -m pipeline.run all --from`.")
