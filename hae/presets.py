@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 
+from hae import published
+from hae.configs import ADDED
 from hae.data.dataset import DataConfig
 from hae.errors import require, require_at_least
 from hae.figures.report import ReportConfig
 from hae.geometry.sampled import SurveyConfig
+from hae.importing.origin import Origin
 from hae.metrics.calibration import CalibrateConfig
 from hae.metrics.classifier import ClassifyConfig
 from hae.metrics.protocol import MetricsConfig
@@ -28,6 +31,7 @@ class Recipe:
 
     Args:
         seed: Seeds the class split, the weights, the batches and the samples.
+        origin: The checkpoint or model that it starts from, if any.
     """
 
     seed: int = 0
@@ -43,28 +47,38 @@ class Recipe:
     report: ReportConfig = field(default_factory=ReportConfig)
     disentangle: DisentangleConfig = field(default_factory=DisentangleConfig)
     survey: SurveyConfig = field(default_factory=SurveyConfig)
+    origin: Origin | None = field(default=None, metadata=ADDED)
 
     def __post_init__(self) -> None:
         require_at_least(0, seed=self.seed)
+        require(
+            not (self.origin and self.origin.hae) or self.origin.hae == self.hae,
+            "--from keeps the autoencoder as it is, so its settings cannot be varied: use --init to train it",
+        )
         generator = self.stylegan2.generator
+        size = generator.size or self.data.resolution
         require(
             not self.psp.encoder.shortcut
             or (generator.width == generator.channels[0] and generator.width in range(16, 3073, 16)),
             "psp.encoder.shortcut needs stylegan2.generator.width to equal its first channels, "
             "and to be a multiple of 16 up to 3072",
         )
-        inputs = [count * generator.width for count in row_groups(2 * self.data.resolution.bit_length() - 4)]
+        inputs = [count * generator.width for count in row_groups(2 * size.bit_length() - 4)]
         require(
             not self.hae.principal_start
             or all(widths[-1] <= most for widths, most in zip(self.hae.network.branches, inputs, strict=True)),
             f"hae.principal_start needs the branches' last widths to be at most their inputs', {inputs}",
         )
-        levels = self.data.resolution.bit_length() - 2
+        levels = size.bit_length() - 2
         for name, network in (("generator", self.stylegan2.generator), ("adversary", self.stylegan2.adversary)):
             require(
                 len(network.channels) >= levels,
-                f"stylegan2.{name}.channels needs {levels} entries for data.resolution {self.data.resolution}",
+                f"stylegan2.{name}.channels needs {levels} entries for a generator of {size} px",
             )
+
+    def keeps(self, network: str) -> bool:
+        """Whether the generator, the encoder or the autoencoder is imported, and not trained."""
+        return self.origin is not None and network in self.origin.networks and not self.origin.tuned
 
 
 # One micro-batch to a step: networks this small spend their time on the number of calls, not on their size.
@@ -104,7 +118,7 @@ CPU = Recipe(
         rendered=0.125,
         principal_start=True,
     ),
-    warp=WarpConfig(steps=4000, batch=8, micro_batch=8),
+    warp=WarpConfig(steps=3000, batch=8, micro_batch=8),
     calibrate=CalibrateConfig(references=96, judge_size=84),
     generate=GenerateConfig("warp", references=5, outputs=8),
     metrics=MetricsConfig(frechet="dinov2", diversity="resnet18", judge_size=84, real_images=60),
@@ -194,4 +208,13 @@ GPU = Recipe(
     generate=GenerateConfig("warp"),
 )
 
-PRESETS = {"smoke": SMOKE, "demo": DEMO, "cpu": CPU, "gpu": GPU}
+PAPER = Recipe(
+    data=DataConfig(resolution=published.RESOLUTION, fit="squash", train_on_validation=True),
+    stylegan2=published.STYLEGAN2,
+    psp=published.PSP,
+    hae=published.HAE,
+    generate=GenerateConfig("geodesic", radius=6.21, step=8.0),
+    metrics=MetricsConfig(protocol="field"),
+)
+
+PRESETS = {"smoke": SMOKE, "demo": DEMO, "cpu": CPU, "gpu": GPU, "paper": PAPER}

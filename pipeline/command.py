@@ -10,9 +10,11 @@ from hae.networks.pretrained import Pretrained
 from hae.registry import quiet_mlflow
 from hae.training.team import Team
 from pipeline.cluster.loopback import LOOPBACK_ENVIRONMENT
-from pipeline.graph import Stage
+from pipeline.graph import Stage, skipped
 from pipeline.inputs import ensure_weights
+from pipeline.job import ORIGIN
 from pipeline.options import Options
+from pipeline.origin import ensure_origin
 from pipeline.progress import Display
 from pipeline.store.artifacts import Artifact, Store
 from pipeline.store.storage import Folder
@@ -50,10 +52,16 @@ def networks_of(stages: Iterable[Stage], options: Options) -> set[Pretrained]:
 
 
 def gather_weights(options: Options, store: Store, names: set[Pretrained]) -> dict[str, Artifact]:
-    return {name: ensure_weights(store, name, options.weights) for name in sorted(names)}
+    """With the networks of --from or --init."""
+    weights: dict[str, Artifact] = {name: ensure_weights(store, name, options.weights) for name in sorted(names)}
+    if options.recipe.origin and options.origin:
+        weights[ORIGIN] = ensure_origin(store, options.recipe.origin, options.origin)
+    return weights
 
 
 def check_request(options: Options, stages: list[Stage]) -> None:
+    for name in skipped(options.recipe):
+        require(name not in (options.command, *options.redo), f"--from skips {name}: use --init to train on from it")
     for name in options.redo:
         require(name in [stage.name for stage in stages], f"--redo {name} is not needed for {options.command}")
     for stage in stages:

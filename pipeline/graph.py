@@ -11,13 +11,14 @@ from hae.networks.pretrained import Pretrained
 from hae.presets import Recipe
 from hae.training.batches import LoopConfig
 from hae.training.team import Team
-from pipeline.job import Job, Training
+from pipeline.job import ORIGIN, Job, Training
 from pipeline.stages import (
     autoencoder,
     calibrate,
     classify,
     data,
     disentangle,
+    final,
     generate,
     geometry,
     latents,
@@ -27,7 +28,7 @@ from pipeline.stages import (
     stylegan2,
     warp,
 )
-from pipeline.store.artifacts import digest_of
+from pipeline.store.artifacts import Artifact, digest_of
 
 # The stages and sections that only the `warp` method has. A recipe of the paper's method neither builds nor reads them.
 WARP = ("warp", "calibrate")
@@ -35,6 +36,17 @@ WARP = ("warp", "calibrate")
 
 def _in_use(names: tuple[str, ...], recipe: Recipe) -> tuple[str, ...]:
     return names if recipe.generate.method == "warp" else tuple(name for name in names if name not in WARP)
+
+
+def skipped(recipe: Recipe) -> list[str]:
+    """The stages that --from makes needless. With an imported autoencoder, `hae` only embeds the seen images."""
+    networks = {"stylegan2": "generator", "psp": "encoder", "latents": "autoencoder"}
+    return [stage for stage, network in networks.items() if recipe.keeps(network)]
+
+
+def with_skipped(recipe: Recipe, known: Mapping[str, Artifact]) -> dict[str, Artifact]:
+    """The imported networks stand for the skipped stages' results."""
+    return dict(known) | {stage: known[ORIGIN] for stage in skipped(recipe) if ORIGIN in known}
 
 
 @dataclass(frozen=True)
@@ -61,7 +73,9 @@ class Stage:
         return (self.run or self.train).__module__
 
     def under(self, recipe: Recipe) -> "Stage":
-        """Without the inputs that the recipe's method does not have."""
+        """Without the inputs that the recipe's method does not have, and with the weights that it fine-tunes."""
+        if self.name in ("stylegan2", "psp") and recipe.origin and recipe.origin.tuned:
+            return replace(self, needs=(*self.needs, ORIGIN))
         return self if self.name in WARP else replace(self, needs=_in_use(self.needs, recipe))
 
     def loop(self, recipe: Recipe) -> LoopConfig:
@@ -119,13 +133,13 @@ STAGES = {
             ("data", "stylegan2"),
             ("data", "stylegan2", "psp"),
             train=psp.train,
-            networks=lambda recipe: {recipe.psp.perceptual},
+            networks=lambda recipe: recipe.psp.networks,
         ),
         Stage("latents", ("data", "psp"), ("data", "psp"), run=latents.run),
         Stage(
             "hae",
             ("data", "psp", "latents"),
-            ("data", "stylegan2", "hae"),
+            ("data", "stylegan2", "hae", "origin"),
             train=autoencoder.train,
             networks=lambda recipe: {recipe.hae.perceptual},
         ),
@@ -150,7 +164,7 @@ STAGES = {
         Stage(
             "report",
             ("data", "stylegan2", "psp", "hae", *WARP, "generate", "metrics", "classify"),
-            (*MODEL_SECTIONS, "metrics", "classify", "report"),
+            (*MODEL_SECTIONS, "metrics", "classify", "report", "origin"),
             run=report.run,
             version=2,
         ),
@@ -181,4 +195,15 @@ def stages_for(target: str, recipe: Recipe) -> list[Stage]:
     for stage in reversed(stages):
         if stage.name in wanted:
             wanted |= set(stage.needs)
-    return [stage for stage in stages if stage.name in wanted]
+    return [stage for stage in stages if stage.name in wanted - set(skipped(recipe))]
+
+
+FINAL = Stage("final", (*MODEL_STAGES, "report"), MODEL_SECTIONS, run=final.run)
+# No class is left to measure these on, so they stay those of the run that chose the settings.
+CHOSEN = ("calibrate", "report")
+
+
+def final_stages(recipe: Recipe) -> list[Stage]:
+    """What --final builds after `all`, from every class."""
+    trained = {stage.name for name in _in_use(("hae", "warp"), recipe) for stage in stages_for(name, recipe)}
+    return [*(stage for stage in stages_for("all", recipe) if stage.name in trained), FINAL.under(recipe)]

@@ -1,7 +1,7 @@
 """What a stage is given, and what a training stage gives back."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +11,9 @@ from hae.compute import Compute, DeviceName, Precision
 from hae.presets import Recipe
 from hae.training.state import State
 from pipeline.store.artifacts import Artifact, Store
+
+# The input that holds the networks of --from or --init.
+ORIGIN = "origin"
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,6 +32,9 @@ class Source:
     path: Path | None
     digest: str
     roles: dict[str, Any]
+
+    def all_seen(self) -> "Source":
+        return replace(self, roles=dict.fromkeys(self.roles, "seen"))
 
 
 def map_in_process(
@@ -56,6 +62,9 @@ class Job:
 
     def input(self, name: str) -> Path:
         return self.store.fetch(self.inputs[name])
+
+    def holds(self, name: str, file: str) -> bool:
+        return name in self.inputs and file in self.inputs[name].files
 
     def weights(self, name: str) -> Path:
         (file,) = self.inputs[name].files

@@ -20,6 +20,7 @@ from hae.networks.pretrained import WeightsConfig
 from hae.presets import PRESETS, Recipe
 from pipeline.cluster.resources import ClusterConfig
 from pipeline.graph import STAGES, flatten
+from pipeline.origin import Start
 from pipeline.store.storage import Storage, open_storage
 
 LARGEST_CONFIG = 1 << 20
@@ -57,6 +58,8 @@ class Options:
     recipe: Recipe
     cluster: ClusterConfig
     weights: WeightsConfig
+    origin: str | None = None  # The address that --from or --init gives.
+    final: bool = False
 
 
 def _flags() -> Parser:
@@ -74,6 +77,11 @@ def _flags() -> Parser:
         "measures the latent space; status, which lists what would run; "
         "or upload, which copies data and pretrained weights to the store",
     )
+    parser.add_argument(
+        "--final",
+        action="store_true",
+        help="after all, train the same settings on every class, and register that model with the first one's scores",
+    )
     return with_shared_flags(parser, [*STAGES, "geometry"])
 
 
@@ -83,6 +91,14 @@ def with_shared_flags(parser: Parser, redoable: list[str]) -> Parser:
     parser.add_argument(
         "--unseen", metavar="FILE", help="the classes to keep out of training, one a line (default: drawn)"
     )
+    origin = parser.add_mutually_exclusive_group()
+    origin.add_argument(
+        "--from",
+        dest="kept",
+        metavar="MODEL_OR_CHECKPOINT",
+        help="take its generator, encoder and autoencoder as they are, and train only those that it lacks",
+    )
+    origin.add_argument("--init", metavar="MODEL_OR_CHECKPOINT", help="fine-tune its networks on --data")
     parser.add_argument("--name", help="the registered model (default: hae, or hae-<data name>)")
     parser.add_argument("--out", metavar="DIR", help="default: $HAE_OUT, else runs/<preset>")
     parser.add_argument("--store", metavar="URI", help="default: $HAE_STORE, else store/ inside --out")
@@ -114,13 +130,23 @@ def _read_config(file: Path) -> dict[str, Any]:
         raise HaeError(f"cannot read {file}: {one_line(error)}") from error
 
 
-def _settings(kind: type[Settings], preset: str, files: list[Path], flags: list[str]) -> dict[str, Any]:
+def _settings(
+    kind: type[Settings], preset: str, files: list[Path], flags: list[str], start: Start | None = None
+) -> dict[str, Any]:
     parser = jsonargparse.ArgumentParser(exit_on_error=False, usage="... [--SETTING VALUE ...]")
-    parser.add_class_arguments(kind)
-    parser.set_defaults(flatten(asdict(PRESETS[preset])))
-    known = flatten(asdict(kind()))
+    parser.add_class_arguments(kind, skip={"origin"})
+    parser.set_defaults({k: v for k, v in flatten(asdict(PRESETS[preset])).items() if k != "origin"})
+    parser.set_defaults(start.defaults(PRESETS[preset]) if start else {})
+    known = flatten(asdict(kind())).keys() - {"origin"}
     given = {name: value for file in files for name, value in _read_config(file).items()}
     given = {name: value for name, value in given.items() if not (value is None and name in asdict(kind()))}
+    if "origin.digest" in given:  # A study wrote the file, with every setting of its recipe.
+        require(
+            start and (start.digest, start.tuned) == (given["origin.digest"], given.get("origin.tuned")),
+            f"these settings were chosen with {'--init' if given.get('origin.tuned') else '--from'}: "
+            "pass it again with the same weights, or delete `origin` from the file",
+        )
+        given = {name: value for name, value in given.items() if not name.startswith("origin.")}
     named = [*given, *(flag[2:].partition("=")[0] for flag in flags if flag.startswith("--") and flag != "--help")]
     for name in named:
         require(name in known, f"{name} is not a known option: --help and --help-settings list them")
@@ -154,7 +180,12 @@ def parse(parser: Parser, kind: type[Kind], arguments: Sequence[str], any_comman
         rest = [argument for argument in arguments if argument != "--help-settings"]
         _settings(kind, parser.parse_known_args([any_command, *rest])[0].preset, [], ["--help"])
     flags, rest = parser.parse_known_args(arguments)
-    settings = build(kind, _settings(kind, flags.preset, flags.config, rest))
+    origin, final = flags.kept if flags.init is None else flags.init, getattr(flags, "final", False)
+    require(origin != "", "--from and --init need a model or a checkpoint")
+    require(not final or flags.command in ("all", "status"), "--final goes with all or status")
+    start = Start.read(origin, tuned=flags.init is not None) if origin else None
+    values = _settings(kind, flags.preset, flags.config, rest, start)
+    settings = start.settle(kind, values) if start else build(kind, values)
     out = open_storage(flags.out or os.environ.get("HAE_OUT") or f"runs/{flags.preset}")
     options = Options(
         command=flags.command if isinstance(flags.command, str) else " ".join(flags.command),
@@ -170,6 +201,8 @@ def parse(parser: Parser, kind: type[Kind], arguments: Sequence[str], any_comman
         recipe=Recipe(**{section.name: getattr(settings, section.name) for section in fields(Recipe)}),
         cluster=settings.cluster,
         weights=settings.weights,
+        origin=origin,
+        final=final,
     )
     return options, settings
 

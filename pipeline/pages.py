@@ -1,6 +1,7 @@
 """Self-contained HTML pages. Every value that a template prints is escaped."""
 
 import base64
+import html
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,11 @@ from hae.tables import heading, with_interval
 
 def inline(png: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def with_notice(page: str, text: str) -> str:
+    """With a paragraph under its title."""
+    return page.replace("</h1>", f"</h1>\n<p><b>{html.escape(text)}</b>", 1)
 
 
 def render(template: Path, **values: Any) -> str:

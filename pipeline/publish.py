@@ -11,6 +11,7 @@ from hae.errors import one_line
 from pipeline.options import Options
 from pipeline.runner import Build
 from pipeline.stages.geometry_page import summary
+from pipeline.store.artifacts import Artifact
 from pipeline.store.storage import Folder
 from pipeline.tracking.registry import register
 from pipeline.tracking.runs import Tracker
@@ -19,11 +20,17 @@ from pipeline.tracking.server import MLFLOW_FAILURES, without_password
 log = logging.getLogger(__name__)
 
 
+def _report(builds: Mapping[str, Build]) -> Artifact | None:
+    """What holds the model, the scores and the page."""
+    build = builds.get("final") or builds.get("report")
+    return build.artifact if build else None
+
+
 def record(tracker: Tracker, builds: Mapping[str, Build], name: str | None = None) -> str | None:
     """End the run in MLflow. Given a name, register the report's model under it, and return a line for the user."""
     try:
         tracker.sync(builds)
-        report = builds["report"].artifact if name else None
+        report = _report(builds)
         registered = register(tracker, name, report) if name and report else None
         tracker.client.set_terminated(tracker.parent)
     except MLFLOW_FAILURES as error:
@@ -35,10 +42,11 @@ def record(tracker: Tracker, builds: Mapping[str, Build], name: str | None = Non
     return registered
 
 
-def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build]) -> None:
+def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build], data: Artifact | None = None) -> None:
+    """`data` is the stage whose split the scores rest on, if that is not among the builds."""
     artifacts = {stage: build.artifact for stage, build in builds.items() if build.artifact}
-    store, report = tracker.store, artifacts.get("report")
-    options.out.put("validation.txt", store.fetch(artifacts["data"]) / "validation.txt")
+    store, report = tracker.store, _report(builds)
+    options.out.put("validation.txt", store.fetch(data or artifacts["data"]) / "validation.txt")
     if report:
         for file in report.files:
             options.out.put(file, store.fetch(report) / file)

@@ -3,7 +3,8 @@
 import logging
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from pipeline.command import (
@@ -14,13 +15,14 @@ from pipeline.command import (
     prepare_environment,
     run_command,
 )
-from pipeline.graph import stages_for
+from pipeline.graph import CHOSEN, Stage, final_stages, skipped, stages_for
 from pipeline.inputs import local_copy, read_source, upload_data, upload_file
 from pipeline.job import Source
 from pipeline.options import Options, parse_options
+from pipeline.origin import upload_origin
 from pipeline.progress import Display
 from pipeline.status import stage_states
-from pipeline.store.artifacts import Store
+from pipeline.store.artifacts import Artifact, Store
 
 log = logging.getLogger("pipeline")
 
@@ -35,13 +37,15 @@ def _upload(options: Options, store: Store, source: Source) -> None:
     for flag, file in files.items():
         if file:
             flags += [f"--{flag}", upload_file(store, local_copy(file))]
+    if (origin := options.recipe.origin) and options.origin:
+        flags += ["--init" if origin.tuned else "--from", upload_origin(store, origin, options.origin)]
     log.info("The store holds all that the nodes need. Train with:\npython -m pipeline.run all %s", shlex.join(flags))
 
 
 def _build(options: Options, store: Store, source: Source, display: Display) -> None:
     prepare_environment()
     from pipeline.cluster.lease import Lease
-    from pipeline.publish import publish
+    from pipeline.publish import publish, record
     from pipeline.runner import Runner
     from pipeline.tracking.runs import Tracker
     from pipeline.tracking.server import open_experiment, usable
@@ -51,12 +55,30 @@ def _build(options: Options, store: Store, source: Source, display: Display) -> 
     with open_experiment(options.name, options.out) as experiment:
         lease = Lease(options, store, store.initialise())
         check_writable(options)
-        runner = Runner(options, lease, source, gather_weights(options, store, networks_of(stages, options)))
-        with usable():
-            tracker = Tracker(experiment, options, store, lease.store_id, source.digest)
-        with tracker.following(runner.builds), lease:
-            runner.run(stages, display)
-        publish(options, tracker, runner.builds)
+        weights = gather_weights(options, store, networks_of(stages, options))
+        for name in skipped(options.recipe):
+            log.info("%s: skipped, by --from", name)
+
+        def run(
+            options: Options, stages: list[Stage], source: Source, given: Mapping[str, Artifact]
+        ) -> tuple[Tracker, Runner]:
+            runner = Runner(options, lease, source, given)
+            with usable():
+                tracker = Tracker(experiment, options, store, lease.store_id, source.digest)
+            with tracker.following(runner.builds):
+                runner.run(stages, display)
+            return tracker, runner
+
+        with lease:
+            tracker, runner = run(options, stages, source, weights)
+            builds = runner.builds
+            if options.final:
+                record(tracker, builds)
+                log.info("final: the same settings, on all %d classes", len(source.roles))
+                given = weights | {name: runner.artifacts[name] for name in CHOSEN if name in runner.artifacts}
+                final = replace(options, command="final")
+                tracker, runner = run(final, final_stages(options.recipe), source.all_seen(), given)
+        publish(options, tracker, runner.builds, builds["data"].artifact)
 
 
 def _run(arguments: Sequence[str], display: Display) -> None:

@@ -11,7 +11,7 @@ from functools import partial
 
 from pipeline.cluster.lease import Interrupted, Lease
 from pipeline.cluster.session import Cluster
-from pipeline.graph import Stage
+from pipeline.graph import Stage, with_skipped
 from pipeline.job import Job, Source
 from pipeline.options import Options
 from pipeline.plan import Plan, warn_if_outdated
@@ -54,7 +54,7 @@ class Runner:
     def __init__(self, options: Options, lease: Lease, source: Source, given: Mapping[str, Artifact]) -> None:
         """`given` holds the pretrained weights, and the results of any stages that `run` will not be asked for."""
         self.options, self.lease, self.store, self.source = options, lease, lease.store, source
-        self.artifacts = dict(given)
+        self.artifacts = with_skipped(options.recipe, given)
         self.builds: dict[str, Build] = {}
 
     def finds(self, stages: list[Stage]) -> bool:

@@ -2,28 +2,29 @@
 
 from collections.abc import Iterator
 
-from pipeline.graph import STAGES, stages_for
+from pipeline.graph import CHOSEN, STAGES, Stage, final_stages, skipped, stages_for, with_skipped
 from pipeline.inputs import stored_weights
-from pipeline.job import Source
+from pipeline.job import ORIGIN, Source
 from pipeline.options import Options
+from pipeline.origin import stored_origin
 from pipeline.plan import Plan
 from pipeline.store.artifacts import Artifact, Store
 
+Line = tuple[str, str, str]
 
-def stage_states(options: Options, store: Store, source: Source) -> Iterator[tuple[str, str, str]]:
-    """Yield each stage's name, its state (done, partial or to do) and a remark."""
-    stages = stages_for("all", options.recipe)
-    networks = {name for stage in stages for name in stage.networks(options.recipe)}
-    known: dict[str, Artifact | None] = {name: stored_weights(store, name, options.weights) for name in networks}
+
+def _states(
+    stages: list[Stage], options: Options, store: Store, source: Source, known: dict[str, Artifact]
+) -> Iterator[Line]:
+    """`known` gains each stage that is done."""
     for stage in stages:
         name = stage.name
-        known[name] = None
         needs = [*stage.needs, *sorted(stage.networks(options.recipe))]
-        inputs = {need: artifact for need in needs if (artifact := known[need])}
-        if missing := [need if need in STAGES else f"the {need} weights" for need in needs if need not in inputs]:
-            yield name, "to do", f"waits for {', '.join(missing)}"
+        if missing := [ORIGIN if need in skipped(options.recipe) else need for need in needs if need not in known]:
+            awaited = (need if need in STAGES else f"the {need} weights" for need in dict.fromkeys(missing))
+            yield name, "to do", f"waits for {', '.join(awaited)}"
             continue
-        plan = Plan(stage, options.recipe, store, source, inputs, name in options.redo)
+        plan = Plan(stage, options.recipe, store, source, {need: known[need] for need in needs}, name in options.redo)
         if found := plan.reusable():
             known[name] = found
             yield name, "done", found.attempt.folder
@@ -31,3 +32,20 @@ def stage_states(options: Options, store: Store, source: Source) -> Iterator[tup
             yield name, "partial", f"at step {checkpoint.step} of {stage.loop(options.recipe).steps}; {plan.reason()}"
         else:
             yield name, "to do", plan.reason()
+
+
+def stage_states(options: Options, store: Store, source: Source) -> Iterator[Line]:
+    """Yield each stage's name, its state (skipped, done, partial or to do) and a remark."""
+    recipe = options.recipe
+    stages = stages_for("all", recipe)
+    networks = {name for stage in stages for name in stage.networks(recipe)}
+    stored: dict[str, Artifact | None] = {name: stored_weights(store, name, options.weights) for name in networks}
+    stored[ORIGIN] = stored_origin(store, recipe.origin) if recipe.origin else None
+    given = with_skipped(recipe, {name: artifact for name, artifact in stored.items() if artifact})
+    for name in skipped(recipe):
+        yield name, "skipped", f"--from {options.origin}"
+    yield from _states(stages, options, store, source, known := dict(given))
+    if options.final:
+        given |= {name: known[name] for name in CHOSEN if name in known}
+        for name, state, remark in _states(final_stages(recipe), options, store, source.all_seen(), given):
+            yield name, state, f"on every class: {remark}"

@@ -1,4 +1,6 @@
 import logging
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,9 +11,10 @@ from hae.data.glyphs import CHARACTERS, render_glyph
 from hae.networks.pretrained import WeightsConfig
 from hae.presets import Recipe
 from hae.training.team import Team
-from pipeline.graph import EVERY_STAGE, stages_for
+from pipeline.graph import EVERY_STAGE, FINAL, stages_for, with_skipped
 from pipeline.inputs import ensure_weights, read_source
-from pipeline.job import Job, Source
+from pipeline.job import ORIGIN, Job, Source
+from pipeline.origin import ensure_origin
 from pipeline.plan import Plan
 from pipeline.store.artifacts import Attempt, Store
 from pipeline.store.storage import Folder
@@ -32,9 +35,14 @@ class Built:
     def folder(self, stage):
         return self.store.fetch(self.artifacts[stage])
 
+    def fork(self, folder, **changes):
+        """The same results in another store, for a test to add to."""
+        shutil.copytree(self.store.storage.root, folder, copy_function=os.link, dirs_exist_ok=True)
+        return replace(self, **{"store": Store(Folder(folder)), "artifacts": dict(self.artifacts)} | changes)
+
     def plan(self, name, recipe=None, redo=False):
         recipe = recipe or self.recipe
-        stage = EVERY_STAGE[name].under(recipe)
+        stage = (FINAL if name == "final" else EVERY_STAGE[name]).under(recipe)
         inputs = {need: self.artifacts[need] for need in stage.needs}
         inputs |= {net: ensure_weights(self.store, net, WeightsConfig()) for net in stage.networks(recipe)}
         return Plan(stage, recipe, self.store, self.source, inputs, redo)
@@ -55,10 +63,12 @@ class Built:
         return self.store.commit(replace(made, facts=made.facts | {"seconds": 0.0}))
 
 
-def build_in_process(recipe, folder, target="all", data=None, unseen=None):
+def build_in_process(recipe, folder, target="all", data=None, unseen=None, origin=None):
     source = read_source(data and str(data), unseen and str(unseen), recipe.data, recipe.seed)
     built = Built(recipe, Store(Folder(folder)), source)
     built.store.initialise()
+    if origin:
+        built.artifacts = with_skipped(recipe, {ORIGIN: ensure_origin(built.store, recipe.origin, str(origin))})
     for stage in stages_for(target, recipe):
         built.artifacts[stage.name] = built.build(stage.name)
     return built

@@ -30,6 +30,8 @@ class DataConfig(SourceConfig):
         glyph_classes: Characters to render, where there is no --data.
         glyph_images: Images of each character.
         fit: How an image becomes square: crop keeps its centre, pad lays it on white, squash stretches it.
+        train_on_validation: Train on the validation classes too, as the paper holds none out. Their scores then
+            flatter the model, and are no guide for tuning.
     """
 
     resolution: int = 256
@@ -37,6 +39,7 @@ class DataConfig(SourceConfig):
     glyph_classes: int = len(glyphs.CHARACTERS)
     glyph_images: int = 48
     fit: Fit = field(default="crop", metadata=ADDED)
+    train_on_validation: bool = field(default=False, metadata=ADDED)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,12 +59,15 @@ def write_dataset(
     rare_below: int,
     mirror: bool,
     skipped: Collection[str] = (),
+    train_on_validation: bool = False,
 ) -> None:
     """`skipped` holds the ids of unreadable images, and may grow while `images` is drawn."""
     write_shards(folder / "images", ((name, np.asarray(image)) for name, image in images))
     description = {"roles": roles, "rare_below": rare_below, "mirror": mirror}
     if skipped:
         description["skipped"] = sorted(skipped)
+    if train_on_validation:
+        description["train_on_validation"] = True
     (folder / "classes.json").write_text(json.dumps(description, indent=1))
 
 
@@ -99,6 +105,8 @@ class Dataset:
         self.roles: dict[str, Role] = description["roles"]
         self.mirror: bool = description["mirror"]
         self.skipped: list[str] = description.get("skipped", [])
+        trained = ("seen", "validation") if description.get("train_on_validation") else ("seen",)
+        self.trained = [name for name, role in self.roles.items() if role in trained]
         self.images = Shards(folder / "images")
         self.ids = self.images.ids()
         rows = defaultdict(list)
@@ -116,7 +124,7 @@ class Dataset:
         return self.images.read(rows).permute(0, 3, 1, 2)
 
     def training(self) -> TrainingImages:
-        """The seen classes, rare ones included."""
-        seen = [rows for name, rows in self.rows.items() if self.roles[name] == "seen"]
+        """The seen classes, rare ones included, and with `train_on_validation` the validation ones."""
+        seen = [self.rows[name] for name in self.trained]
         labels = torch.repeat_interleave(torch.tensor([len(rows) for rows in seen]))
         return TrainingImages(self.images, torch.cat(seen), labels, self.mirror)

@@ -105,20 +105,24 @@ def start(
     seed: int,
     compute: Compute,
     arcface: Path | None = None,
+    weights: dict[str, Tensor] | None = None,
 ) -> State[PspNetworks]:
     """Begin from the GAN's two networks, on the CPU. The state takes them over.
 
-    Only `tune_generator` needs the adversary, and only `arcface_start` ArcFace's file.
+    Only `tune_generator` needs the adversary, and only `arcface_start` ArcFace's file. `weights` are those of a
+    trained encoder, which take the place of every other start.
     """
     require(adversary is not None or not config.tune_generator, "psp.tune_generator needs a discriminator")
     with seeded(seed, "psp"), torch.no_grad():
         encoder = Encoder(config.encoder, generator.resolution, generator.rows, generator.width)
         encoder.w_mean.copy_(generator.map(torch.randn(10_000, generator.width)).mean(0))
-        if config.arcface_start:
+        if weights is not None:
+            encoder.load_state_dict(weights)
+        elif config.arcface_start:
             if arcface is None:
                 raise HaeError("psp.arcface_start needs ArcFace's file: pass --weights.arcface FILE")
             start_from_arcface(encoder, arcface)
-        if encoder.shortcut is not None:
+        if encoder.shortcut is not None and weights is None:
             sample = torch.randperm(len(data))[:2048].split(128)
             start_from_tiles(encoder, generator, (to_signed(data.pixels(items)) for items in sample))
     nets = PspNetworks(encoder, generator, adversary if config.tune_generator else None)

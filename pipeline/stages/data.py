@@ -14,6 +14,7 @@ def run(job: Job, out: Path) -> None:
     assert source is not None
     mirror = source.path is not None if config.mirror is None else config.mirror
     write = partial(write_dataset, out, roles=source.roles, rare_below=config.rare_below, mirror=mirror)
+    write = partial(write, train_on_validation=config.train_on_validation)
     if source.path is None:
         write(read_glyphs(config.glyph_classes, config.glyph_images, config.resolution))
     else:

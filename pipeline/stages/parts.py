@@ -1,6 +1,7 @@
 """Load what earlier stages made."""
 
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ from torch import Tensor, nn
 
 from hae.configs import build
 from hae.data.dataset import Dataset, TrainingImages
+from hae.data.images import to_signed
 from hae.editor import Editor
 from hae.model import ModelConfig
+from hae.networks.encoder import Encoder, EncoderConfig
 from hae.networks.generator import Generator
 from hae.networks.perceptual import PerceptualName, perceptual_distance
 from hae.sampling import Calibration, Sampling
@@ -30,10 +33,26 @@ def pictured_items(data: TrainingImages) -> Tensor:
     return torch.linspace(0, len(data.rows) - 1, PICTURED).long()
 
 
+def network_in(job: Job, name: str, network: str) -> dict[str, Tensor] | None:
+    """A network's weights, if the job has that input and it holds them."""
+    file = f"{network}.safetensors"
+    return load_file(job.input(name) / file) if job.holds(name, file) else None
+
+
 def generator_from(job: Job, stage: str) -> Generator:
     generator = Generator(job.recipe.stylegan2.generator, job.recipe.data.resolution)
     generator.load_state_dict(load_file(job.input(stage) / "generator.safetensors"))
     return generator
+
+
+def inverter(job: Job, config: EncoderConfig) -> Callable[[Tensor], Tensor]:
+    """From training items to their W+, on the device. In float32, as the finished model inverts."""
+    weights = load_file(job.input("psp") / "encoder.safetensors")
+    encoder = Encoder(config, job.recipe.data.resolution, *weights["w_mean"].shape).eval()
+    encoder.load_state_dict(weights)
+    data, compute = training_images(job), job.compute
+    compute.place(encoder.requires_grad_(False))
+    return lambda items: encoder(to_signed(data.pixels(items).to(compute.device)))
 
 
 def perceptual(job: Job, name: PerceptualName) -> nn.Module:
@@ -69,5 +88,12 @@ def model_parts(job: Job, autoencoder: Path | None = None) -> tuple[ModelConfig,
     return config, weights
 
 
+class _Pooling(Editor):
+    """Stages set what is drawn beside real images, so it must have their side."""
+
+    def synthesize(self, w_plus: Tensor) -> Tensor:
+        return self._synthesize(w_plus)
+
+
 def model(job: Job, autoencoder: Path | None = None) -> Editor:
-    return Editor(*model_parts(job, autoencoder), job.compute.device)
+    return _Pooling(*model_parts(job, autoencoder), job.compute.device)

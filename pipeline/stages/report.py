@@ -19,8 +19,9 @@ from hae.figures.sheets import png
 from hae.metrics.inversion import POOR, inversion_error
 from hae.metrics.samples import PER_RADIUS, Samples
 from hae.model import save_model
+from hae.presets import Recipe
 from pipeline.job import Job
-from pipeline.pages import inline, render
+from pipeline.pages import inline, render, with_notice
 from pipeline.stages import parts
 
 CLASSES_SHOWN, OUTPUTS_SHOWN, LARGEST_CELL = 24, 8, 128
@@ -61,6 +62,20 @@ def _illustrator(job: Job) -> Callable[[int], dict[str, list[bytes]]]:
     return lambda seed: report_figures(model, data, job.recipe.generate, job.recipe.report, seed)
 
 
+def _notices(recipe: Recipe) -> list[str]:
+    """What a reader must know before trusting the scores."""
+    notices = []
+    if recipe.origin:
+        how = "fine-tuned" if recipe.origin.tuned else "taken"
+        notices.append(
+            f"Networks were {how} from a file: {', '.join(recipe.origin.networks)}. "
+            "If they were trained on the validation or unseen classes, the scores flatter them."
+        )
+    if recipe.data.train_on_validation:
+        notices.append("The validation classes are among the seen ones, and were trained on: do not tune on them.")
+    return notices
+
+
 def run(job: Job, out: Path) -> None:
     data, samples = Dataset(job.input("data")), Samples(job.input("generate"))
     config, weights = parts.model_parts(job)
@@ -71,7 +86,7 @@ def run(job: Job, out: Path) -> None:
         "data": {
             "digest": job.inputs["data"].digest,
             "images": len(data.ids),
-            "classes": Counter(data.roles.values()),
+            "classes": Counter(data.roles.values()) | Counter(seen=len(data.trained)),
             "rare": data.rare,
             "validation": data.scored("validation"),
             "mirror": data.mirror,
@@ -89,7 +104,7 @@ def run(job: Job, out: Path) -> None:
             "picture": inline((job.input(stage) / "picture.png").read_bytes()),
         }
         for stage in ("warp", "stylegan2", "psp", "hae")
-        if stage in job.inputs
+        if job.holds(stage, "curves.json") and not (stage == "hae" and job.recipe.keeps("autoencoder"))
     }
     (figures,) = job.map(_illustrator, [job.recipe.seed])
     page = render(
@@ -103,4 +118,6 @@ def run(job: Job, out: Path) -> None:
         poor=POOR,
         outputs_shown=min(OUTPUTS_SHOWN, job.recipe.generate.outputs),
     )
+    for notice in _notices(job.recipe):
+        page = with_notice(page, notice)
     (out / "report.html").write_text(page, "utf-8")

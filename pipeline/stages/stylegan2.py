@@ -11,14 +11,19 @@ from hae.model import save_weights
 from hae.seeding import stream
 from hae.training import stylegan2
 from hae.training.team import Team
-from pipeline.job import Job, Training
+from pipeline.job import ORIGIN, Job, Training
 from pipeline.stages import parts
 
 
 def train(job: Job, team: Team) -> Training:
     config, seed, compute = job.recipe.stylegan2, job.recipe.seed, job.compute
     state = stylegan2.start(config, job.recipe.data.resolution, seed, compute)
-    average = state.networks.average
+    nets, average = state.networks, state.networks.average
+    if weights := parts.network_in(job, ORIGIN, "generator"):
+        nets.generator.load_state_dict(weights)
+        average.load_state_dict(weights)
+    if weights := parts.network_in(job, ORIGIN, "discriminator"):
+        nets.adversary.discriminator.load_state_dict(weights)
     z = torch.randn(2 * parts.PICTURED, average.width, generator=stream(seed, "picture")).to(compute.device)
 
     def picture() -> Image.Image:
@@ -27,7 +32,7 @@ def train(job: Job, team: Team) -> Training:
 
     def export(out: Path) -> None:
         save_weights(average, out / "generator.safetensors")
-        save_weights(state.networks.adversary, out / "adversary.safetensors")
+        save_weights(nets.adversary, out / "adversary.safetensors")
 
     losses = stylegan2.train(state, config, parts.training_images(job), seed, compute, team)
     return Training(state, losses, picture, export)

@@ -34,7 +34,9 @@ def standing(metrics: dict[str, Any], data_digest: str) -> dict[str, str]:
     conditions = [data_digest, metrics["networks"]["diversity"], metrics["judge_size"], metrics["data"]["validation"]]
     if metrics["protocol"] != "standard":
         conditions.append(metrics["protocol"])
-    return {
+    if metrics["config"]["data"].get("train_on_validation"):
+        conditions.append("trained on")
+    return ({"hae.final": "true"} if "final" in metrics else {}) | {
         "hae.merit": repr(merit(scores["retention_dinov2"], diversity, validation["classes"])),
         "hae.measured_on": digest_of([*conditions, metrics["config"]["data"]["resolution"]])[:16],
     }
@@ -45,6 +47,8 @@ def verdict(challenger: dict[str, str], champion: dict[str, str]) -> tuple[bool,
     if challenger["hae.measured_on"] != champion.get("hae.measured_on"):
         return False, "its scores come from other validation data or networks: move the alias in MLflow if you want it"
     ours, theirs = float(challenger["hae.merit"]), float(champion["hae.merit"])
+    if ours == theirs and "hae.final" in challenger and "hae.final" not in champion:
+        return True, "it has the same scores, and was trained on every class"
     return ours > theirs, f"its validation merit is {ours:.4f} against {theirs:.4f}"
 
 
