@@ -6,11 +6,21 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from hae.commands import augment, evaluate, generate, inspect
+from hae.commands import augment, edit, embed, evaluate, explore, generate, import_, inspect, interpolate
 from hae.data.records import printable
 from hae.errors import HaeError, one_line
 
-COMMANDS = {"inspect": inspect, "generate": generate, "augment": augment, "evaluate": evaluate}
+COMMANDS = {
+    "generate": generate,
+    "interpolate": interpolate,
+    "edit": edit,
+    "embed": embed,
+    "explore": explore,
+    "inspect": inspect,
+    "augment": augment,
+    "evaluate": evaluate,
+    "import": import_,
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -21,14 +31,21 @@ class Parser(argparse.ArgumentParser):
 
 
 def _parser() -> Parser:
-    parser = Parser(prog="hae", description="Few-shot image generation.", allow_abbrev=False)
+    parser = Parser(
+        prog="hae",
+        description="Few-shot image generation.",
+        epilog="`hae COMMAND --help` lists a command's options. `python -m pipeline.run all` trains a model.",
+        allow_abbrev=False,
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         command.set_defaults(run=module.run)
         module.flags(command)
-        if module is not inspect:
-            command.add_argument("--device", default="auto", choices=["auto", "cpu", "cuda", "mps"])
+        if module not in (inspect, import_):
+            command.add_argument(
+                "--device", default="auto", choices=["auto", "cpu", "cuda", "mps"], help="default: a GPU, if any"
+            )
     return parser
 
 
@@ -41,4 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (HaeError, OSError) as error:
         print(f"error: {printable(one_line(error))}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
     return 0

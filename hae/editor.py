@@ -7,7 +7,7 @@ from hae.data.images import quantise, to_pil, to_pixels
 from hae.model import Model, ModelConfig
 from hae.networks.autoencoder import Autoencoder
 from hae.networks.generator import Generator
-from hae.sampling import Sampling
+from hae.sampling import Method, Sampling
 from hae.seeding import stream
 from hae.warping import Warper
 
@@ -35,6 +35,14 @@ class Editor(Model):
     def defaults(self) -> Sampling:
         return self._config.sampling
 
+    @property
+    def methods(self) -> tuple[Method, ...]:
+        return ("geodesic",) if self._networks.warp is None else ("warp", "geodesic")
+
+    @property
+    def seen_codes(self) -> Tensor:
+        return self._networks.seen_codes.cpu()
+
     def warp(self, keep: float) -> tuple[Warper, float]:
         return self._warp(keep)
 
@@ -53,7 +61,19 @@ class Editor(Model):
         return to_pixels(self._draw(z.reshape(-1, z.shape[-1]))).unflatten(0, z.shape[:-1])
 
     def inversions(self, pixels: Tensor) -> Tensor:
-        return quantise(self.synthesize(self._invert(pixels)))
+        return self.pictures(self._invert(pixels))
+
+    def pictures(self, w_plus: Tensor) -> Tensor:
+        """Average-pooled to the model's resolution, where the generator draws larger."""
+        return quantise(self._synthesize(w_plus, pooled=True))
+
+    def unedited(self, pixels: Tensor, edit: Sampling) -> Tensor:
+        """What the edit's method starts from: `warp` has the pixels themselves."""
+        return pixels if edit.method == "warp" else self.render(self.codes(pixels))
+
+    def edited_codes(self, pixels: Tensor, n: int, seed: int, edit: Sampling) -> Tensor:
+        """The n codes that `geodesic` would draw for references of one class."""
+        return self._edit(pixels, n, seed, edit)
 
     def outputs(self, reference: Tensor, n: int, seed: int, edit: Sampling) -> Tensor:
         """What `generate` makes of one reference [3, H, W]."""

@@ -5,6 +5,7 @@ import json
 from contextlib import ExitStack
 from pathlib import Path
 
+from hae.commands.files import require_free
 from hae.commands.shared import overwrite_flag
 from hae.errors import require
 
@@ -53,8 +54,7 @@ def _evaluate(options: argparse.Namespace, opened: ExitStack) -> None:
     several = len(options.generated) > 1
     require(several or not options.blind, "--blind needs two or more folders to compare")
     out = options.out or (Path("evaluation") if several else None)
-    for file in [out / name for name in ("scores.json", "sheet.png", "key.csv")] if out else ():
-        require(options.overwrite or not file.exists(), f"{file} exists: choose another --out, or pass --overwrite")
+    require_free([out / name for name in ("scores.json", "sheet.png", "key.csv")] if out else (), options.overwrite)
     evaluation = Evaluation(options.real, options.generated, options.size, opened)
     judge_size = options.judge_size or (84 if evaluation.size <= 64 else 224)
     config = MetricsConfig(options.frechet, options.diversity, judge_size, protocol=options.protocol)

@@ -3,26 +3,47 @@
 import argparse
 import sys
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from hae.editor import Editor
+    from hae.sampling import Sampling
 
 Item = TypeVar("Item")
 
 
 def model_argument(command: argparse.ArgumentParser) -> None:
-    command.add_argument("model", help="a model folder, or an address such as models:/hae@champion")
+    command.add_argument("model", metavar="MODEL", help="a model folder, or an address such as models:/hae@champion")
+
+
+def open_model(options: argparse.Namespace) -> "Editor":
+    from hae.editor import Editor
+    from hae.model import load_as
+
+    return load_as(Editor, options.model, options.device)
+
+
+def method_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--method", metavar="M", help="warp, or geodesic, the paper's (default: the model's)")
+    command.add_argument(
+        "--radius",
+        type=float,
+        metavar="R",
+        help="of geodesic, which it selects: up to 6.2126; smaller is more abstract and keeps the class less",
+    )
 
 
 def edit_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("--seed", type=int, default=0, help="the same seed gives the same images (default: 0)")
-    command.add_argument("--method", help="warp, or geodesic, the paper's (default: the model's)")
+    method_flags(command)
     command.add_argument(
-        "--keep", type=float, help="of warp: how often outputs keep their class, against real images, such as 0.9"
+        "--step", type=float, metavar="S", help="of geodesic too: hyperbolic distance from the reference to each output"
     )
     command.add_argument(
-        "--radius", type=float, help="of geodesic: up to 6.2126; smaller gives more variety and keeps the class less"
-    )
-    command.add_argument(
-        "--step", type=float, help="of geodesic: hyperbolic distance from the reference to each output"
+        "--keep",
+        type=float,
+        metavar="K",
+        help="of warp, which it selects: how often outputs keep their class, against real images, such as 0.9",
     )
 
 
@@ -31,8 +52,13 @@ def edit_settings(options: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(options, name) for name in ("seed", "method", "keep", "radius", "step")}
 
 
+def asked_edit(model: "Editor", options: argparse.Namespace) -> "Sampling":
+    """The model's defaults under `edit_flags`, or under `method_flags`, which has no `keep` or `step`."""
+    return model.defaults.asked(*map(vars(options).get, ("method", "keep", "radius", "step")))
+
+
 def overwrite_flag(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--overwrite", action="store_true", help="replace files that are already in DIR")
+    command.add_argument("--overwrite", action="store_true", help="replace files that are already there")
 
 
 def progress(items: Iterable[Item], doing: str, total: int) -> Iterable[Item]:

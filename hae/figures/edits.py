@@ -7,10 +7,10 @@ from PIL import Image
 from torch import Tensor
 
 from hae import ball
-from hae.data.images import quantise
 from hae.editor import Editor
+from hae.edits import between, children_of, to_relatives
 from hae.figures.sheets import sheet
-from hae.sampling import Sampling, interpolate, perturb, shrink
+from hae.sampling import Sampling, perturb, shrink
 
 FRAMES = 11
 WALK = (ball.RIM, 5, 4, 3, 2, 1, 0)
@@ -30,20 +30,15 @@ def perturbations(
     return sheet(rows, [f"radius {r:g}" for r in radii], ["Reference", *(f"Step {step:g}" for step in steps)])
 
 
-def interpolation(model: Editor, ends: Tensor, radius: float) -> Tensor:
-    start, end = model.codes(ends)
-    return model.render(interpolate(start, end, FRAMES, radius, model.hyperbolic))
-
-
 def interpolations(model: Editor, ends: Tensor, radii: Sequence[float]) -> Image.Image:
     """Figs. 6 and 17: between two references at fixed radii, on the geodesic itself, and straight through W+."""
     share = torch.linspace(0, 1, FRAMES)[:, None]
-    paths = {f"radius {radius:g}": interpolation(model, ends, radius) for radius in radii}
+    paths = {f"radius {radius:g}": between(model, ends, FRAMES, Sampling(radius=radius)) for radius in radii}
     if model.hyperbolic:
         start, end = model.codes(ends).double()
         paths["geodesic"] = model.render(ball.geodesic(start, end, share.double()))
     start, end = model.w_plus(ends)
-    paths["W+"] = quantise(model.synthesize(torch.lerp(start, end, share[..., None])))
+    paths["W+"] = model.pictures(torch.lerp(start, end, share[..., None]))
     return sheet([[ends[:1], path, ends[1:]] for path in paths.values()], list(paths), ["From", "In equal steps", "To"])
 
 
@@ -69,10 +64,8 @@ def children(model: Editor, references: Tensor, names: Sequence[str], seed: int)
     """Appendix F: shrink to a parent, perturb it into relatives, and move each back out to children on the rim."""
     z, partners = model.codes(references), model.partners(RELATIVES * 3, seed).unflatten(0, (RELATIVES, 3))
     parents = shrink(z, PARENT_RADIUS, model.hyperbolic)
-    relatives = perturb(z[:, None], partners[:, 0], Sampling(radius=PARENT_RADIUS, step=7), model.hyperbolic)
-    # A Euclidean edit scales the length that it is given, so it must be given the full one again.
-    whole = relatives if model.hyperbolic else relatives * ball.RIM / PARENT_RADIUS
-    young = perturb(whole[:, :, None], partners[:, 1:], Sampling(), model.hyperbolic)
+    relatives = perturb(z[:, None], partners[:, 0], to_relatives(PARENT_RADIUS), model.hyperbolic)
+    young = children_of(relatives[:, :, None], partners[:, 1:], PARENT_RADIUS, Sampling(), model.hyperbolic)
     families = model.render(torch.cat([relatives[:, :, None], young], 2))
     rows = [
         [reference[None], parent[None], *family]

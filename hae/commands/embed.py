@@ -1,0 +1,53 @@
+"""Write each image's point of the Poincaré ball, or its W+, to a table."""
+
+import argparse
+from pathlib import Path
+
+import hae
+from hae.commands.files import find_images, images_argument, require_free
+from hae.commands.shared import model_argument, overwrite_flag, progress
+from hae.errors import require
+from hae.tables import csv_file
+
+BATCH = 16
+
+
+def flags(command: argparse.ArgumentParser) -> None:
+    command.epilog = "example: hae embed runs/demo/model photos --out codes.csv"
+    model_argument(command)
+    images_argument(command)
+    command.add_argument(
+        "--out",
+        required=True,
+        type=Path,
+        metavar="FILE",
+        help="a .csv with one row an image, or a .npz with the arrays `files` and `codes`",
+    )
+    overwrite_flag(command)
+    command.add_argument(
+        "--space", default="ball", choices=["ball", "w_plus"], help="the paper's ball, or pSp's W+ (default: ball)"
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    import numpy as np
+
+    out, kind = options.out, options.out.suffix.lower()
+    require(kind in (".csv", ".npz"), f"--out must be a .csv or .npz file, not {out}")
+    require_free([out], options.overwrite)
+    paths, _ = find_images(options.images)
+    model = hae.load(options.model, options.device)
+    encode = model.embed if options.space == "ball" else model.invert
+    batches = [paths[start : start + BATCH] for start in range(0, len(paths), BATCH)]
+    codes = np.concatenate([encode(batch).numpy() for batch in progress(batches, "embedding", len(batches))])
+    names = list(map(str, paths))
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with out.open("wb") as file:
+        if kind == ".npz":
+            np.savez(file, files=np.array(names), codes=codes)
+        else:
+            letter = "z" if options.space == "ball" else "w"
+            header = ["file", *("_".join([letter, *map(str, place)]) for place in np.ndindex(codes.shape[1:]))]
+            file.write(csv_file([header, *([name, *code.ravel()] for name, code in zip(names, codes, strict=True))]))
+    print(f"wrote the codes of {len(paths)} images, each of shape {list(codes.shape[1:])}, to {out}")

@@ -1,0 +1,89 @@
+"""The images that a command is given, and the files that it writes."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import hae
+from hae.commands.shared import overwrite_flag, progress
+from hae.data.records import printable
+from hae.errors import require
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from hae.model import Model
+
+
+def images_argument(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "images", nargs="+", type=Path, metavar="IMAGE_OR_FOLDER", help="a folder gives its images at any depth"
+    )
+
+
+def out_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--out", required=True, type=Path, metavar="DIR", help="where the PNG files go")
+    overwrite_flag(command)
+
+
+def find_images(inputs: Iterable[Path]) -> tuple[list[Path], list[str]]:
+    """Each image file, and the stem of its outputs. A folder's layout is kept, and a repeated name gets a number."""
+    from hae.data.sources import image_names
+
+    found: list[tuple[Path, Path]] = []
+    for path in inputs:
+        require(path.exists(), f"no such image or folder: {path}")
+        if path.is_dir():
+            names = image_names(path)
+            require(names, f"no images in {path}")
+            found += [(path / name, Path(name).with_suffix("")) for name in names]
+        else:
+            found.append((path, Path(path.stem)))
+    stems: dict[str, str] = {}
+    for _, plain in found:
+        stem, repeat = str(plain), 1
+        while stem.casefold() in stems:
+            repeat += 1
+            stem = f"{plain}({repeat})"
+        stems[stem.casefold()] = stem
+    return [path for path, _ in found], list(stems.values())
+
+
+def require_free(files: Iterable[Path], overwrite: bool) -> None:
+    """Before any work is done, so that a refusal leaves nothing half written."""
+    for file in files:
+        require(not file.is_dir(), f"{file} is a folder: choose another --out")
+        require(overwrite or not os.path.lexists(file), f"{file} exists: choose another --out, or pass --overwrite")
+        above = next(folder for folder in file.parents if folder.exists())
+        require(above.is_dir(), f"{above} is not a folder: choose another --out")
+
+
+def read_pixels(model: "Model", paths: Sequence[Path]) -> "Tensor":
+    """uint8 [N, 3, H, W]. All are read first, so that a damaged file stops a command before it writes."""
+    from hae.data.images import to_pixels
+
+    return to_pixels(
+        hae.read_image(path, model.resolution, model.fit) for path in progress(paths, "reading", len(paths))
+    )
+
+
+def write_pixels(pixels: "Tensor", files: Sequence[Path]) -> None:
+    from hae.data.images import to_pil
+
+    for image, file in zip(to_pil(pixels), files, strict=True):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        image.save(file)
+
+
+def check_inversion(path: Path, pixels: "Tensor", inversion: "Tensor", report: bool = False) -> None:
+    """Warn if the inversion [1, 3, H, W] has lost much of the image. With `report`, say how much in any case."""
+    from hae.metrics.inversion import POOR, inversion_error
+
+    name, lost = printable(str(path)), float(inversion_error(pixels, inversion))
+    if lost > POOR:
+        print(f"warning: {name} inverts poorly: {lost:.0%} of its variance is lost", file=sys.stderr)
+    elif report:
+        print(f"{name}: its inversion loses {lost:.0%} of its variance")

@@ -1,0 +1,63 @@
+"""Serve the page on loopback, and let it reach nothing else."""
+
+import os
+import signal
+import tempfile
+import time
+import webbrowser
+from contextlib import suppress
+
+from hae.editor import Editor
+from hae.errors import HaeError
+from hae.explorer.views import Views
+
+HOST = "127.0.0.1"
+LARGEST_UPLOAD = "200mb"
+
+
+def _confine(uploads: str) -> None:
+    """Gradio reads these on import. A user's settings for other apps could open a tunnel, or share more folders."""
+    for name in [name for name in os.environ if name.startswith("GRADIO_")]:
+        del os.environ[name]
+    os.environ.update(GRADIO_ANALYTICS_ENABLED="False", GRADIO_TEMP_DIR=uploads)
+    os.environ["no_proxy"] = HOST  # It calls its own address on starting, which must not go through a proxy.
+
+
+def serve(model: Editor, name: str, port: int | None, browser: bool) -> None:
+    """Until it is interrupted or terminated. The uploaded photos are then deleted."""
+    views = Views(model)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="hae-explore-") as uploads, suppress(KeyboardInterrupt):
+        _confine(uploads)
+        from starlette.middleware import Middleware
+        from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+        from hae.explorer.page import STYLE, THEME, build_page
+
+        page = build_page(views, name)
+        try:
+            _, address, _ = page.launch(
+                server_name=HOST,
+                server_port=port,
+                share=False,
+                # Else a web site could point a name of its own at this address, and read the answers.
+                app_kwargs={"middleware": [Middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"])]},
+                max_file_size=LARGEST_UPLOAD,
+                run_history=False,
+                enable_monitoring=False,
+                footer_links=[],
+                theme=THEME,
+                css_paths=STYLE,
+                quiet=True,
+                prevent_thread_lock=True,
+            )
+        except OSError as error:
+            raise HaeError(f"cannot listen on port {port or '7860 or the next'}: choose another --port") from error
+        try:
+            print(f"The explorer is at {address} until you press Ctrl-C.", flush=True)
+            if browser:
+                webbrowser.open(address)
+            while True:
+                time.sleep(1)
+        finally:
+            page.close(verbose=False)

@@ -1,0 +1,138 @@
+import base64
+import io
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import psutil
+import pytest
+import requests
+import torch
+from PIL import Image
+
+import hae
+from hae import ball
+from hae.cli import main
+from hae.data.glyphs import render_glyph
+from hae.explorer.disk import Disk
+from hae.seeding import stream
+
+NAME = "<i>${1+1} {{x}} & é"
+
+
+def test_the_disk_shows_the_reference_at_its_radius_and_others_at_their_nearest_points():
+    codes = ball.rescale(torch.randn(40, 3, generator=stream("disk"), dtype=torch.float64), 3)
+    codes[:, 2] /= 4
+    codes[0] = ball.rescale(torch.tensor([0.0, 1.0, 0.0]), 5)
+    points = Disk(codes[0], codes, hyperbolic=True).place(codes)
+    assert points[0].tolist() == pytest.approx([0, float(codes[0, 1])], abs=1e-6)
+    # The hyperbolic theorem of Pythagoras, from the reference and from the centre, gives one height over the plane.
+    heights = [
+        ball.distance(start, codes).cosh() / ball.distance(flat, points).cosh()
+        for start, flat in ((codes[0], points[0]), (0 * codes[0], 0 * points[0]))
+    ]
+    assert torch.allclose(*heights)
+    assert Disk(9 * codes[0], codes, hyperbolic=False).place(20 * codes).norm(dim=1).max() <= 1 + 1e-9
+
+
+def test_without_gradio_the_command_says_how_to_get_it(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "gradio", None)
+    assert main(["explore", "model"]) == 1
+    assert "pip install '.[explore]'" in capsys.readouterr().err
+
+
+@pytest.fixture
+def explorer(model_folder, tmp_path):
+    """The server's process and address. Its temporary files lie in `tmp_path / "temp"`."""
+    (tmp_path / NAME).symlink_to(model_folder)
+    (tmp_path / "temp").mkdir()
+    command = [sys.executable, "-c", "import hae.cli; hae.cli.main()", "explore", NAME, "--no-browser"]
+    settings = os.environ | {"TMPDIR": str(tmp_path / "temp"), "GRADIO_ROOT_PATH": "/of-another-app"}
+    with subprocess.Popen(command, cwd=tmp_path, env=settings, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server, re.search(r"http\S+", server.stdout.readline())[0]
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not installed")
+    with sync_playwright() as playwright:
+        offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        yield playwright.chromium.launch(executable_path=chromium, args=offline).new_page()
+
+
+def inline(image):
+    image.save(file := io.BytesIO(), "PNG")
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+@pytest.mark.slow
+def test_in_a_browser_the_outputs_follow_the_photo_and_the_sliders(explorer, page, model_folder, tmp_path):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=30_000)
+    (server, address), model, asked = explorer, hae.load(model_folder), []
+    a, b, bad = tmp_path / "a.png", tmp_path / "b é.HEIC", tmp_path / "bad.png"
+    render_glyph("A", 0, 64).save(a)
+    render_glyph("B", 0, 64).save(b, "HEIF")
+    bad.write_text("text")
+
+    def drop(zone, file):
+        page.locator(f"#{zone} input[type=file]").set_input_files(file)
+
+    def shows(file, **options):
+        """The page has the very images that the library makes."""
+        made = model.generate([file], 12, **options)[0]
+        expect(page.locator("#new img").first).to_have_attribute("src", inline(made[0]))
+        return made
+
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(address)
+    expect(page.locator("header")).to_contain_text(NAME)
+    drop("photo", a)
+    first = shows(a)
+    expect(page.locator("#inversion img").last).to_have_attribute("src", inline(model.reconstruct([a])[0]))
+    expect(page.locator("#disk .hae-made circle")).to_have_count(12)
+    expect(page.locator("#neighbours")).to_contain_text("Nearest seen classes")
+    page.get_by_label("range slider for Keep").press("End")
+    drop("photo", b)
+    assert shows(b, keep=1)[0] != first[0]
+
+    page.get_by_role("radio", name="geodesic").check()
+    before = shows(b, method="geodesic")
+    for half_typed in ("", "0"):
+        with page.expect_response(re.compile("queue/join")):
+            page.get_by_label("number input for Radius").fill(half_typed)
+    page.get_by_label("range slider for Radius").fill("4")
+    after = shows(b, radius=4)
+    assert before[0] != after[0]
+    drop("photo", bad)
+    expect(page.get_by_text("bad.png is not an image")).to_be_visible()
+    assert page.locator(".toast-body.error").count() == 0
+    with page.expect_download() as download:
+        page.locator("#new").get_by_text("Download").click()
+    with zipfile.ZipFile(download.value.path()) as archive:
+        assert [Image.open(archive.open(name)).tobytes() for name in archive.namelist()] == [x.tobytes() for x in after]
+
+    page.get_by_role("radio", name="warp").check()
+    page.get_by_role("tab", name="Interpolate").click()
+    drop("second", a)
+    expect(page.locator("#frames img").last).to_have_attribute("src", inline(hae.read_image(a, 32)))
+
+    assert [url for url in asked if not url.startswith((address, "data:", "blob:"))] == []
+    sockets = psutil.Process(server.pid).net_connections()
+    assert {end.ip for each in sockets for end in (each.laddr, each.raddr) if end} == {"127.0.0.1"}
+    with requests.Session() as session:
+        session.trust_env = False
+        assert session.get(address, headers={"Host": "elsewhere.test"}).status_code == 400
+    assert list((tmp_path / "temp").rglob("a.png"))
+    server.terminate()
+    assert server.wait(30) == 0 and not list((tmp_path / "temp").rglob("a.png"))
