@@ -19,7 +19,8 @@ RIM = 2 * math.atanh(1 - MARGIN)
 
 
 def _curvature(like: Tensor) -> Tensor:
-    return like.new_tensor(-1.0)
+    """On the CPU for any device: geoopt branches on it, which would wait for a GPU."""
+    return torch.tensor(-1.0, dtype=like.dtype, device="cpu")
 
 
 def project(z: Tensor) -> Tensor:
@@ -28,7 +29,7 @@ def project(z: Tensor) -> Tensor:
 
 
 def exp0(v: Tensor) -> Tensor:
-    """Eq. 4, with no projection: a long vector lands on the unit sphere."""
+    """Eq. 15 at the centre, with no projection: a long vector lands on the unit sphere."""
     return gyro.expmap0(v, k=_curvature(v))
 
 
@@ -61,7 +62,7 @@ def geodesic(x: Tensor, y: Tensor, t: Tensor) -> Tensor:
 
 
 class MobiusLinear(nn.Module):
-    """Eq. 5: Euclidean features [N, dim] to the ball, as exp0(W v) ⊕ b.
+    """Eq. 4: Euclidean features [N, dim] to the ball, as exp0(W v) ⊕ b.
 
     That equals (W ⊗ exp0(v)) ⊕ b, without the first map's saturation.
     """
@@ -91,6 +92,8 @@ class HyperbolicMlr(nn.Module):
         # With u = -p ⊕ z, the addition's denominator cancels out of <u, a> / (1 - |u|²). Two
         # matrix products remain, and no [N, classes, dim] tensor.
         p, a = project(exp0(self.offsets)), F.normalize(self.normals, dim=1)
+        if z.is_cuda:  # The products would be in TF32, which is too coarse near the rim.
+            z, p, a = z.double(), p.double(), a.double()
         zz, pp = z.square().sum(1, keepdim=True), p.square().sum(1)
         along = z @ a.T - (1 - 2 * z @ p.T + zz) * (p * a).sum(1) / (1 - pp)
-        return 2 * self.normals.norm(dim=1) * torch.asinh(2 * along / (1 - zz))
+        return 2 * self.normals.norm(dim=1) * torch.asinh(2 * along / (1 - zz)).to(self.normals.dtype)

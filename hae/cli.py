@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from hae.commands import augment, edit, embed, evaluate, explore, generate, import_, inspect, interpolate
+from hae.commands import augment, bench, check, edit, embed, evaluate, explore, generate, import_, inspect, interpolate
 from hae.data.records import printable
 from hae.errors import HaeError, one_line
 
@@ -20,6 +20,8 @@ COMMANDS = {
     "augment": augment,
     "evaluate": evaluate,
     "import": import_,
+    "bench": bench,
+    "check": check,
 }
 
 

@@ -1,10 +1,13 @@
-"""The device, and the precision of the convolutions on it."""
+"""The device, the precision on it, and how tensors reach it."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from hae.errors import require
 
@@ -26,17 +29,47 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """From the CPU. A plain copy would make the host wait until the GPU had finished all its queued work."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+@cache
+def constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Copied to the device once. Never change it in place."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=dtype, device=device)
+
+
 @dataclass(frozen=True)
 class Compute:
     device: torch.device = torch.device("cpu")  # noqa: RUF009
     bfloat16: bool = False
+    compiles: bool = False
 
     @classmethod
-    def choose(cls, device: DeviceName = "auto", precision: Precision = "auto") -> "Compute":
+    def choose(cls, device: DeviceName = "auto", precision: Precision = "auto", compiles: bool = False) -> "Compute":
         chosen = choose_device(device)
         able = has_bfloat16(chosen)
         require(able or precision != "bfloat16", f"this {chosen.type} has no bfloat16: use --precision float32")
-        return cls(chosen, able and precision != "float32")
+        return cls(chosen, able and precision != "float32", compiles)
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """On CUDA, cuDNN picks its fastest kernels, and with bfloat16 what stays in float32 uses TF32."""
+        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        before = matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark
+        if self.device.type == "cuda":
+            matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = self.bfloat16, self.bfloat16, True
+        try:
+            yield
+        finally:
+            if self.device.type == "cuda":
+                matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = before
+
+    def compiled(self, network: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        """Only for passes that need no second derivative, which `torch.compile` lacks."""
+        return torch.compile(network, dynamic=False) if self.compiles else network
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)

@@ -48,7 +48,7 @@ class ModelConfig:
     def format(self) -> int:
         """The oldest that can hold it, so that a model which needs nothing new keeps its bytes and its digest."""
         new = self.warp or self.fit != "crop" or self.generator.size or not (self.encoder and self.autoencoder)
-        return MODEL_FORMAT if new else 1
+        return 2 if new else 1
 
 
 class MissingNetworkError(HaeError, AttributeError):

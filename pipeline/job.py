@@ -54,11 +54,12 @@ class Job:
     device: DeviceName = "cpu"
     precision: Precision = "float32"
     mapper: Callable[..., Iterator[Any]] = map_in_process
+    compiles: bool = False
 
     @property
     def compute(self) -> Compute:
         """Ask only where the work is done: a stage's own task holds no GPU, its `map` tasks do."""
-        return Compute.choose(self.device, self.precision)
+        return Compute.choose(self.device, self.precision, self.compiles)
 
     def input(self, name: str) -> Path:
         return self.store.fetch(self.inputs[name])

@@ -24,6 +24,7 @@ from pipeline.origin import Start
 from pipeline.store.storage import Storage, open_storage
 
 LARGEST_CONFIG = 1 << 20
+EXTRA = ("geometry",)  # The stages outside `all` that a user may ask for.
 
 
 @dataclass(frozen=True)
@@ -71,18 +72,18 @@ def _flags() -> Parser:
     )
     parser.add_argument(
         "command",
-        choices=["all", *STAGES, "geometry", "status", "upload"],
+        choices=["all", *STAGES, *EXTRA, "status", "upload", "bench"],
         metavar="COMMAND",
         help=f"all; one stage with what it needs ({', '.join(STAGES)}); geometry, a further stage that "
         "measures the latent space; status, which lists what would run; "
-        "or upload, which copies data and pretrained weights to the store",
+        "upload, which copies data and pretrained weights to the store; or bench, which times the cluster",
     )
     parser.add_argument(
         "--final",
         action="store_true",
         help="after all, train the same settings on every class, and register that model with the first one's scores",
     )
-    return with_shared_flags(parser, [*STAGES, "geometry"])
+    return with_shared_flags(parser, [*STAGES, *EXTRA])
 
 
 def with_shared_flags(parser: Parser, redoable: list[str]) -> Parser:

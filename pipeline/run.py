@@ -1,4 +1,4 @@
-"""python -m pipeline.run all|STAGE|status|upload. `--help` lists the options."""
+"""python -m pipeline.run all|STAGE|status|upload|bench. `--help` lists the options."""
 
 import logging
 import shlex
@@ -83,6 +83,10 @@ def _build(options: Options, store: Store, source: Source, display: Display) -> 
 
 def _run(arguments: Sequence[str], display: Display) -> None:
     options = parse_options(arguments)
+    if options.command == "bench":
+        from pipeline.bench.run import bench
+
+        return bench(options, display)
     store = Store(options.store)
     store.check_format()
     source = read_source(options.data, options.unseen, options.recipe.data, options.recipe.seed)

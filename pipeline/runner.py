@@ -129,6 +129,7 @@ class Runner:
         number = self.store.next_number(stage.name, plan.key)
         source = None if stage.needs else plan.source
         job = Job(stage.visible(plan.recipe), plan.inputs, self.store, source, cluster.device, cluster.precision)
+        job = replace(job, compiles=cluster.config.compile)
         log.info("%s: building (%s)", stage.name, plan.reason())
 
         def begin() -> Attempt:
@@ -141,7 +142,8 @@ class Runner:
             return Assignment(job, begin(), facts, checkpoint, cluster.config.checkpoint_seconds)
 
         if stage.train:
-            made = run_training(cluster, stage.name, stage.loop(plan.recipe).micro_batches, assign)
+            placed = replace(cluster, config=self.options.cluster)
+            made = run_training(placed, stage.name, stage.loop(plan.recipe).micro_batches, assign)
         else:
             made = run_task(cluster, stage, job, begin(), facts)
         if made is None:

@@ -3,13 +3,14 @@
 import json
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from hae.compute import Compute
 from hae.errors import NonFiniteError
 from hae.training.team import Team
 from pipeline.graph import EVERY_STAGE
@@ -59,10 +60,12 @@ class Scribe:
         self.progress = ProgressWriter(self.store, self.attempt, steps, training.state.step)
         self.meter, self.recording = SystemMeter(), Timer(RECORD_SECONDS)
         self.window = min(max(steps // CURVE_POINTS, 1), LONGEST_WINDOW)
+        self.first: tuple[int, float] | None = None
         note_source(self.store, self.attempt, assignment.facts.get("source", ""))
 
     def note(self, losses: dict[str, float]) -> None:
         step = self.training.state.step
+        self.first = self.first or (step, time.monotonic())
         self.record.add(losses)
         if step % self.window == 0 or step == self.steps:
             self.record.close_window(step)
@@ -81,6 +84,9 @@ class Scribe:
 
     @torch.no_grad()
     def outputs(self, facts: dict[str, Any]) -> Artifact:
+        """The facts gain the pace since the end of this attempt's first step, which leaves out its start."""
+        if self.first and (steps := self.training.state.step - self.first[0]):
+            facts = facts | {"step_seconds": (time.monotonic() - self.first[1]) / steps}
         out = self.scratch / "out"
         out.mkdir()
         self.training.export(out)
@@ -102,6 +108,16 @@ def _resume(assignment: Assignment, training: Training, scratch: Path) -> Record
         # Not one of our final errors: the next attempt finds the newer checkpoint.
         raise FileNotFoundError(f"another job has pruned {checkpoint.name}") from None
     return Record(**training.state.restore(file))
+
+
+def _stepping(training: Training, compute: Compute) -> Iterator[dict[str, float]]:
+    """Pictures, exports and a trial's scores, which come between the steps, stay in full float32."""
+    while True:
+        with compute.training():
+            losses = next(training.losses, None)
+        if losses is None:
+            return
+        yield losses
 
 
 def train_stage(
@@ -130,7 +146,7 @@ def train_stage(
         scribe = Scribe(assignment, training, record, steps, Path(scratch)) if team.rank == 0 else None
         ticking, saving = Timer(TICK_SECONDS), Timer(assignment.checkpoint_seconds)
         try:
-            for losses in training.losses:
+            for losses in _stepping(training, compute):
                 if scribe:
                     scribe.note(losses)
                 tick, save = on_any_worker(bool(scribe) and ticking.due(), bool(scribe) and saving.due())

@@ -1,6 +1,5 @@
 """What trials do to a model. A worker serves many trials, and keeps its networks and real features between them."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,14 +16,12 @@ from hae.metrics.baselines import Maker, make_outputs
 from hae.metrics.protocol import held_out, sizes
 from hae.metrics.scores import Judge, Scorer
 from hae.sampling import Sampling
-from hae.training.team import Team
 from pipeline.graph import EVERY_STAGE, WARP
+from pipeline.inline import build_here
 from pipeline.job import Job, Source, Training
 from pipeline.plan import Plan
 from pipeline.stages import parts
-from pipeline.store.artifacts import Attempt
 from pipeline.store.checkpoints import prune
-from pipeline.training import Assignment, train_stage
 from sweeps.methods import is_warp
 from sweeps.trials import Trial
 from sweeps.warps import WarpAlone
@@ -76,14 +73,7 @@ def with_trained(trial: Trial, name: str, after_step: Callable[[Training], None]
     plan = Plan(stage, job.recipe, store, Source(None, "", {}), inputs, redo=bool(trial.retrain_before))
     artifact = store.find(stage.name, plan.key)
     if not artifact or artifact.attempt.begun < trial.retrain_before:
-        attempt = Attempt.begin(stage.name, plan.key, store.next_number(stage.name, plan.key))
-        own = replace(job, recipe=stage.visible(job.recipe), inputs=inputs)
-        facts = plan.facts() | {"device": job.device}
-        assignment = Assignment(own, attempt, facts, plan.checkpoint(attempt.number), trial.checkpoint_seconds)
-        started = time.monotonic()
-        made = train_stage(assignment, Team(), after_step=after_step)
-        assert made is not None
-        artifact = store.commit(replace(made, facts=made.facts | {"seconds": round(time.monotonic() - started, 1)}))
+        artifact = build_here(plan, job, trial.checkpoint_seconds, after_step)
         prune(store, f"{stage.name}/{plan.key}/", keep=1)
     return replace(job, inputs={**job.inputs, stage.name: artifact})
 

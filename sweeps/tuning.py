@@ -149,7 +149,7 @@ def run_on_tune(
     share = share_for(config, gpus if cluster.gpu else 0, nodes, search.count or len(search.points))
     concurrent = _concurrency(cluster, config, nodes, share)
     logging.getLogger(__name__).info("%d trial(s) at a time, with %s each", concurrent, share)
-    compute = {"device": cluster.device, "precision": cluster.precision}
+    compute = {"device": cluster.device, "precision": cluster.precision, "compiles": cluster.config.compile}
     trainable = tune.with_parameters(
         _run_trial, trial_for=search.trial_for, reduction=search.reduction, compute=compute
     )

@@ -3,16 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from safetensors.torch import load_file
 from torch import Tensor
 
-from hae.compute import Compute
 from hae.configs import build
 from hae.editor import Editor
 from hae.model import _chance
 from hae.presets import Recipe
 from hae.sampling import Calibration, Sampling
-from hae.warping import Warper
 from pipeline.job import Job
 from pipeline.stages import parts
 
@@ -38,10 +35,7 @@ class WarpAlone(Editor):
 
     def __init__(self, job: Job, folder: Path | None = None) -> None:
         """`folder` is read in place of the `warp` stage's. A `keep` needs the `calibrate` stage among the inputs."""
-        weights = load_file((folder or job.input("warp")) / "warp.safetensors")
-        self.warper = Warper(job.recipe.warp.network, job.recipe.data.resolution, len(weights["seen_codes"]))
-        self.warper.load_state_dict(weights)
-        Compute(job.compute.device).place(self.warper.eval().requires_grad_(False))
+        self.warper = parts.warper(job, folder)
         self.curve = build(Calibration, parts.calibration(job)["curve"]) if "calibrate" in job.inputs else None
 
     def outputs(self, reference: Tensor, n: int, seed: int, edit: Sampling) -> Tensor:

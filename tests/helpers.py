@@ -3,22 +3,20 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hae.data.glyphs import CHARACTERS, render_glyph
 from hae.networks.pretrained import WeightsConfig
 from hae.presets import Recipe
-from hae.training.team import Team
 from pipeline.graph import EVERY_STAGE, FINAL, stages_for, with_skipped
+from pipeline.inline import build_here
 from pipeline.inputs import ensure_weights, read_source
 from pipeline.job import ORIGIN, Job, Source
 from pipeline.origin import ensure_origin
 from pipeline.plan import Plan
-from pipeline.store.artifacts import Attempt, Store
+from pipeline.store.artifacts import Store
 from pipeline.store.storage import Folder
-from pipeline.training import Assignment, train_stage
 
 PROJECT = Path(__file__).resolve().parents[1]
 SWEEPS = [sys.executable, "-m", "sweeps.run"]
@@ -52,15 +50,7 @@ class Built:
         return Job(plan.stage.visible(plan.recipe), plan.inputs, self.store, self.source)
 
     def build(self, name, recipe=None):
-        plan, job = self.plan(name, recipe), self.job(name, recipe)
-        attempt = Attempt.begin(name, plan.key, self.store.next_number(name, plan.key))
-        if plan.stage.train:
-            made = train_stage(Assignment(job, attempt, plan.facts(), plan.checkpoint(attempt.number)), Team())
-        else:
-            with tempfile.TemporaryDirectory() as out:
-                plan.stage.run(job, Path(out))
-                made = self.store.stage_outputs(attempt, Path(out), plan.facts())
-        return self.store.commit(replace(made, facts=made.facts | {"seconds": 0.0}))
+        return build_here(self.plan(name, recipe), self.job(name, recipe))
 
 
 def build_in_process(recipe, folder, target="all", data=None, unseen=None, origin=None):

@@ -136,6 +136,7 @@ def test_bfloat16_gives_nearly_the_losses_of_float32(built, stage):
     [(5, 1), (0.21, 1), (0.2, 3), (0.11, 3), (0.1, 6), (0.03, 12), (0.004, 96), (0.003, 150), (0, 150)],
 )
 def test_lambda2_follows_the_authors_table(error, weight):
+    error = torch.tensor(float(error))
     assert latent_weight(HaeConfig(), error) == weight
     assert latent_weight(HaeConfig(adaptive_lambda2=False, lambda2=7), error) == 7
     assert latent_weight(HaeConfig(lambda2_band=1.2), error) == (2 * weight if error <= 0.2 else weight)

@@ -1,4 +1,4 @@
-"""The hyperbolic autoencoder: W+ to the ball and back (Eqs. 4, 5 and 7)."""
+"""The hyperbolic autoencoder: W+ to the ball and back (Eqs. 4 and 5)."""
 
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -17,7 +17,7 @@ SLOPE = 0.2
 
 @dataclass(frozen=True)
 class AutoencoderConfig:
-    """The widths of the three MLP branches, after their input. The defaults are the paper's.
+    """The widths of the three MLP branches, after their input. The defaults are those of the authors' code.
 
     Each branch's last width is its share of the ball. The decoder's branches are the reverse.
 

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hae.compute import constant
+
 ACTIVATION_GAIN = math.sqrt(2)
 
 
@@ -65,7 +67,7 @@ class EqualConv(nn.Module):
 
 def _binomial_filter(x: Tensor) -> Tensor:
     """(1, 3, 3, 1) by itself, of sum 1, once for each channel of x: [C, 1, 4, 4]."""
-    taps = torch.tensor([1, 3, 3, 1], dtype=x.dtype, device=x.device) / 8
+    taps = constant((1 / 8, 3 / 8, 3 / 8, 1 / 8), x.dtype, x.device)
     return torch.outer(taps, taps).repeat(x.shape[1], 1, 1, 1)
 
 

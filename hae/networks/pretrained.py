@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from hae.compute import constant
 from hae.errors import HaeError, require
 
 Pretrained = Literal["resnet18", "dinov2", "alexnet", "vgg16", "inception", "arcface", "moco"]
@@ -100,8 +101,8 @@ def fill(network: nn.Module, state: dict[str, Tensor], name: Pretrained) -> None
 
 def imagenet_input(images: Tensor, size: int, mode: str = "bilinear") -> Tensor:
     """Resize [N, 3, H, W] in [-1, 1], and standardise it as ImageNet's networks expect."""
-    mean = images.new_tensor([0.485, 0.456, 0.406])[:, None, None] * 2 - 1
-    std = images.new_tensor([0.229, 0.224, 0.225])[:, None, None] * 2
+    mean = constant((0.485, 0.456, 0.406), images.dtype, images.device)[:, None, None] * 2 - 1
+    std = constant((0.229, 0.224, 0.225), images.dtype, images.device)[:, None, None] * 2
     images = (images - mean) / std
     if images.shape[-1] != size:
         images = nn.functional.interpolate(images, size, mode=mode, antialias=images.shape[-1] > size)

@@ -58,9 +58,15 @@ class Adversary(nn.Module):
         self.discriminator = Discriminator(config.channels, resolution).requires_grad_(False)
         self.register_buffer("augment_p", torch.zeros(()))
         self.register_buffer("recent_sign", torch.zeros(()))
+        self.probability = 0.0
+
+    def read_probability(self) -> float:
+        """Bring `augment_p` to the host, between steps: a pass that read it there would wait for the GPU."""
+        self.probability = float(self.augment_p)
+        return self.probability
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.discriminator(augment(images, float(self.augment_p)))
+        return self.discriminator(augment(images, self.probability))
 
     def generator_loss(self, fake: Tensor) -> Tensor:
         return F.softplus(-self(fake)).mean()
@@ -97,4 +103,4 @@ class Adversary(nn.Module):
             self.augment_p += stride if self.recent_sign > self.config.ada_target else -stride
             self.augment_p.clamp_(0, 1)
             self.recent_sign.zero_()
-        return float(self.augment_p)
+        return self.read_probability()

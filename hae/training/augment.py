@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from hae.compute import send
+
 
 def _sometimes(p: float, values: Tensor) -> Tensor:
     """Zero each image's row of `values` with probability 1 - p."""
@@ -71,6 +73,6 @@ def augment(images: Tensor, p: float) -> Tensor:
         return images
     with torch.autocast(images.device.type, enabled=False):
         drawn = (*_random_warp(len(images), images.shape[-1], p), *_random_colour(len(images), p))
-        matrix, shift, colour, brightness = (part.to(images.device) for part in drawn)
+        matrix, shift, colour, brightness = (send(part, images.device) for part in drawn)
         warped = _resample(images.float(), matrix, shift) + brightness[:, None, None, None]
         return (colour @ warped.flatten(2)).view(images.shape)

@@ -1,9 +1,7 @@
 """The hyperbolic autoencoder's training (Eqs. 7 to 11), on cached W+ and a frozen generator."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +18,7 @@ from hae.networks.autoencoder import Autoencoder, AutoencoderConfig
 from hae.networks.generator import Generator
 from hae.networks.perceptual import PerceptualName
 from hae.seeding import seeded, stream
-from hae.training.batches import micro_batches
+from hae.training.batches import Feed
 from hae.training.inverting import InvertingLoopConfig
 from hae.training.optimisers import make_optimiser
 from hae.training.principal import start_from_principal_components
@@ -70,11 +68,10 @@ class HaeConfig(InvertingLoopConfig):
         require(not (self.rim_start and self.principal_start), "rim_start and principal_start exclude each other")
 
 
-def latent_weight(config: HaeConfig, latent_loss: float) -> float:
+def latent_weight(config: HaeConfig, latent_loss: Tensor) -> Tensor:
     """λ2, in the paper's band: 3 below an error of 0.2, doubled each time the error halves, and at most 150."""
-    if not (config.adaptive_lambda2 and latent_loss <= 0.2):
-        return config.lambda2
-    return min(3 * 2 ** math.floor(math.log2(0.2 / max(latent_loss, 1e-6))), 150) * (config.lambda2_band / 0.6)
+    raised = (3 * (0.2 / latent_loss).log2().floor().exp2()).clamp_max(150) * (config.lambda2_band / 0.6)
+    return torch.where((latent_loss <= 0.2) & config.adaptive_lambda2, raised, config.lambda2)
 
 
 def partner_items(count: int, seed: int) -> Tensor:
@@ -114,36 +111,38 @@ def train(
     team: Team,
 ) -> Iterator[dict[str, float]]:
     """Yield each step's losses, after the state has taken that step."""
-    nets, device = state.networks, compute.device
-    rendered = max(round(config.rendered * config.micro_batch), 1)
-    generator.requires_grad_(False)
+    nets, rendered = state.networks, max(round(config.rendered * config.micro_batch), 1)
+    draw, distance = map(compute.compiled, (generator.requires_grad_(False), perceptual))
+
+    def read(items: Tensor) -> list[Tensor]:
+        return [latents.read(items), data.pixels(items[:rendered]), data.classes(items)]
+
+    feed = Feed(read, config, len(data), seed, team, compute.device)
 
     while state.step < config.steps:
         config.schedule(state.optimisers["hae"], state.step)
-        batches = partial(micro_batches, config, len(data), seed, state.step, team=team)
 
         # λ2 depends on the whole batch, so the cheap MLPs run on every micro-batch first.
         passes, tally = [], Tally(team, config.micro_batches)
-        for items in batches("hae"):
-            w_plus = latents.read(items).to(device)
+        for w_plus, _, _ in feed(state.step, "hae"):
             z_ball = nets.autoencoder.encode(w_plus)
             w_decoded = nets.autoencoder.decode(z_ball)
             latent = F.mse_loss(w_decoded, w_plus)
             passes.append((z_ball, w_decoded, latent))
             tally.add(latent=latent)
-        lambda2 = latent_weight(config, tally.means()["latent"])
+        lambda2 = latent_weight(config, tally.mean("latent"))
 
-        for items, (z_ball, w_decoded, latent) in zip(batches("noise"), passes, strict=True):
-            real = to_signed(data.pixels(items[:rendered]).to(device))
+        for (_, pixels, labels), (z_ball, w_decoded, latent) in zip(feed(state.step, "noise"), passes, strict=True):
+            real = to_signed(pixels)
             with compute.autocast():
-                drawn = generator(w_decoded[:rendered], config.fresh_noise)
-                pixel, apart = config.pixel_loss(drawn, real), perceptual(config.shown(drawn), real).mean()
-            label = F.cross_entropy(nets.classifier(z_ball) / nets.autoencoder.scale, data.classes(items).to(device))
+                drawn = draw(w_decoded[:rendered], config.fresh_noise)
+                pixel, apart = config.pixel_loss(drawn, real), distance(config.shown(drawn), real).mean()
+            label = F.cross_entropy(nets.classifier(z_ball) / nets.autoencoder.scale, labels)
             loss = pixel + config.lambda1 * apart + lambda2 * latent + config.lambda3 * label
             (loss / config.micro_batches).backward()
-            tally.add(pixel=pixel, perceptual=apart, classification=label)
+            tally.add(pixel=pixel, perceptual=apart, classification=label, lambda2=lambda2)
         team.descend(state.optimisers["hae"])
 
-        losses = tally.means() | {"lambda2": lambda2}
+        losses = tally.means()
         state.step += 1
         yield losses

@@ -1,12 +1,14 @@
 """The global batch: a fixed list of micro-batches, each a function of seed, step and index."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 
 import torch
 from torch import Tensor
 
+from hae.compute import send
 from hae.errors import require, require_at_least, require_between
 from hae.seeding import derive_seed, stream
 from hae.training.team import Team
@@ -80,6 +82,12 @@ def _epoch_order(seed: int, epoch: int, count: int) -> Tensor:
     return torch.randperm(count, generator=stream(seed, "epoch", epoch))
 
 
+def _items(config: LoopConfig, count: int, seed: int, step: int, index: int) -> Tensor:
+    first = step * config.batch + index * config.micro_batch
+    places = [divmod(place, count) for place in range(first, first + config.micro_batch)]
+    return torch.stack([_epoch_order(seed, epoch, count)[offset] for epoch, offset in places])
+
+
 def micro_batches(config: LoopConfig, count: int, seed: int, step: int, phase: str, team: Team) -> Iterator[Tensor]:
     """Yield this worker's micro-batches of a step, as indices below `count`.
 
@@ -87,7 +95,40 @@ def micro_batches(config: LoopConfig, count: int, seed: int, step: int, phase: s
     depends neither on the number of workers nor on where a run was resumed.
     """
     for index in team.share(config.micro_batches):
-        first = step * config.batch + index * config.micro_batch
-        places = [divmod(place, count) for place in range(first, first + config.micro_batch)]
         torch.manual_seed(derive_seed(seed, step, index, phase))
-        yield torch.stack([_epoch_order(seed, epoch, count)[offset] for epoch, offset in places])
+        yield _items(config, count, seed, step, index)
+
+
+class Feed:
+    """Micro-batches on the device. Beside a GPU, a thread reads the next step's while this one runs.
+
+    `read` takes items below `count`, and must draw no random numbers.
+    """
+
+    def __init__(
+        self,
+        read: Callable[[Tensor], Sequence[Tensor]],
+        config: LoopConfig,
+        count: int,
+        seed: int,
+        team: Team,
+        device: torch.device,
+    ) -> None:
+        self.read, self.config, self.count, self.seed, self.device = read, config, count, seed, device
+        self.share, self.reader = team.share(config.micro_batches), ThreadPoolExecutor(1)
+        self.ahead: dict[int, Future[list[Sequence[Tensor]]]] = {}
+        self.held: dict[int, list[list[Tensor]]] = {}
+
+    def _read(self, step: int) -> list[Sequence[Tensor]]:
+        return [self.read(_items(self.config, self.count, self.seed, step, index)) for index in self.share]
+
+    def __call__(self, step: int, phase: str) -> Iterator[list[Tensor]]:
+        """What `read` gives for each of `micro_batches`, with the same seeding."""
+        if step not in self.held:
+            batches = self.ahead[step].result() if step in self.ahead else self._read(step)
+            self.held = {step: [[send(tensor, self.device) for tensor in batch] for batch in batches]}
+            if self.device.type != "cpu":
+                self.ahead = {step + 1: self.reader.submit(self._read, step + 1)}
+        for index, batch in zip(self.share, self.held[step], strict=True):
+            torch.manual_seed(derive_seed(self.seed, step, index, phase))
+            yield batch

@@ -16,6 +16,7 @@ from hae.errors import require_at_least, require_between
 from hae.networks.disentangler import Activation, Codes, Disentangler, Kind, reader
 from hae.seeding import seeded
 from hae.training.batches import DecayingLoopConfig, micro_batches
+from hae.training.pairs import other
 from hae.training.state import State
 from hae.training.team import Tally, Team
 
@@ -109,11 +110,6 @@ def _kl(mean: Tensor, log_variance: Tensor, images: Tensor) -> Tensor:
     return (mean.square() + log_variance.exp() - log_variance - 1).sum() / (2 * images.numel())
 
 
-def _other(values: Tensor) -> Tensor:
-    """In a stack of all the images 1 and then all the images 2, each one's classmate."""
-    return values.roll(len(values) // 2, 0)
-
-
 # Each returns its named losses and, if it has a discriminator, the real images and the made ones of the same class.
 Pass = tuple[dict[str, Tensor], tuple[Tensor, Tensor] | None]
 
@@ -126,14 +122,14 @@ def _vae(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
 def _szabo(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
     half = len(x) // 2
     z3 = codes.z[:half].roll(1, 0)
-    drawn = model.decode(torch.cat([_other(codes.s), codes.s[:half]]), torch.cat([codes.z, z3]))
+    drawn = model.decode(torch.cat([other(codes.s), codes.s[:half]]), torch.cat([codes.z, z3]))
     return {"pixel": F.mse_loss(drawn[: len(x)], x)}, (x[:half], drawn[len(x) :])
 
 
 def _mathieu(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
     half, quarter, z = len(x) // 2, len(x) // 4, sampled(codes.z, codes.log_variance)
     # A quarter of the images are drawn from their own s, and the rest from a classmate's.
-    s = torch.cat([codes.s[:quarter], _other(codes.s)[quarter:]])
+    s = torch.cat([codes.s[:quarter], other(codes.s)[quarter:]])
     foreign = torch.cat([z[:half].roll(1, 0)[:quarter], torch.randn_like(z[quarter:half])])
     drawn = model.decode(torch.cat([s, codes.s[:half]]), torch.cat([z, foreign]))
     losses = {"pixel": F.mse_loss(drawn[: len(x)], x), "kl": _kl(codes.z, codes.log_variance, x)}
@@ -142,7 +138,7 @@ def _mathieu(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
 
 def _jha(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
     pairs = len(x) // 4
-    drawn = model.decode(_other(codes.s), sampled(codes.z, codes.log_variance))
+    drawn = model.decode(other(codes.s), sampled(codes.z, codes.log_variance))
     with torch.no_grad():  # The reverse cycle trains the encoder alone.
         unrelated = model.decode(codes.s[: 2 * pairs], torch.randn_like(codes.z[:pairs]).repeat(2, 1))
     z = model.encode(unrelated).z

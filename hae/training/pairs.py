@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hae.compute import send
 from hae.data.classmates import Classmates
 from hae.data.dataset import TrainingImages
 from hae.data.images import to_signed
@@ -15,20 +16,25 @@ DISGUISED_SHARE = 0.6
 SAMPLED_GROUPS, SAMPLED_EACH = 512, 64
 
 
+def other(values: Tensor) -> Tensor:
+    """Each image's partner's, where the second half of a batch holds the partners of the first."""
+    return values.roll(len(values) // 2, 0)
+
+
 def _smooth_noise(count: int, channels: int, knots: int, side: int, device: torch.device) -> Tensor:
-    return F.interpolate(torch.randn(count, channels, knots, knots).to(device), side, mode="bicubic")
+    return F.interpolate(send(torch.randn(count, channels, knots, knots), device), side, mode="bicubic")
 
 
 def disguise(images: Tensor, amount: float) -> Tensor:
     """Bend and stain both images of most pairs alike, as if they were of a further class. Few classes get memorised."""
     count, side, device = len(images) // 2, images.shape[-1], images.device
-    pose = (torch.eye(2, 3) + 0.03 * amount * torch.randn(count, 2, 3)).to(device)
+    pose = send(torch.eye(2, 3) + 0.03 * amount * torch.randn(count, 2, 3), device)
     bend = 0.03 * amount * _smooth_noise(count, 2, 5, side, device).permute(0, 2, 3, 1)
     sources = F.affine_grid(pose, [count, 1, side, side], align_corners=False) + bend
     stain = torch.stack([_smooth_noise(count, 1, knots, side, device) for knots in (1, 3, 8, 16)]).sum(0)
     bent = F.grid_sample(images, sources.repeat(2, 1, 1, 1), "bicubic", "border", align_corners=False)
     stained = ((bent + 1) * (0.033 * amount * stain).exp().repeat(2, 1, 1, 1) - 1).clamp(-1, 1)
-    return torch.where((torch.rand(count, 1, 1, 1) < DISGUISED_SHARE).repeat(2, 1, 1, 1).to(device), stained, images)
+    return torch.where(send(torch.rand(count, 1, 1, 1) < DISGUISED_SHARE, device).repeat(2, 1, 1, 1), stained, images)
 
 
 class Pairs:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -21,7 +20,7 @@ from hae.networks.perceptual import PerceptualName
 from hae.networks.pretrained import Pretrained
 from hae.seeding import seeded
 from hae.training.adversary import Adversary, lazy_adam
-from hae.training.batches import micro_batches
+from hae.training.batches import Feed
 from hae.training.inverting import InvertingLoopConfig
 from hae.training.optimisers import make_optimiser
 from hae.training.state import State
@@ -165,23 +164,26 @@ def train(
     judged = max(round(config.judged * config.micro_batch), 1)
     blends = judged if adversary is not None and config.blend else 0
     running_statistics = [b for name, b in nets.encoder.named_buffers() if ".running_" in name]
+    feed = Feed(lambda items: [data.pixels(items)], config, len(data), seed, team, compute.device)
+    encode, draw, distance = map(compute.compiled, (nets.encoder, generator.draw, perceptual))
+    if adversary is not None:
+        adversary.read_probability()
 
     while state.step < config.steps:
         nets.encoder.train()
         tally = Tally(team, config.micro_batches)
-        batches = partial(micro_batches, config, len(data), seed, state.step, team=team)
         for optimiser in state.optimisers.values():
             config.schedule(optimiser, state.step)
 
-        for items in batches("inversion"):
-            real = to_signed(data.pixels(items).to(compute.device))
+        for (pixels,) in feed(state.step, "inversion"):
+            real = to_signed(pixels)
             with compute.autocast():
-                w_plus = nets.encoder(real)
-                full = generator.draw(torch.cat([w_plus, _blended(w_plus, blends, config.blend)]), config.fresh_noise)
+                w_plus = encode(real)
+                full = draw(torch.cat([w_plus, _blended(w_plus, blends, config.blend)]), config.fresh_noise)
                 drawn = generator.pool(full)
                 pixel = config.pixel_loss(drawn[: len(real)], real)
                 drawn = config.shown(drawn)
-                apart = perceptual(drawn[:judged], real[:judged]).mean()
+                apart = distance(drawn[:judged], real[:judged]).mean()
                 loss = pixel + config.perceptual_weight * apart
                 if identity is not None:
                     unlike = identity(drawn[:judged], real[:judged]).mean()
@@ -201,9 +203,8 @@ def train(
         team.mean_(running_statistics)
 
         if adversary is not None and adversary.r1_due(state.step):
-            for items in batches("r1"):
-                real = to_signed(data.pixels(items[:judged]).to(compute.device))
-                adversary.accumulate_r1(generator.at_size(real), compute, tally)
+            for (pixels,) in feed(state.step, "r1"):
+                adversary.accumulate_r1(generator.at_size(to_signed(pixels[:judged])), compute, tally)
             team.descend(state.optimisers["adversary"])
 
         losses = tally.means()

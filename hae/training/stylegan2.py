@@ -3,19 +3,18 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from hae.compute import Compute
+from hae.compute import Compute, send
 from hae.data.dataset import TrainingImages
 from hae.data.images import to_signed
 from hae.errors import require_at_least, require_between
 from hae.networks.generator import Generator, GeneratorConfig
 from hae.seeding import seeded
 from hae.training.adversary import Adversary, AdversaryConfig, lazy_adam
-from hae.training.batches import LoopConfig, micro_batches
+from hae.training.batches import Feed, LoopConfig
 from hae.training.state import State
 from hae.training.team import Tally, Team
 
@@ -75,7 +74,7 @@ def mixed_styles(generator: Generator, n: int, mixing: float) -> Tensor:
     device = generator.constant.device
     first, second = generator.map(torch.randn(2 * n, generator.width, device=device))[:, None].chunk(2)
     switch = torch.where(torch.rand(n) < mixing, torch.randint(1, generator.rows, (n,)), generator.rows)
-    return torch.where((torch.arange(generator.rows) < switch[:, None])[..., None].to(device), first, second)
+    return torch.where(send(torch.arange(generator.rows) < switch[:, None], device)[..., None], first, second)
 
 
 def path_lengths(images: Tensor, w_plus: Tensor) -> Tensor:
@@ -90,42 +89,43 @@ def train(
 ) -> Iterator[dict[str, float]]:
     """Yield each step's losses, after the state has taken that step."""
     nets = state.networks
+    feed = Feed(lambda items: [data.pixels(items)], config, len(data), seed, team, compute.device)
 
     def generate(n: int) -> tuple[Tensor, Tensor]:
         with compute.autocast():
             w_plus = mixed_styles(nets.generator, n, config.mixing)
             return nets.generator.draw(w_plus, fresh_noise=True), w_plus
 
-    def real(items: Tensor) -> Tensor:
-        return nets.generator.at_size(to_signed(data.pixels(items).to(compute.device)))
+    def real(pixels: Tensor) -> Tensor:
+        return nets.generator.at_size(to_signed(pixels))
 
+    nets.adversary.read_probability()
     while state.step < config.steps:
         tally = Tally(team, config.micro_batches)
-        batches = partial(micro_batches, config, len(data), seed, state.step, team=team)
 
         # The discriminator learns from the images that the generator has just been judged on,
         # which saves a pass through the generator.
-        for items in batches("logistic"):
-            fake, _ = generate(len(items))
+        for (pixels,) in feed(state.step, "logistic"):
+            fake, _ = generate(len(pixels))
             with compute.autocast():
                 loss = nets.adversary.generator_loss(fake)
             (loss / config.micro_batches).backward()
             tally.add(generator=loss)
-            nets.adversary.accumulate_logistic(real(items), fake, compute, tally)
+            nets.adversary.accumulate_logistic(real(pixels), fake, compute, tally)
         team.descend(state.optimisers["generator"])
         team.descend(state.optimisers["adversary"])
 
         if config.path_weight and state.step % config.path_every == 0:
-            for items in batches("path"):
-                lengths = path_lengths(*generate(len(items) // 2))
+            for (pixels,) in feed(state.step, "path"):
+                lengths = path_lengths(*generate(len(pixels) // 2))
                 penalty = (lengths - nets.path_mean).square().mean()
                 (penalty * config.path_weight * config.path_every / config.micro_batches).backward()
                 tally.add(path_penalty=penalty, path_length=lengths.mean())
             team.descend(state.optimisers["generator"])
 
         if nets.adversary.r1_due(state.step):
-            for items in batches("r1"):
-                nets.adversary.accumulate_r1(real(items), compute, tally)
+            for (pixels,) in feed(state.step, "r1"):
+                nets.adversary.accumulate_r1(real(pixels), compute, tally)
             team.descend(state.optimisers["adversary"])
 
         losses = tally.means()
@@ -135,6 +135,6 @@ def train(
         state.step += 1
         half_life = min(config.ema_images, 0.05 * state.step * config.batch)
         with torch.no_grad():
-            for average, current in zip(nets.average.parameters(), nets.generator.parameters(), strict=True):
-                average.lerp_(current, 1 - 0.5 ** (config.batch / half_life))
+            average, current = (list(network.parameters()) for network in (nets.average, nets.generator))
+            torch._foreach_lerp_(average, current, 1 - 0.5 ** (config.batch / half_life))
         yield losses

@@ -65,8 +65,13 @@ class Tally:
         for name, value in values.items():
             self.sums[name] = self.sums.get(name, 0) + value.detach().float() / self.micro_batches
 
+    def mean(self, name: str) -> Tensor:
+        """One of them so far, left on the device."""
+        self.team.sum_([total := self.sums[name].clone()])
+        return total
+
     def means(self) -> dict[str, float]:
-        """Every worker gets the same values, so that all of them stop together on a NaN."""
+        """It waits for the GPU, so it ends a step. All workers get the same values, and stop together on a NaN."""
         totals = torch.stack(list(self.sums.values()))
         self.team.sum_([totals])
         means = dict(zip(self.sums, totals.tolist(), strict=True))

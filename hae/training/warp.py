@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hae.ball import HyperbolicMlr
-from hae.compute import Compute
+from hae.compute import Compute, send
 from hae.data.images import to_signed
 from hae.errors import require_at_least, require_between
 from hae.networks.critic import Critic
@@ -22,7 +22,7 @@ from hae.networks.pretrained import imagenet_input
 from hae.networks.warp import Coder, Forecast, Painter, Painting, WarpNetworkConfig, resized, to_ball
 from hae.seeding import seeded
 from hae.training.batches import DecayingLoopConfig, micro_batches
-from hae.training.pairs import Pairs, disguise
+from hae.training.pairs import Pairs, disguise, other
 from hae.training.state import State
 from hae.training.team import Tally, Team
 
@@ -88,9 +88,9 @@ def start(config: WarpConfig, pairs: Pairs, resnet: ResnetDistance, seed: int, c
     with seeded(seed, "warp"):
         sample = pairs.data.pixels(pairs.draw(torch.randint(len(pairs.items), (SAMPLED_PAIRS,))))
         nets = WarpNetworks(config.network, sample.shape[-1], int(pairs.data.labels.max()) + 1)
-    features = _features(resnet, resized(to_signed(sample.to(compute.device)), 32), 48, [1, 1])
-    nets.unlike.copy_(torch.sigmoid((_apart(features, list(map(_other, features))).mean() - UNLIKE) / 0.02))
     compute.place(nets)
+    features = _features(resnet, resized(to_signed(sample.to(compute.device)), 32), 48, [1, 1])
+    nets.unlike.copy_(torch.sigmoid((_apart(features, list(map(other, features))).mean() - UNLIKE) / 0.02))
     editing = [p for part in (nets.coder, nets.painter, nets.classifier, nets.forecast) for p in part.parameters()]
     optimisers: dict[str, torch.optim.Optimizer] = {
         "warp": torch.optim.Adam(editing, config.lr, (0.5, 0.99), fused=True),
@@ -111,11 +111,6 @@ def _features(resnet: ResnetDistance, images: Tensor, size: int, shift: list[int
 
 def _apart(a: list[Tensor], b: list[Tensor]) -> Tensor:
     return torch.stack([(x - y).float().square().mean((1, 2, 3)) for x, y in zip(a, b, strict=True)]).mean(0)
-
-
-def _other(values: Tensor) -> Tensor:
-    """Each image's partner's."""
-    return values.roll(len(values) // 2, 0)
 
 
 def _slopes(values: Tensor) -> Tensor:
@@ -164,24 +159,24 @@ def train(
 
         for places in micro_batches(config, len(pairs.items), seed, state.step, "warp", team):
             items, shift = pairs.draw(places), torch.randint(SHIFTS, (2,)).tolist()
-            real = to_signed(pairs.data.pixels(items).to(compute.device))
+            real = to_signed(send(pairs.data.pixels(items), compute.device))
             real = disguise(real, config.disguise) if config.disguise else real
             nets.critic.requires_grad_(False)
             with compute.autocast():
                 codes = nets.coder(real)
-                edits = _other(codes) - codes
+                edits = other(codes) - codes
                 blur = 0.1 * edits.detach().norm(dim=1, keepdim=True) / edits.shape[1] ** 0.5
-                painting = nets.painter(real, codes, edits + blur * torch.randn(edits.shape).to(compute.device))
+                painting = nets.painter(real, codes, edits + blur * send(torch.randn(edits.shape), compute.device))
                 fake = painting.images + (painting.images.clamp(-1, 1) - painting.images).detach()
                 ours, theirs = (_features(resnet, x, config.judged_size, shift) for x in (fake, real))
                 adversarial = nets.critic(fake, ours, real=True)
-            target = [_other(x) for x in theirs]
+            target = [other(x) for x in theirs]
             between, error = _apart(theirs, target), _apart(ours, target)
             forecast = (nets.forecast(codes.detach(), edits.detach()) - error.detach()).square().mean()
-            pixel = (painting.images - _other(real)).abs().mean()
+            pixel = (painting.images - other(real)).abs().mean()
             shortfall = F.relu(config.stray * between - _apart(ours, theirs)).mean()
-            colour = (_colour(real) + painting.tint - _colour(_other(real))).square().mean()
-            labels = pairs.data.classes(items).to(compute.device)
+            colour = (_colour(real) + painting.tint - _colour(other(real))).square().mean()
+            labels = send(pairs.data.classes(items), compute.device)
             classes = F.cross_entropy(nets.classifier(to_ball(codes)), labels)
             loss = (
                 (1 - unlike) * (error.mean() + config.pixel_weight * pixel)
@@ -189,7 +184,7 @@ def train(
                 + config.adversarial_weight * adversarial
                 + config.class_weight * classes
                 + 1e-3 * codes.square().sum(1).mean()
-                + _restraint(painting, _other(real), unlike, config)
+                + _restraint(painting, other(real), unlike, config)
                 + forecast
             )
             (loss / config.micro_batches).backward()

@@ -27,6 +27,7 @@ class ClusterConfig:
         checkpoint_seconds: Time between checkpoints, or ten times as long as one takes to write if that is more.
         grace_seconds: How long a stopped run waits for its last checkpoint.
         restarts: Failures in a row, with no new checkpoint between them, before a stage gives up.
+        compile: Pass the networks of `psp` and `hae` through torch.compile, which takes minutes at each start.
     """
 
     workers: int | None = None
@@ -37,6 +38,7 @@ class ClusterConfig:
     checkpoint_seconds: float = 60.0
     grace_seconds: float = 25.0
     restarts: int = 3
+    compile: bool = False
 
     def __post_init__(self) -> None:
         chosen = {"workers": self.workers, "cpus_per_worker": self.cpus_per_worker}

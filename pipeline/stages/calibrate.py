@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 
 from hae.data.dataset import Dataset
@@ -15,17 +14,14 @@ from hae.metrics.calibration import calibrate
 from hae.metrics.hierarchy import hierarchy
 from hae.metrics.scores import BATCH
 from hae.networks.judges import Dinov2
-from hae.warping import Warper
 from pipeline.job import Job
+from pipeline.stages import parts
 
 
 def measurer(job: Job) -> Callable[[int], dict[str, Any]]:
     recipe, compute, data = job.recipe, job.compute, Dataset(job.input("data"))
-    weights = load_file(job.input("warp") / "warp.safetensors")
-    warper = Warper(recipe.warp.network, recipe.data.resolution, len(weights["seen_codes"])).eval()
-    warper.load_state_dict(weights)
-    judge = Dinov2(job.weights("dinov2"), recipe.calibrate.judge_size)
-    compute.place(warper.requires_grad_(False), judge)
+    warper, judge = parts.warper(job), Dinov2(job.weights("dinov2"), recipe.calibrate.judge_size)
+    compute.place(judge)
 
     @torch.no_grad()
     def features(pixels: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from hae.networks.encoder import Encoder, EncoderConfig
 from hae.networks.generator import Generator
 from hae.networks.perceptual import PerceptualName, perceptual_distance
 from hae.sampling import Calibration, Sampling
+from hae.warping import Warper
 from pipeline.job import Job
 
 PICTURED = 12
@@ -59,6 +60,15 @@ def perceptual(job: Job, name: PerceptualName) -> nn.Module:
     distance = perceptual_distance(name, job.weights(name))
     job.compute.place(distance)
     return distance
+
+
+def warper(job: Job, folder: Path | None = None) -> Warper:
+    """Frozen, on the device. `folder` is read in place of the `warp` stage's."""
+    weights = load_file((folder or job.input("warp")) / "warp.safetensors")
+    network = Warper(job.recipe.warp.network, job.recipe.data.resolution, len(weights["seen_codes"]))
+    network.load_state_dict(weights)
+    job.compute.place(network.eval().requires_grad_(False))
+    return network
 
 
 def calibration(job: Job) -> dict[str, Any]:

@@ -1,0 +1,70 @@
+"""Time and memory of the stages that pass over images, on some glyphs and on ten times as many."""
+
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from hae.bench.meters import isolated, peak_memory_mb
+from hae.compute import choose_device
+from hae.data.glyphs import read_glyphs
+from hae.presets import Recipe
+from pipeline.graph import stages_for
+from pipeline.inline import build_here
+from pipeline.inputs import ensure_weights, read_source
+from pipeline.job import Job
+from pipeline.options import Options
+from pipeline.plan import Plan
+from pipeline.store.artifacts import Artifact, Store
+from pipeline.store.storage import Folder
+
+MEASURED, FACTOR = ("data", "latents", "generate", "metrics"), 10
+
+
+def _grown(recipe: Recipe, factor: int) -> Recipe:
+    """The networks take one step: their weights do not change what the other stages cost."""
+    return replace(
+        recipe,
+        stylegan2=replace(recipe.stylegan2, steps=1),
+        psp=replace(recipe.psp, steps=1),
+        hae=replace(recipe.hae, steps=1),
+        warp=replace(recipe.warp, steps=1),
+        calibrate=replace(recipe.calibrate, strengths=(1.0,), references=2, outputs=1, real_images=2),
+        generate=replace(recipe.generate, references=factor * recipe.generate.references),
+        metrics=replace(recipe.metrics, real_images=factor * recipe.metrics.real_images),
+    )
+
+
+def _write_files(folder: Path, recipe: Recipe, factor: int) -> int:
+    config = recipe.data
+    for name, image in read_glyphs(config.glyph_classes, factor * config.glyph_images, 2 * config.resolution):
+        (file := folder / f"{name}.jpg").parent.mkdir(parents=True, exist_ok=True)
+        image.save(file)
+    return factor * config.glyph_classes * config.glyph_images
+
+
+def _measure(plan: Plan, job: Job) -> tuple[Artifact, dict[str, float]]:
+    began = time.perf_counter()
+    artifact = build_here(plan, job)
+    seconds = time.perf_counter() - began
+    return artifact, {"seconds": seconds, "peak_memory_mb": peak_memory_mb(choose_device("cpu"))}
+
+
+def _at_size(options: Options, factor: int, store: Store, folder: Path) -> dict[str, dict[str, float]]:
+    recipe, images = _grown(options.recipe, factor), _write_files(folder, options.recipe, factor)
+    source, built, rows = read_source(str(folder), None, recipe.data, recipe.seed), dict[str, Artifact](), {}
+    job = Job(recipe, {}, store, source, options.device, options.precision)
+    for stage in stages_for("metrics", recipe):
+        inputs = {name: built[name] for name in stage.needs}
+        inputs |= {name: ensure_weights(store, name, options.weights) for name in stage.networks(recipe)}
+        built[stage.name], row = isolated(_measure, Plan(stage, recipe, store, source, inputs, redo=False), job)
+        rows[stage.name] = {"images": images} | row
+    return rows
+
+
+def growth(options: Options) -> dict[str, list[dict[str, float]]]:
+    """For each stage, a row at each size. It runs on the driver's node, each stage in a process of its own."""
+    with tempfile.TemporaryDirectory() as scratch:
+        (store := Store(Folder(Path(scratch, "store")))).initialise()
+        sizes = [_at_size(options, factor, store, Path(scratch, f"images-{factor}")) for factor in (1, FACTOR)]
+    return {name: [rows[name] for rows in sizes] for name in MEASURED}

@@ -1,0 +1,55 @@
+"""Take the measurements, in a store of their own, and report them."""
+
+import json
+import logging
+import secrets
+import statistics
+from dataclasses import replace
+from typing import Any
+
+from hae.errors import require
+from pipeline.bench.growth import growth
+from pipeline.command import check_request, check_writable, prepare_environment
+from pipeline.options import Options
+from pipeline.progress import Display
+from pipeline.store.artifacts import Store
+from pipeline.store.storage import open_storage
+
+# Long enough to hold a checkpoint at the usual interval.
+CHECKPOINTS_LONG = 1.5
+
+log = logging.getLogger(__name__)
+
+
+def _report(found: dict[str, Any]) -> None:
+    ours, bare = found["ray_train"]["step_seconds"], found["ray_train"]["bare_step_seconds"]
+    slower = 100 * (ours / statistics.mean(bare) - 1)
+    log.info("A step under Ray Train: %.4f s, %+.1f%% on the bare loop's %.4f and %.4f s", ours, slower, *bare)
+    for row in found["workers"]:
+        log.info("%(workers)d worker(s) with %(cpus_each)d CPU(s) each: %(images_per_second).1f images a second", row)
+    for name, rows in found["growth"].items():
+        cells = (f"{row['images']} images in {row['seconds']:.1f} s and {row['peak_memory_mb']:.0f} MB" for row in rows)
+        log.info("%s: %s (%.1f times as long)", name, ", ".join(cells), rows[1]["seconds"] / rows[0]["seconds"])
+
+
+def bench(options: Options, display: Display) -> None:
+    require(not (options.origin or options.redo), "bench trains from nothing: leave out --from, --init and --redo")
+    prepare_environment()
+    from pipeline.bench.workers import paces
+    from pipeline.cluster.lease import Lease
+
+    check_request(options, [])
+    check_writable(options)
+    storage = open_storage(f"{options.store.uri}/bench-{secrets.token_hex(4)}")
+    try:
+        store = Store(storage)
+        with Lease(replace(options, store=storage), store, store.initialise()) as lease:
+            found = paces(lease, display, CHECKPOINTS_LONG * options.cluster.checkpoint_seconds)
+    finally:
+        for name in storage.listing(""):
+            storage.delete(name)
+    log.info("timing the stages that pass over images")
+    found["growth"] = growth(options)
+    options.out.write("bench.json", json.dumps(found, indent=1).encode())
+    _report(found)
+    log.info("Figures   %s/bench.json", options.out.uri)

@@ -1,0 +1,32 @@
+"""Build one stage in this process, with no Ray: for a trial, a benchmark or a test."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from hae.training.team import Team
+from pipeline.job import Job, Training
+from pipeline.plan import Plan
+from pipeline.store.artifacts import Artifact, Attempt
+from pipeline.training import Assignment, train_stage
+
+
+def build_here(
+    plan: Plan, job: Job, checkpoint_seconds: float = 60.0, after_step: Callable[[Training], None] = lambda _: None
+) -> Artifact:
+    """Of `job`, only the device and the precision count."""
+    stage, store, started = plan.stage, plan.store, time.monotonic()
+    attempt = Attempt.begin(stage.name, plan.key, store.next_number(stage.name, plan.key))
+    job = replace(job, recipe=stage.visible(plan.recipe), inputs=plan.inputs, source=plan.source)
+    facts = plan.facts() | {"device": job.device}
+    if stage.run:
+        with tempfile.TemporaryDirectory() as out:
+            stage.run(job, Path(out))
+            made: Artifact | None = store.stage_outputs(attempt, Path(out), facts)
+    else:
+        assignment = Assignment(job, attempt, facts, plan.checkpoint(attempt.number), checkpoint_seconds)
+        made = train_stage(assignment, Team(), after_step=after_step)
+    assert made is not None
+    return store.commit(replace(made, facts=made.facts | {"seconds": round(time.monotonic() - started, 1)}))
