@@ -57,6 +57,13 @@ class Evaluation:
             )
         self.size = min(folder.side() for folder in self.folders) if size is None else size
         require_between(32, 1024, **{"the images' side (--size)": self.size})
+        for name, files in self.held_out.items():
+            first = self.real.read(files[:1], self.size)
+            require(
+                any(not self.real.read([file], self.size).equal(first) for file in files[1:]),
+                f"{real} needs 2 different images of {name!r} that were not references, "
+                f"and its {len(files)} are copies of one",
+            )
 
     def scored_files(self, config: MetricsConfig) -> list[dict[str, list[list[str]]]]:
         """As `outputs`. The field's protocols take 128 of a class, from its references in turn, or evenly."""

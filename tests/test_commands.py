@@ -138,6 +138,7 @@ def test_a_numbered_name_never_meets_a_files_own(command):
     [
         ("generate a.png --out out --parent-radius 7", "parent's radius"),
         ("generate a.png --out out --parent-radius nan", "parent's radius"),
+        ("generate empty --out out", "no images in empty"),
         ("generate a.png --out b.png", "b.png is not a folder"),
         ("interpolate a.png b.png --out out -n 1", "n must be at least 2"),
         ("interpolate a.png b.png --out out --method warp --radius 5", "radius and step to 'geodesic'"),
@@ -151,6 +152,7 @@ def test_a_numbered_name_never_meets_a_files_own(command):
 )
 def test_bad_input_is_named_and_writes_nothing(command, line, message, capsys):
     Path("bad.png").write_text("text")
+    Path("empty").mkdir()
     assert command(line) == 1
     assert message in capsys.readouterr().err and not Path("out").exists()
 

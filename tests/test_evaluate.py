@@ -38,6 +38,7 @@ def test_two_layouts_are_scored_alike_and_the_right_class_wins(tmp_path, capsys)
     assert (result["real_images"], result["references_left_out"], result["diversity_within"]) == (24, 6, "class")
     assert good["retention_dinov2"] > 0.9 > 0.1 > flat["retention_dinov2"]
     assert (good["images"], good["pairs"]) == (flat["images"], flat["pairs"]) == (12, 18)
+    assert (result["protocol"], result["size"], good["sizes"]["fd_dinov2"]) == ("standard", 32, [12, 24])
     assert len(good["intervals"]) == 6
     assert all(
         low <= good[name] <= high and low < high for name, (low, high) in good["intervals"].items() if "kid" in name
@@ -46,6 +47,16 @@ def test_two_layouts_are_scored_alike_and_the_right_class_wins(tmp_path, capsys)
     key = list(csv.DictReader((tmp_path / "evaluation/key.csv").read_text().splitlines()))
     assert {row["class"] for row in key} == {"'=cmd", "tiger", "tiger_lily"}
     assert Image.open("evaluation/sheet.png").height > 3 * 64
+
+
+def test_a_real_class_of_copies_of_one_image_is_refused(tmp_path, capsys):
+    for index in range(3, 10):  # 0 and 1 are references.
+        shutil.copy("real/tiger/2.png", f"real/tiger/{index}.png")
+    assert main(["evaluate", "real", "good"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "2 different images of 'tiger'" in line and "its 8 are copies of one" in line
+    shutil.copy("real/tiger/0.png", "real/tiger/9.png")
+    assert len(Evaluation(tmp_path / "real", [tmp_path / "good"], None, ExitStack()).held_out["tiger"]) == 8
 
 
 def test_the_key_says_whose_images_stand_in_each_shuffled_column(tmp_path, monkeypatch):

@@ -13,12 +13,14 @@ from torch.testing import assert_close
 
 import hae
 from hae.ball import HyperbolicMlr
+from hae.compute import Compute
 from hae.data.images import to_pil
 from hae.errors import HaeError
 from hae.importing import read_checkpoint
 from hae.networks.autoencoder import AutoencoderConfig
 from hae.networks.encoder import EncoderConfig
 from hae.networks.generator import Generator, GeneratorConfig
+from hae.training import psp
 from tests import public_files
 from tests.public_files import nvidia_file, nvidia_pickle, psp_file, rosinality_file
 
@@ -146,6 +148,14 @@ def test_the_mean_latent_is_added_as_the_files_own_code_would(nets, read, shape,
     mean = torch.randn(shape)
     imported = read(psp_file(nets) | {"latent_avg": mean, "opts": {"start_from_latent_avg": used}})
     assert_close(imported.weights["encoder.w_mean"], mean.expand(10, 8) * used)
+
+
+def test_a_generator_with_no_mean_latent_gets_an_estimate(nets, read):
+    imported = read(rosinality_file(nets))
+    generator = filled(imported, "generator", Generator, imported.generator, 64)
+    state = psp.start(psp.PspConfig(encoder=public_files.ENCODER), generator, None, None, 0, Compute.choose("cpu"))
+    w = generator.map(torch.randn(50_000, 8, generator=torch.Generator().manual_seed(0)))
+    assert (state.networks.encoder.w_mean - w.mean(0)).norm(dim=1).max() < 0.1 * w.mean(0).norm()
 
 
 class MakesFolder:

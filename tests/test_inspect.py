@@ -62,6 +62,14 @@ def test_inspect_shows_the_layout_the_classes_and_the_problems(flawed, capsys):
         assert sheet.height > 3 * 64 and sheet.width > 3 * 6 * 64
 
 
+def test_a_class_of_copies_of_one_image_is_named(tmp_path, capsys):
+    data = write_classes(tmp_path / "data", {"copied": 1, "mixed": 2, "single": 1})
+    for name in ("copied", "mixed"):
+        shutil.copy(data / name / "0.png", data / name / "again.png")
+    assert main(["inspect", "data"]) == 0
+    assert "only copies of one image, too few to learn or score: copied\n" in capsys.readouterr().out
+
+
 def test_inspect_replaces_no_file_writes_none_into_the_data_and_keeps_names_as_text(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(write_classes(tmp_path / "data", {"\x1b[2J[red]": 1, "b": 1}))
     (tmp_path / "contact-sheet.png").write_text("mine")

@@ -1,3 +1,4 @@
+import hashlib
 import os
 import warnings
 from dataclasses import replace
@@ -183,6 +184,28 @@ def test_lpips_equals_a_direct_call_on_stand_in_weights(stand_ins, trunk):
     assert mean_pair_distance(ours, a) == pytest.approx(float(direct[trunk](a, a.roll(1, 0)).mean()), 1e-4)
 
 
+def test_lpips_loads_from_a_file_in_silence_frozen_and_is_never_negative(stand_ins, monkeypatch):
+    monkeypatch.setattr("torch.hub.download_url_to_file", lambda *_, **__: pytest.fail("it downloaded"))
+    with warnings.catch_warnings(action="error"):
+        distance = perceptual_distance("alexnet", stand_ins[0]["alexnet"])
+    assert not any(p.requires_grad for p in distance.parameters())
+    assert not any(module.training for module in distance.modules())
+    assert all((p >= 0).all() for p in distance.metric.lins.parameters())
+    a, b = torch.rand(2, 3, 3, 32, 32) * 2 - 1
+    assert distance(a, a).tolist() == [0] * 3 and (distance(a, b) > 0).all()
+
+
+@pytest.mark.parametrize("trunk", ["alexnet", "resnet18"])
+def test_features_that_are_all_zero_give_finite_gradients(stand_ins, trunk):
+    distance = perceptual_distance(trunk, stand_ins[0].get(trunk) or pretrained.download(trunk))
+    net = distance.metric.net if trunk == "alexnet" else distance
+    [layer for layer in net.modules() if isinstance(layer, torch.nn.Conv2d)][-1].bias.fill_(-1e6)
+    a, b = torch.rand(2, 2, 3, 32, 32) * 2 - 1
+    assert not (net(a) if trunk == "alexnet" else net.features(a))[-1].any()
+    distance(a.requires_grad_(), b).sum().backward()
+    assert a.grad.isfinite().all() and a.grad.any()
+
+
 def test_the_fields_protocol_equals_direct_calls_with_their_quirks(stand_ins, tmp_path):
     from cleanfid import features, fid, inception_pytorch
 
@@ -244,6 +267,23 @@ def test_folding_batch_norms_changes_nothing():
     _fold_batch_norms(net)
     assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in net.modules())
     assert_close(net(x), before, atol=1e-3, rtol=1e-3)
+
+
+def test_a_download_that_broke_off_is_neither_kept_nor_trusted(tmp_path, monkeypatch):
+    whole = b"weights" * 100
+    source = tmp_path / f"net-{hashlib.sha256(whole).hexdigest()[:8]}.pth"
+    monkeypatch.setitem(pretrained.URLS, "inception", source.as_uri())
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
+    source.write_bytes(whole[:50])
+    with pytest.raises(HaeError, match="cannot download the inception weights"):
+        pretrained.download("inception")
+    assert not list((tmp_path / "cache/hub/checkpoints").iterdir())
+
+    source.write_bytes(whole)
+    pretrained.download("inception").write_bytes(whole[:50])  # As another program may leave it.
+    assert pretrained.download("inception").read_bytes() == whole
+    source.unlink()
+    assert pretrained.download("inception").read_bytes() == whole
 
 
 def test_a_weights_file_never_runs_code(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sys
 from functools import partial
@@ -102,3 +103,10 @@ def test_the_command_writes_what_the_library_makes_and_overwrites_nothing(model,
 def test_using_a_model_needs_neither_ray_nor_mlflow(model_folder):
     script = "import hae, sys; hae.load(sys.argv[1]); print({'ray', 'mlflow', 'boto3', 'pipeline'} & set(sys.modules))"
     assert run([sys.executable, "-c", script, model_folder]).stdout == "set()\n"
+
+
+def test_generating_needs_no_compiler_or_gpu_and_gives_no_warning(model_folder, tmp_path):
+    A.save(tmp_path / "a.png")
+    script = "import hae, sys; print(len(hae.load(sys.argv[1]).generate(sys.argv[2:], 3, method='geodesic')[0]))"
+    command = [sys.executable, "-W", "error", "-c", script, model_folder, tmp_path / "a.png"]
+    assert run(command, env=os.environ | {"PATH": "", "CUDA_VISIBLE_DEVICES": ""}).stdout == "3\n"

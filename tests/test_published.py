@@ -20,6 +20,7 @@ from hae.networks.encoder import Encoder, EncoderConfig, backbone
 from hae.networks.generator import Generator, GeneratorConfig
 from hae.networks.identity import IdentityDistance
 from hae.networks.pretrained import download
+from hae.presets import PRESETS
 from hae.training import autoencoder, psp, stylegan2
 from hae.training.adversary import Adversary, AdversaryConfig
 from hae.training.optimisers import Ranger
@@ -62,6 +63,12 @@ def test_the_published_sections_have_none_of_our_changes():
         assert loop.pixel_loss(torch.tensor([1.5]), torch.tensor([1.0])) == 0.25
         assert loop.shown(torch.tensor([1.5])) == 1.5
     assert published.PSP.networks == {"alexnet", "arcface", "moco"}
+
+
+def test_no_preset_judges_by_faces_and_only_the_papers_starts_from_them():
+    found = {name: (recipe.psp.identity, recipe.psp.arcface_start) for name, recipe in PRESETS.items()}
+    assert found.pop("paper") == ("moco", True)
+    assert set(found.values()) == {("none", False)}
 
 
 def test_the_new_settings_stay_out_of_old_keys():

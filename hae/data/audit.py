@@ -91,6 +91,15 @@ class Audit:
                     pairs.append((self.ids[row], self.ids[others[gaps.argmin()]]))
         return pairs
 
+    def copied_classes(self) -> list[str]:
+        """Those whose several images all have the same thumbnail."""
+        first: dict[str, np.ndarray] = {}
+        varied = set()
+        for name, thumbnail in zip(map(class_of, self.ids), self.thumbnails, strict=True):
+            if name not in varied and not np.array_equal(first.setdefault(name, thumbnail), thumbnail):
+                varied.add(name)
+        return [name for name, count in self.counts.items() if count > 1 and name not in varied]
+
     def file_problems(self) -> list[str]:
         """Every skipped file by name, their count, and what looks like a mistake."""
         problems = [f"skipped: {reason}" for reason in self.skipped.values()]
@@ -99,6 +108,8 @@ class Audit:
             problems.append(f"{len(self.skipped)} of {total} images could not be read, and are skipped")
         if blank := [self.ids[row] for row in np.flatnonzero(self._blank)]:
             problems.append(f"images of one flat colour, as a viewer shows them: {some(blank)}")
+        if copied := self.copied_classes():
+            problems.append(f"classes that hold only copies of one image, too few to learn or score: {some(copied)}")
         spellings = defaultdict(list)
         for name in self.counts:
             spellings[name.casefold().strip()].append(repr(name))

@@ -1,5 +1,6 @@
 """Frozen networks that others trained. Nothing here falls back to another network or to random weights."""
 
+import hashlib
 import pickle
 import warnings
 from dataclasses import dataclass
@@ -50,8 +51,16 @@ class WeightsConfig:
     moco: str | None = None
 
 
+def _is_whole(file: Path, checksum: str) -> bool:
+    """Other programs share torch's cache, and some keep a download that broke off."""
+    if not file.exists():
+        return False
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest().startswith(checksum)
+
+
 def download(name: Pretrained) -> Path:
-    """The network's file in the user's cache, fetched if it is not there."""
+    """The network's file in the user's cache, fetched if it is not there or fails the checksum in its name."""
     from huggingface_hub import hf_hub_download
 
     if name in NAMED_ONLY:
@@ -63,9 +72,10 @@ def download(name: Pretrained) -> Path:
         if name in HUB_REPOSITORIES:
             return Path(hf_hub_download(HUB_REPOSITORIES[name], "model.safetensors"))
         file = Path(torch.hub.get_dir(), "checkpoints", URLS[name].rsplit("/", 1)[1])
-        if not file.exists():
+        checksum = file.stem.rsplit("-", 1)[1]
+        if not _is_whole(file, checksum):
             file.parent.mkdir(parents=True, exist_ok=True)
-            torch.hub.download_url_to_file(URLS[name], str(file), hash_prefix=file.stem.rsplit("-", 1)[1])
+            torch.hub.download_url_to_file(URLS[name], str(file), hash_prefix=checksum)
         return file
     except Exception as error:  # each HTTP client has exception types of its own
         source = HUB_REPOSITORIES.get(name) or URLS[name]
