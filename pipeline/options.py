@@ -3,7 +3,8 @@
 import argparse
 import os
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -110,8 +111,16 @@ def with_shared_flags(parser: Parser, redoable: list[str]) -> Parser:
     return parser
 
 
-class _UniqueKeys(yaml.SafeLoader):
-    """PyYAML would let the last of two equal keys win in silence."""
+class _StrictLoader(yaml.SafeLoader):
+    """PyYAML would let the last of two equal keys win in silence, and take a no-break space for a letter."""
+
+    def scan_plain(self) -> yaml.ScalarToken:
+        token = super().scan_plain()
+        require(
+            not re.search(r"(^|:)\xa0|\xa0$", token.value),
+            f"line {token.start_mark.line + 1} has a no-break space, as text from a web page may: type a plain one",
+        )
+        return token
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
@@ -120,12 +129,20 @@ class _UniqueKeys(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _names(values: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    """Each setting's full name, as often as it is given: `hae.lr` may stand beside `lr` under `hae`."""
+    for name, value in values.items():
+        yield from _names(value, f"{prefix}{name}.") if isinstance(value, dict) else [f"{prefix}{name}"]
+
+
 def _read_config(file: Path) -> dict[str, Any]:
     require(file.is_file(), f"no such file: {file}")
     require(file.stat().st_size <= LARGEST_CONFIG, f"{file} is over 1 MB, too large for a file of settings")
     try:
-        values = yaml.load(file.read_bytes(), _UniqueKeys) or {}
+        values = yaml.load(file.read_bytes(), _StrictLoader) or {}
         require(isinstance(values, dict), "it must map sections to settings")
+        for name, count in Counter(_names(values)).items():
+            require(count == 1, f"{name} is given twice")
         return flatten(values)
     except (yaml.YAMLError, HaeError, RecursionError) as error:
         raise HaeError(f"cannot read {file}: {one_line(error)}") from error

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from hae.errors import HaeError
 from hae.presets import PRESETS
 from pipeline.options import parse_options
 from pipeline.run import main
@@ -36,6 +37,27 @@ def test_flags_override_yaml_which_overrides_the_preset(tmp_path, encoding):
         expected = changed(expected, name, value)
     assert repr(options.recipe) == repr(expected)
     assert options.name == "hae-my-photos"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("hae:\n\xa0\xa0lr: 0.1", "line 2 has a no-break space"),
+        ("seed:\xa03\nhae:\n  lr: 0.1", "line 1 has a no-break space"),
+        ("data:\n  fit: pad\xa0", "line 2 has a no-break space"),
+        ("hae.lr: 0.1\nhae: {lr: 0.2}", "hae.lr is given twice"),
+    ],
+)
+def test_a_fault_that_is_hard_to_see_in_yaml_is_named(tmp_path, text, message):
+    (tmp_path / "c.yaml").write_text(text, "utf-8")
+    with pytest.raises(HaeError, match=message):
+        parse_options(["all", "--config", "c.yaml"])
+
+
+def test_yaml_may_have_dotted_names_and_no_break_spaces_in_comments_and_paths(tmp_path):
+    (tmp_path / "c.yaml").write_text("hae.lr: 0.1 #\xa0a\nhae: {steps: 7}\nweights: {dinov2: a\xa0b.pth}", "utf-8")
+    options = parse_options(["all", "--config", "c.yaml"])
+    assert (options.recipe.hae.lr, options.recipe.hae.steps, options.weights.dinov2) == (0.1, 7, "a\xa0b.pth")
 
 
 def test_the_environment_gives_the_default_places(monkeypatch):
