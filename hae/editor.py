@@ -65,7 +65,7 @@ class Editor(Model):
 
     def pictures(self, w_plus: Tensor) -> Tensor:
         """Average-pooled to the model's resolution, where the generator draws larger."""
-        return quantise(self._synthesize(w_plus, pooled=True))
+        return quantise(self._synthesize(w_plus))
 
     def unedited(self, pixels: Tensor, edit: Sampling) -> Tensor:
         """What the edit's method starts from: `warp` has the pixels themselves."""

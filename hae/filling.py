@@ -16,7 +16,8 @@ from PIL import Image
 
 from hae.data.audit import Audit
 from hae.data.images import Fit
-from hae.data.records import Part
+from hae.data.names import FLAT
+from hae.data.records import Part, free_stem
 from hae.data.sources import SourceConfig, open_source
 from hae.data.splits import class_of
 from hae.errors import HaeError, require, require_at_least
@@ -53,20 +54,14 @@ def _safe(name: str) -> str:
 
 def _new_folder(parent: Path, label: str) -> Path:
     """Two classes never share one, on a disk that ignores case either."""
-    folder, repeat = parent / _safe(label), 1
-    while folder.exists() or folder.name == MANIFEST:
-        repeat += 1
-        folder = parent / f"{_safe(label)}({repeat})"
+    folder = parent / free_stem(_safe(label), lambda name: (parent / name).exists() or name == MANIFEST)
     folder.mkdir(parents=True)
     return folder
 
 
 def _free_name(stem: str, taken: set[str]) -> str:
     """A PNG's name that differs from those taken, on a disk that ignores case too. It joins them."""
-    name, repeat = f"{stem}.png", 1
-    while name.casefold() in taken:
-        repeat += 1
-        name = f"{stem}({repeat}).png"
+    name = free_stem(stem, lambda each: f"{each}.png".casefold() in taken) + ".png"
     taken.add(name.casefold())
     return name
 
@@ -96,8 +91,16 @@ class Filling:
         self, dataset: Path, out: Path, count: int | None, opened: ExitStack, config: SourceConfig | None = None
     ) -> None:
         """The data set stays open as long as `opened` does. `count` is by default the largest class's."""
-        self.dataset, self.out = dataset, out
+        self.dataset, self.out, config = dataset, out, config or SourceConfig()
         self._listing = opened.enter_context(open_source(dataset, config))
+        folders = {name.rpartition("/")[0] for name in (record.name for record in self._listing.records.values())}
+        if count and config.layout == "auto" and self._listing.layout == FLAT and len(folders) == 1 and any(folders):
+            # With --count, a lone folder may well be one rare class.
+            self._listing = opened.enter_context(open_source(dataset, replace(config, layout="parent_folder")))
+            self._listing.notes.append(
+                f"{folders.pop()} is taken as one class: if its files' names give their classes, "
+                "pass --data.layout first_underscore or last_underscore"
+            )
         require(not out.resolve().is_relative_to(dataset.resolve()), f"--out must lie outside the data set {dataset}")
         require(not out.exists() or not any(out.iterdir()), f"{out} is not empty: choose a new folder for --out")
         audit = Audit.of(self._listing)

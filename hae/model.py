@@ -71,7 +71,7 @@ class Networks(nn.Module):
                 self.autoencoder = Autoencoder(config.autoencoder, rows, width)
                 weights = {"seen_codes": torch.empty(0, config.autoencoder.dim, device="cpu")} | weights
                 self.register_buffer("seen_codes", torch.empty(len(weights["seen_codes"]), config.autoencoder.dim))
-            self.warp = config.warp and Warper(config.warp, config.resolution, len(weights["warp.seen_codes"]))
+            self.warp = Warper(config.warp, config.resolution, len(weights["warp.seen_codes"])) if config.warp else None
         self.load_state_dict({key: value.clone() for key, value in weights.items()}, assign=True)
         self.eval().requires_grad_(False)
 

@@ -65,7 +65,7 @@ def check_request(options: Options, stages: list[Stage]) -> None:
     for name in options.redo:
         require(name in [stage.name for stage in stages], f"--redo {name} is not needed for {options.command}")
     for stage in stages:
-        if stage.train:
+        if stage.train and stage.name != "warp":  # Its batch is small, and it takes as many workers as it can use.
             try:
                 Team(size=options.cluster.workers or 1).share(stage.loop(options.recipe).micro_batches)
             except HaeError as error:

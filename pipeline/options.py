@@ -169,6 +169,8 @@ def _settings(
     for name in named:
         require(name in known, f"{name} is not a known option: --help and --help-settings list them")
     # As in `generate`, a setting that belongs to a method selects it.
+    if any(flag.startswith("--generate.keep") for flag in flags):
+        given.pop("generate.method", None)  # The flag outranks a file.
     if "generate.keep" in named:
         parser.set_defaults({"generate.method": "warp"})
     elif kind.PAPER_FIRST or {"generate.radius", "generate.step"} & set(named):

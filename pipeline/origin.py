@@ -67,8 +67,11 @@ class Start:
     def sizes(self) -> dict[str, Any]:
         """The settings that its weights fix."""
         found = self.imported
-        sections = {"stylegan2.generator": found.generator, "psp.encoder": found.encoder}
-        sections |= {"hae.network": found.autoencoder}
+        sections = {
+            "stylegan2.generator": found.generator,
+            "psp.encoder": found.encoder,
+            "hae.network": found.autoencoder,
+        }
         sizes = flatten({name: asdict(section) for name, section in sections.items() if section})
         if found.discriminator:
             sizes["stylegan2.adversary.channels"] = list(found.discriminator)

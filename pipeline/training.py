@@ -111,7 +111,7 @@ def _resume(assignment: Assignment, training: Training, scratch: Path) -> Record
 
 
 def _stepping(training: Training, compute: Compute) -> Iterator[dict[str, float]]:
-    """Pictures, exports and a trial's scores, which come between the steps, stay in full float32."""
+    """Pictures, exports and a trial's scores, which come between the steps, keep torch's own precision."""
     while True:
         with compute.training():
             losses = next(training.losses, None)

@@ -13,10 +13,11 @@ import hae
 from hae.cli import main
 from hae.compute import Compute
 from hae.data.glyphs import render_glyph
-from hae.data.sources import list_ids, open_source
+from hae.data.sources import SourceConfig, open_source
 from hae.filling import Filling
 from hae.metrics.benefit import Benefit, Check, deal
 from tests.helpers import write_classes
+from tests.sources import list_ids
 
 
 @pytest.fixture
@@ -203,3 +204,14 @@ def test_the_command_reports_the_check(augment, tmp_path, capsys):
     said = capsys.readouterr().out
     assert "on 10 real images held out in 5 folds" in said
     assert "\nThe new images " in said
+
+
+def test_with_a_count_a_lone_folder_is_one_class_whatever_its_files_are_named(tmp_path):
+    folder = write_classes(tmp_path / "data", {"orchid": 4}) / "orchid"
+    for index, name in enumerate(("front_1", "front_2", "side_1", "side_2")):
+        (folder / f"{index}.png").rename(folder / f"{name}.png")
+    with ExitStack() as opened:
+        filling = Filling(folder.parent, tmp_path / "out", 5, opened)
+        assert filling.added == {"orchid": 1} and "first_underscore" in filling.problems[0]
+        named = Filling(folder.parent, tmp_path / "out", 5, opened, SourceConfig(layout="first_underscore"))
+        assert named.added == {"front": 3, "side": 3}

@@ -12,11 +12,11 @@ from PIL import Image
 import hae
 from hae.data import glyphs
 from hae.data.dataset import TrainingImages
-from hae.data.sources import content_digest, list_ids, read_source
 from hae.data.splits import SplitConfig, read_class_names, split_classes
 from hae.data.table import Shards, write_shards
 from hae.errors import HaeError
 from tests.helpers import write_classes
+from tests.sources import content_digest, list_ids, read_source
 
 
 def ids_of(counts):

@@ -12,9 +12,10 @@ import pytest
 from PIL import Image
 from scipy.io import savemat
 
-from hae.data.sources import SourceConfig, content_digest, list_ids, open_source, read_source
+from hae.data.sources import SourceConfig, open_source
 from hae.data.splits import class_of
 from hae.errors import HaeError
+from tests.sources import content_digest, list_ids, read_source
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 2, 8, 8, 3), np.uint8)
 CELLS = [(label, index) for index in range(2) for label in range(4)]

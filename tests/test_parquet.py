@@ -4,10 +4,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hae.data.sources import content_digest, read_source
 from hae.errors import HaeError
 from pipeline.options import model_name
 from tests.helpers import write_classes
+from tests.sources import content_digest, read_source
 
 
 @pytest.fixture(scope="module")

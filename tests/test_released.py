@@ -55,8 +55,10 @@ def test_the_model_generates_the_images_that_it_did(old):
     assert_close(torch.stack([to_pixels(row) for row in made]).int(), samples.outputs(places).int(), atol=1, rtol=0)
 
 
-@pytest.mark.parametrize("stage", ["stylegan2", "psp", "hae"])
+@pytest.mark.parametrize("stage", ["stylegan2", "psp", "hae", "warp"])
 def test_a_checkpoint_is_restored_whole_and_trains_on(old, stage):
+    if stage not in old.artifacts:
+        pytest.skip("that release had no such stage")
     steps = getattr(old.recipe, stage).steps
     longer = changed(old.recipe, f"{stage}.steps", steps + 1)
     file = old.store.storage.root / old.plan(stage, longer).checkpoint(1).name

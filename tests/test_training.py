@@ -155,6 +155,12 @@ def test_the_principal_start_passes_low_rank_codes_through(geometry, hidden):
         assert ball.radius(network.encode(w_plus)).tolist() == pytest.approx([ball.RIM] * 100, abs=1e-3)
 
 
+@pytest.mark.parametrize(("principal", "share"), [(True, 1), (False, 0)])
+def test_the_share_of_codes_on_the_rim_is_logged(built, principal, share):
+    losses = next(begin(built.job("hae", changed(SMOKE, "hae.principal_start", principal)), "hae").losses)
+    assert losses["share_on_rim"] == pytest.approx(share, abs=0.3)
+
+
 def test_raising_steps_continues_the_shorter_run(built):
     short, long = (changed(changed(SMOKE, "hae.lambda1", 0.5), "hae.steps", steps) for steps in (4, 7))
     alone = begin(built.job("hae", long), "hae")

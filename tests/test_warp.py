@@ -22,6 +22,7 @@ from hae.sampling import Calibration
 from hae.seeding import seeded, stream
 from hae.training.pairs import Pairs
 from hae.training.team import Team
+from pipeline.command import check_request
 from pipeline.graph import STAGES, stages_for
 from pipeline.options import parse_options
 from pipeline.stages import parts
@@ -116,6 +117,19 @@ def test_a_setting_selects_its_method_in_training_too(flags, method):
     recipe = parse_options(["all", *flags.split()]).recipe
     assert recipe.generate.method == method
     assert ("warp" in [stage.name for stage in stages_for("all", recipe)]) == (method == "warp")
+
+
+def test_a_keep_on_the_command_line_outranks_a_files_method(tmp_path):
+    (tmp_path / "best.yaml").write_text("generate: {method: geodesic, radius: 5}")
+    flags = ["all", "--config", str(tmp_path / "best.yaml")]
+    assert parse_options(flags).recipe.generate.method == "geodesic"
+    assert parse_options([*flags, "--generate.keep", "0.8"]).recipe.generate.method == "warp"
+
+
+def test_workers_beyond_the_warps_micro_batches_are_not_refused():
+    options = parse_options(["all", "--preset", "gpu", "--cluster.workers", "8", "--stylegan2.micro_batch", "4"])
+    assert options.recipe.warp.micro_batches < 8
+    check_request(options, stages_for("all", options.recipe))
 
 
 def test_a_model_of_the_papers_method_says_that_it_has_no_other(built):

@@ -3,7 +3,7 @@
 import statistics
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -37,14 +37,14 @@ class Verdict:
 
 
 @contextmanager
-def _workshop(compute: Compute) -> Iterator[Workshop]:
-    with tempfile.TemporaryDirectory() as scratch, compute.training():
+def _workshop(name: str, compute: Compute) -> Iterator[Workshop]:
+    with tempfile.TemporaryDirectory() as scratch, compute.training() if name in LOOPS else nullcontext():
         yield Workshop(RECIPE, compute, Path(scratch), BATCH)
 
 
 def _first_result(name: str, compute: Compute) -> Tensor:
     """A model's outputs, or a loop's gradients, which Adam holds as its first moments."""
-    with _workshop(compute) as workshop:
+    with _workshop(name, compute) as workshop:
         work: Workload = getattr(workshop, name)()
         result = next(work.steps)
     if work.state:
@@ -69,7 +69,7 @@ def _gap(work: Workload, real: Tensor) -> float:
 
 def learning(compute: Compute, steps: int = STEPS) -> Iterator[Verdict]:
     for name in LOOPS:
-        with _workshop(compute) as workshop:
+        with _workshop(name, compute) as workshop:
             work: Workload = getattr(workshop, name)()
             if name in FALLING:
                 losses = [each[FALLING[name]] for each in islice(work.steps, steps)]

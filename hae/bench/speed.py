@@ -31,6 +31,8 @@ def measure(name: str, recipe: Recipe, compute: Compute, batch: int | None, seco
                 period()
             if compute.compiles:
                 period()
+            if compute.device.type == "cuda":  # cuDNN has tried out kernels that need large workspaces.
+                torch.cuda.reset_peak_memory_stats()
             taken = median_seconds(period, seconds)
         except torch.OutOfMemoryError:
             raise HaeError(f"{name} does not fit in the device's memory: pass a smaller --batch") from None

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import hae
 from hae.commands.shared import overwrite_flag, progress
-from hae.data.records import printable
+from hae.data.records import free_stem, printable
 from hae.errors import require
 
 if TYPE_CHECKING:
@@ -44,10 +44,7 @@ def find_images(inputs: Iterable[Path]) -> tuple[list[Path], list[str]]:
             found.append((path, Path(path.stem)))
     stems: dict[str, str] = {}
     for _, plain in found:
-        stem, repeat = str(plain), 1
-        while stem.casefold() in stems:
-            repeat += 1
-            stem = f"{plain}({repeat})"
+        stem = free_stem(str(plain), lambda each: each.casefold() in stems)
         stems[stem.casefold()] = stem
     return [path for path, _ in found], list(stems.values())
 

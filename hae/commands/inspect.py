@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from hae.commands.shared import overwrite_flag, progress
 from hae.commands.source import DATA_HELP, source_flags, source_settings
-from hae.data.records import printable
+from hae.data.records import free_stem, printable
 from hae.errors import HaeError, require
 
 if TYPE_CHECKING:
@@ -39,11 +39,9 @@ def _sheet_file(options: argparse.Namespace) -> Path:
     if folder.resolve().is_relative_to(data):
         require(options.out is None, f"--out must lie outside the data set {options.data}")
         folder = data.parent
-    file, repeat = folder / SHEET, 1
-    while file.exists() and not options.overwrite:
+    if (file := folder / SHEET).exists() and not options.overwrite:
         require(options.out is None, f"{file} exists: choose another --out, or pass --overwrite")
-        repeat += 1
-        file = folder / f"{SHEET.stem}({repeat}).png"
+        return file.with_stem(free_stem(SHEET.stem, lambda stem: file.with_stem(stem).exists()))
     return file
 
 

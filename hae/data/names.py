@@ -40,17 +40,17 @@ def by_part(names: Collection[str]) -> dict[Part | None, Paths]:
     return {None: paths}
 
 
-def _stem(name: str) -> str:
+def stem_of(name: str) -> str:
     return composed(PurePosixPath(name).stem)
 
 
 def _prefixes(source: Path, names: list[str], naming: Naming | None, known: Collection[str] | None) -> list[str]:
     """The class of each flat name. Underscores occur inside classes too, and in what follows them."""
-    stems = list(map(_stem, names))
+    stems = list(map(stem_of, names))
     first, last = [stem.partition("_")[0] for stem in stems], [stem.rpartition("_")[0] for stem in stems]
     if naming:
         return first if naming == "first_underscore" else last
-    if known:
+    if known is not None:
         starts = ({stem[: mark.start()] for mark in re.finditer("_", stem)} for stem in stems)
         return [max(filter(known.__contains__, s), key=len, default=f) for s, f in zip(starts, first, strict=True)]
     # What precedes the first number, unless the last underscore gives other classes that could be meant.
@@ -61,16 +61,14 @@ def _prefixes(source: Path, names: list[str], naming: Naming | None, known: Coll
     if len(set(early)) == 1:
         return last
     place = next(place for place in range(len(names)) if early[place] != last[place])
-    require(
-        known is not None,
+    raise HaeError(
         f"the class of {names[place]} in {source} may be {early[place]!r} or {last[place]!r}: "
-        "choose with --data.layout first_underscore or last_underscore",
+        "choose with --data.layout first_underscore or last_underscore"
     )
-    return first
 
 
 def _is_flat(paths: Paths) -> bool:
-    stems = list(map(_stem, paths))
+    stems = list(map(stem_of, paths))
     return all("_" in stem[1:] for stem in stems) and not all(map(_UNNAMED.match, stems))
 
 
@@ -81,7 +79,7 @@ def _folders(source: Path, paths: Paths, naming: Naming | None) -> dict[str, str
         inner = {name: path[-2:] for name, path in paths.items()}
     if not naming:
         deepest = max(inner, key=lambda name: len(inner[name]))
-        for name, path in sorted(inner.items(), key=lambda item: "_" in _stem(item[0])):
+        for name, path in sorted(inner.items(), key=lambda item: "_" in stem_of(item[0])):
             require(
                 len(path) > 1 or len(inner[deepest]) > 1,
                 f"cannot tell the class of {name} in {source}: it is not inside a class folder, not named "
@@ -98,7 +96,7 @@ def _folders(source: Path, paths: Paths, naming: Naming | None) -> dict[str, str
 def by_names(
     files: Files, images: list[str], naming: Naming | None = None, known: Collection[str] | None = None
 ) -> Contents:
-    """Given `known` classes, a flat name takes the longest that starts it, and is never refused as ambiguous."""
+    """Given `known` classes, a flat name takes the longest that starts it, else its first underscore ends it."""
     groups, source = by_part(images), files.path
     main = groups["train" if "train" in groups else None]
     loose = {part for part, paths in groups.items() if len({path[:-1] for path in paths.values()}) == 1}
@@ -112,7 +110,7 @@ def by_names(
 
     labels: dict[str, str] = {}
     if flat:
-        named = [n for paths in groups.values() if naming or _is_flat(paths) for n in paths if "_" in _stem(n)[1:]]
+        named = [n for paths in groups.values() if naming or _is_flat(paths) for n in paths if "_" in stem_of(n)[1:]]
         labels |= zip(named, _prefixes(source, named, naming, known), strict=True)
     for part, paths in groups.items():
         # A test part with no class folders, such as `test/images/1.jpg`, has no labels.
@@ -124,7 +122,7 @@ def by_names(
         if not unlabelled and not (flat and (naming or part in loose)):
             labels |= _folders(source, paths, naming)
 
-    odd = [name for name in main if "_" not in _stem(name)]
+    odd = [name for name in main if "_" not in stem_of(name)]
     notes = []
     if not naming and not flat and loose - {"valid", "test"} and 0 < 2 * len(odd) < len(main):
         notes.append(f"all the images count as one class, as {some(odd)} cannot be read as <class>_<number>")

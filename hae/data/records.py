@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, count, filterfalse, islice
 from typing import IO, Literal
 
 Part = Literal["train", "valid", "test"]
@@ -48,6 +48,11 @@ def part_named(text: str) -> Part | None:
     words = re.findall(r"[a-z]+", unicodedata.normalize("NFKC", text).lower())
     parts = {_PARTS[word] for word in words if word in _PARTS}
     return parts.pop() if len(parts) == 1 else None
+
+
+def free_stem(stem: str, taken: Callable[[str], bool]) -> str:
+    """The stem itself, or else the first of `stem(2)`, `stem(3)`... that is not taken."""
+    return next(filterfalse(taken, chain([stem], (f"{stem}({repeat})" for repeat in count(2)))))
 
 
 def composed(text: str) -> str:

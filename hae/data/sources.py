@@ -127,20 +127,3 @@ def open_source(
     config = config or SourceConfig()
     with ExitStack() as opened:
         yield Listing(source, read_layout(source, opened, config.layout, config.unseen_share, known), config)
-
-
-def list_ids(source: Path) -> list[str]:
-    with open_source(source) as listing:
-        return list(listing.records)
-
-
-def content_digest(source: Path) -> str:
-    with open_source(source) as listing:
-        return listing.digest()
-
-
-def read_source(source: Path, size: int) -> Iterator[tuple[str, Image.Image]]:
-    """Every image with its id. None is skipped: an unreadable one raises."""
-    with open_source(source) as listing:
-        for image_id, record in listing.records.items():
-            yield image_id, listing.image(record.name, size)

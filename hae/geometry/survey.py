@@ -16,7 +16,7 @@ from torch import Tensor
 from hae import ball
 from hae.data.dataset import Dataset
 from hae.data.holdout import Labelled
-from hae.data.images import quantise, to_signed
+from hae.data.images import to_signed
 from hae.editor import Editor
 from hae.geometry import measures
 from hae.geometry.decoding import Decode, decoded, path_length, resampled
@@ -135,7 +135,7 @@ class Survey:
         def frames(way: str) -> Tensor:
             points = resampled(ways[way][1][half, None], FRAMES - 1)[0]
             w_plus = points.unflatten(1, self.model.autoencoder.shape) if way == "w_plus" else self.w_plus(points)
-            return quantise(self.model.synthesize(w_plus))
+            return self.model.pictures(w_plus)
 
         return found, {way: frames(way) for way in ways}
 

@@ -4,19 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 from torch import Tensor
 
 from hae.data.images import open_image, to_pixels
-from hae.data.records import composed
+from hae.data.names import stem_of
 from hae.data.sources import SourceConfig, open_source
 from hae.data.splits import class_of
-
-
-def _stem(name: str) -> str:
-    return composed(PurePosixPath(name).stem)
 
 
 class ImageFolder:
@@ -53,4 +49,4 @@ class ImageFolder:
 
     def stems(self, name: str) -> dict[str, str]:
         """Each of a class's files, with its stem."""
-        return {file: _stem(file) for file in self.classes[name]}
+        return {file: stem_of(file) for file in self.classes[name]}

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from hae.data.dataset import Dataset
-from hae.data.images import quantise, to_pil, to_pixels
+from hae.data.images import to_pil, to_pixels
 from hae.data.table import Shards, write_shards
+from hae.editor import Editor
 from hae.errors import require, require_at_least
-from hae.model import Model
 from hae.sampling import LARGEST_RADIUS, Sampling
 from hae.seeding import stream
 
@@ -69,10 +69,10 @@ def choose_references(data: Dataset, count: int, seed: int) -> list[Reference]:
     ]
 
 
-def sample(model: Model, pixels: Tensor, config: GenerateConfig, seed: int) -> np.ndarray:
+def sample(model: Editor, pixels: Tensor, config: GenerateConfig, seed: int) -> np.ndarray:
     """For one reference [1, 3, H, W]: its inversion and reconstruction, its outputs, then some for each radius."""
     image = to_pil(pixels)
-    made = to_pil(quantise(model.synthesize(model.invert(image)))) + model.reconstruct(image)
+    made = to_pil(model.inversions(pixels)) + model.reconstruct(image)
     made += model.generate(image, config.outputs, seed=seed)[0]
     for radius in config.radii:
         made += model.generate(image, PER_RADIUS, seed=seed, radius=radius)[0]

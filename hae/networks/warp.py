@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from hae import ball
 from hae.errors import require, require_at_least, require_between
 
-LEAK = 0.2
+LEAK, LIGHT_KNOTS = 0.2, 8
 
 
 @dataclass(frozen=True)
@@ -193,6 +193,6 @@ class Painter(nn.Module):
         shade, light = (gate * self.relight(x).float()).split([1, 3], 1)
         tint, shade, light = 0.3 * tint[..., None, None], 2.5 * torch.tanh(shade / 5), 2 * torch.tanh(light / 8)
         # Sharp light would paint the seen classes' details onto a new one.
-        side, light = images.shape[-1], resized(resized(light, self.side // 4), self.side, "bicubic")
+        side, light = images.shape[-1], resized(resized(light, LIGHT_KNOTS), self.side, "bicubic")
         painted = (moved + 1) * (tint + resized(shade, side)).exp() - 1 + resized(light, side)
         return Painting(painted, pose, bend, tint, shade, light)

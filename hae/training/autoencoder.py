@@ -130,6 +130,8 @@ def train(
             latent = F.mse_loss(w_decoded, w_plus)
             passes.append((z_ball, w_decoded, latent))
             tally.add(latent=latent)
+            if nets.autoencoder.hyperbolic:  # A code there has no radius of its own, and passes no gradient along it.
+                tally.add(share_on_rim=(ball.radius(z_ball.detach()) > ball.RIM - 0.01).float().mean())
         lambda2 = latent_weight(config, tally.mean("latent"))
 
         for (_, pixels, labels), (z_ball, w_decoded, latent) in zip(feed(state.step, "noise"), passes, strict=True):

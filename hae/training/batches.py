@@ -88,14 +88,19 @@ def _items(config: LoopConfig, count: int, seed: int, step: int, index: int) -> 
     return torch.stack([_epoch_order(seed, epoch, count)[offset] for epoch, offset in places])
 
 
+def _reseeding(indices: range, seed: int, step: int, phase: str) -> Iterator[int]:
+    for index in indices:
+        torch.manual_seed(derive_seed(seed, step, index, phase))
+        yield index
+
+
 def micro_batches(config: LoopConfig, count: int, seed: int, step: int, phase: str, team: Team) -> Iterator[Tensor]:
     """Yield this worker's micro-batches of a step, as indices below `count`.
 
     Before each, torch's global generators are seeded by the phase and the micro-batch, so noise
     depends neither on the number of workers nor on where a run was resumed.
     """
-    for index in team.share(config.micro_batches):
-        torch.manual_seed(derive_seed(seed, step, index, phase))
+    for index in _reseeding(team.share(config.micro_batches), seed, step, phase):
         yield _items(config, count, seed, step, index)
 
 
@@ -129,6 +134,5 @@ class Feed:
             self.held = {step: [[send(tensor, self.device) for tensor in batch] for batch in batches]}
             if self.device.type != "cpu":
                 self.ahead = {step + 1: self.reader.submit(self._read, step + 1)}
-        for index, batch in zip(self.share, self.held[step], strict=True):
-            torch.manual_seed(derive_seed(self.seed, step, index, phase))
+        for _, batch in zip(_reseeding(self.share, self.seed, step, phase), self.held[step], strict=True):
             yield batch

@@ -66,8 +66,8 @@ class Pairs:
         choices = self.classmates.of(first[:, None].expand(-1, NEAR_AMONG))
         second = choices[:, 0].clone()
         for place in (torch.rand(len(first)) < NEAR_SHARE).nonzero()[:, 0]:
-            coarse = F.adaptive_avg_pool2d(
-                to_signed(self.data.pixels(torch.cat([first[place, None], choices[place]]))), 8
-            )
+            pixels = self.data.pixels(torch.cat([first[place, None], choices[place]]))
+            stride = pixels.shape[-1] // 32
+            coarse = F.adaptive_avg_pool2d(to_signed(pixels[..., ::stride, ::stride]), 8)
             second[place] = choices[place, (coarse[1:] - coarse[0]).square().sum((1, 2, 3)).argmin()]
         return torch.cat([first, second])

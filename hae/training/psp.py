@@ -165,7 +165,8 @@ def train(
     blends = judged if adversary is not None and config.blend else 0
     running_statistics = [b for name, b in nets.encoder.named_buffers() if ".running_" in name]
     feed = Feed(lambda items: [data.pixels(items)], config, len(data), seed, team, compute.device)
-    encode, draw, distance = map(compute.compiled, (nets.encoder, generator.draw, perceptual))
+    encode, distance = map(compute.compiled, (nets.encoder, perceptual))
+    draw = compute.compiled(generator.draw)
     if adversary is not None:
         adversary.read_probability()
 

@@ -135,6 +135,6 @@ def train(
         state.step += 1
         half_life = min(config.ema_images, 0.05 * state.step * config.batch)
         with torch.no_grad():
-            average, current = (list(network.parameters()) for network in (nets.average, nets.generator))
+            average, current = (list[Tensor](network.parameters()) for network in (nets.average, nets.generator))
             torch._foreach_lerp_(average, current, 1 - 0.5 ** (config.batch / half_life))
         yield losses

@@ -113,21 +113,23 @@ def _apart(a: list[Tensor], b: list[Tensor]) -> Tensor:
     return torch.stack([(x - y).float().square().mean((1, 2, 3)) for x, y in zip(a, b, strict=True)]).mean(0)
 
 
-def _slopes(values: Tensor) -> Tensor:
-    return torch.cat([values.diff(dim=2).flatten(2), values.diff(dim=3).flatten(2)], 2)
-
-
 def _restraint(painting: Painting, target: Tensor, unlike: Tensor, config: WarpConfig) -> Tensor:
     """What an edit costs. Each free field would otherwise be spent on fooling ResNet-18."""
     hue = painting.tint - painting.tint.mean(1, keepdim=True)
     moves = painting.pose.square().sum(1).mean() + 15 * painting.bend.square().mean()
     moves += 10 * hue.square().mean() + 8 * unlike * painting.tint.square().mean()
     relighting = painting.shade.abs().mean() + 2 * painting.light.abs().mean()
-    flat = (-20 * _slopes(resized(target, painting.shade.shape[-1])).abs().mean(1, keepdim=True)).exp()
-    rough = _slopes(painting.shade).abs() + _slopes(painting.light).abs()
+    side = painting.shade.shape[-1]
+
+    def slopes(values: Tensor) -> Tensor:
+        """Scaled so that a field costs a larger painter what it costs one of 32 px."""
+        return torch.cat([values.diff(dim=2).flatten(2), values.diff(dim=3).flatten(2)], 2) * (side / 32)
+
+    flat = (-20 * slopes(resized(target, side)).abs().mean(1, keepdim=True)).exp()
+    rough = slopes(painting.shade).abs() + slopes(painting.light).abs()
     return (
         0.03 * moves
-        + 4 * _slopes(painting.bend).square().mean()
+        + 4 * slopes(painting.bend).square().mean()
         + (0.025 + unlike) * relighting
         + 0.5 * (painting.light - painting.light.mean(1, keepdim=True)).abs().mean()
         + config.smooth_weight * (flat * rough).mean()

@@ -1,5 +1,6 @@
 """Time and memory of the stages that pass over images, on some glyphs and on ten times as many."""
 
+import logging
 import tempfile
 import time
 from dataclasses import replace
@@ -8,6 +9,7 @@ from pathlib import Path
 from hae.bench.meters import isolated, peak_memory_mb
 from hae.compute import choose_device
 from hae.data.glyphs import read_glyphs
+from hae.networks.pretrained import WeightsConfig
 from hae.presets import Recipe
 from pipeline.graph import stages_for
 from pipeline.inline import build_here
@@ -19,6 +21,10 @@ from pipeline.store.artifacts import Artifact, Store
 from pipeline.store.storage import Folder
 
 MEASURED, FACTOR = ("data", "latents", "generate", "metrics"), 10
+# Of the smaller set. Larger images come in fewer, which keeps the files to about 2 GB.
+CLASSES, MOST_PIXELS = 30, 1 << 25
+
+log = logging.getLogger(__name__)
 
 
 def _grown(recipe: Recipe, factor: int) -> Recipe:
@@ -36,11 +42,12 @@ def _grown(recipe: Recipe, factor: int) -> Recipe:
 
 
 def _write_files(folder: Path, recipe: Recipe, factor: int) -> int:
-    config = recipe.data
-    for name, image in read_glyphs(config.glyph_classes, factor * config.glyph_images, 2 * config.resolution):
+    config, classes = recipe.data, min(recipe.data.glyph_classes, CLASSES)
+    each = factor * min(config.glyph_images, max(MOST_PIXELS // classes // config.resolution**2, config.rare_below))
+    for name, image in read_glyphs(classes, each, 2 * config.resolution):
         (file := folder / f"{name}.jpg").parent.mkdir(parents=True, exist_ok=True)
         image.save(file)
-    return factor * config.glyph_classes * config.glyph_images
+    return classes * each
 
 
 def _measure(plan: Plan, job: Job) -> tuple[Artifact, dict[str, float]]:
@@ -53,17 +60,23 @@ def _measure(plan: Plan, job: Job) -> tuple[Artifact, dict[str, float]]:
 def _at_size(options: Options, factor: int, store: Store, folder: Path) -> dict[str, dict[str, float]]:
     recipe, images = _grown(options.recipe, factor), _write_files(folder, options.recipe, factor)
     source, built, rows = read_source(str(folder), None, recipe.data, recipe.seed), dict[str, Artifact](), {}
-    job = Job(recipe, {}, store, source, options.device, options.precision)
+    job = Job(recipe, {}, store, source, "cpu" if options.device == "cpu" else "auto")
     for stage in stages_for("metrics", recipe):
         inputs = {name: built[name] for name in stage.needs}
         inputs |= {name: ensure_weights(store, name, options.weights) for name in stage.networks(recipe)}
+        log.info("%s: on %d images", stage.name, images)
         built[stage.name], row = isolated(_measure, Plan(stage, recipe, store, source, inputs, redo=False), job)
         rows[stage.name] = {"images": images} | row
     return rows
 
 
-def growth(options: Options) -> dict[str, list[dict[str, float]]]:
-    """For each stage, a row at each size. It runs on the driver's node, each stage in a process of its own."""
+def growth(options: Options, weights: dict[str, Path]) -> dict[str, list[dict[str, float]]]:
+    """For each stage, a row at each size. It runs on the driver's node, each stage in a process of its own.
+
+    `weights` has the folder of each pretrained network.
+    """
+    files = {name: str(next(folder.glob("weights.*"))) for name, folder in weights.items()}
+    options = replace(options, weights=WeightsConfig(**files))
     with tempfile.TemporaryDirectory() as scratch:
         (store := Store(Folder(Path(scratch, "store")))).initialise()
         sizes = [_at_size(options, factor, store, Path(scratch, f"images-{factor}")) for factor in (1, FACTOR)]

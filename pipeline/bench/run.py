@@ -9,7 +9,8 @@ from typing import Any
 
 from hae.errors import require
 from pipeline.bench.growth import growth
-from pipeline.command import check_request, check_writable, prepare_environment
+from pipeline.command import check_request, check_writable, gather_weights, networks_of, prepare_environment
+from pipeline.graph import stages_for
 from pipeline.options import Options
 from pipeline.progress import Display
 from pipeline.store.artifacts import Store
@@ -21,13 +22,20 @@ CHECKPOINTS_LONG = 1.5
 log = logging.getLogger(__name__)
 
 
-def _report(found: dict[str, Any]) -> None:
+def _keep(found: dict[str, Any], options: Options) -> None:
+    options.out.write("bench.json", json.dumps(found, indent=1).encode())
+
+
+def _report_paces(found: dict[str, Any]) -> None:
     ours, bare = found["ray_train"]["step_seconds"], found["ray_train"]["bare_step_seconds"]
     slower = 100 * (ours / statistics.mean(bare) - 1)
     log.info("A step under Ray Train: %.4f s, %+.1f%% on the bare loop's %.4f and %.4f s", ours, slower, *bare)
     for row in found["workers"]:
         log.info("%(workers)d worker(s) with %(cpus_each)d CPU(s) each: %(images_per_second).1f images a second", row)
-    for name, rows in found["growth"].items():
+
+
+def _report_growth(stages: dict[str, list[dict[str, float]]]) -> None:
+    for name, rows in stages.items():
         cells = (f"{row['images']} images in {row['seconds']:.1f} s and {row['peak_memory_mb']:.0f} MB" for row in rows)
         log.info("%s: %s (%.1f times as long)", name, ", ".join(cells), rows[1]["seconds"] / rows[0]["seconds"])
 
@@ -40,6 +48,8 @@ def bench(options: Options, display: Display) -> None:
 
     check_request(options, [])
     check_writable(options)
+    (own := Store(options.store)).initialise()
+    weights = gather_weights(options, own, networks_of(stages_for("metrics", options.recipe), options))
     storage = open_storage(f"{options.store.uri}/bench-{secrets.token_hex(4)}")
     try:
         store = Store(storage)
@@ -48,8 +58,9 @@ def bench(options: Options, display: Display) -> None:
     finally:
         for name in storage.listing(""):
             storage.delete(name)
-    log.info("timing the stages that pass over images")
-    found["growth"] = growth(options)
-    options.out.write("bench.json", json.dumps(found, indent=1).encode())
-    _report(found)
+    _keep(found, options)
+    _report_paces(found)
+    found["growth"] = growth(options, {name: own.fetch(each) for name, each in weights.items()})
+    _keep(found, options)
+    _report_growth(found["growth"])
     log.info("Figures   %s/bench.json", options.out.uri)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import ray
+import torch
 
 from hae.training.team import Team
 from pipeline.cluster.lease import Lease
@@ -19,9 +20,10 @@ from pipeline.runner import Runner
 STAGE = STAGES["stylegan2"]
 
 
-def _bare_step_seconds(job: Job) -> float:
+def _bare_step_seconds(job: Job, cpus: int) -> float:
     """From the end of the first step, as a stage's own `step_seconds` is."""
     assert STAGE.train
+    torch.set_num_threads(cpus)  # Ray may reuse a worker that began with fewer.
     with job.compute.training():
         ends = [time.monotonic() for _ in STAGE.train(job, Team()).losses]
     return (ends[-1] - ends[0]) / (len(ends) - 1)
@@ -39,7 +41,7 @@ def paces(lease: Lease, display: Display, seconds: float) -> dict[str, Any]:
     def bare(steps: int) -> float:
         own = replace(recipe, stylegan2=replace(config, steps=steps))
         job = Job(own, runner.artifacts, lease.store, None, cluster.device, cluster.precision)
-        return ray.get(ray.remote(num_cpus=cpus, num_gpus=int(cluster.gpu))(_bare_step_seconds).remote(job))
+        return ray.get(ray.remote(num_cpus=cpus, num_gpus=int(cluster.gpu))(_bare_step_seconds).remote(job, cpus))
 
     def under_ray(steps: int, workers: int) -> float:
         own = replace(recipe, stylegan2=replace(config, steps=steps, batch=workers * config.batch))

@@ -109,7 +109,7 @@ def run_training(cluster: Cluster, stage: str, micro_batches: int, assign: Calla
     """Return the uncommitted outputs, or None if the run is stopping. `assign` begins a new attempt."""
     config = cluster.config
     default = room(live_nodes(), config.cpus_per_worker or 1, gpu=True) if cluster.gpu else 1
-    workers = config.workers or min(max(default, 1), micro_batches)
+    workers = min(config.workers or max(default, 1), micro_batches)
     failures, furthest = 0, -1
     while True:
         workers = _workers_left(cluster, stage, workers, config.cpus_per_worker or 1)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hae.data.dataset import Dataset
-from hae.data.images import quantise, to_pil
+from hae.data.images import to_pil
 from hae.figures.grids import grid
 from hae.metrics.samples import choose_references, sample, write_samples
 from hae.sampling import interpolate
@@ -32,7 +32,7 @@ def _interpolator(job: Job) -> Callable[[list[tuple[int, int]]], Tensor]:
         ends = data.pixels(torch.tensor(rows))
         start, end = model.embed(to_pil(ends))
         path = interpolate(start, end, FRAMES, job.recipe.generate.radius, hyperbolic)
-        return torch.cat([ends[:1], quantise(model.synthesize(model.decode(path))), ends[1:]])
+        return torch.cat([ends[:1], model.pictures(model.decode(path)), ends[1:]])
 
     return lambda pairs: torch.stack([between(rows) for rows in pairs])
 

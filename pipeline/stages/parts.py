@@ -98,12 +98,5 @@ def model_parts(job: Job, autoencoder: Path | None = None) -> tuple[ModelConfig,
     return config, weights
 
 
-class _Pooling(Editor):
-    """Stages set what is drawn beside real images, so it must have their side."""
-
-    def synthesize(self, w_plus: Tensor) -> Tensor:
-        return self._synthesize(w_plus)
-
-
 def model(job: Job, autoencoder: Path | None = None) -> Editor:
-    return _Pooling(*model_parts(job, autoencoder), job.compute.device)
+    return Editor(*model_parts(job, autoencoder), job.compute.device)
