@@ -6,12 +6,16 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+# Stages import these when they first need them, which would count as their time.
+import sklearn.linear_model  # noqa: F401
+import timm  # noqa: F401
+import torch
+
 from hae.bench.meters import isolated, peak_memory_mb
-from hae.compute import choose_device
 from hae.data.glyphs import read_glyphs
 from hae.networks.pretrained import WeightsConfig
 from hae.presets import Recipe
-from pipeline.graph import stages_for
+from pipeline.graph import STAGES, stages_for
 from pipeline.inline import build_here
 from pipeline.inputs import ensure_weights, read_source
 from pipeline.job import Job
@@ -50,22 +54,23 @@ def _write_files(folder: Path, recipe: Recipe, factor: int) -> int:
     return classes * each
 
 
-def _measure(plan: Plan, job: Job) -> tuple[Artifact, dict[str, float]]:
+def _measure(name: str, job: Job) -> tuple[Artifact, dict[str, float]]:
+    assert job.source
+    plan = Plan(STAGES[name].under(job.recipe), job.recipe, job.store, job.source, job.inputs, redo=False)
     began = time.perf_counter()
     artifact = build_here(plan, job)
-    seconds = time.perf_counter() - began
-    return artifact, {"seconds": seconds, "peak_memory_mb": peak_memory_mb(choose_device("cpu"))}
+    return artifact, {"seconds": time.perf_counter() - began, "peak_memory_mb": peak_memory_mb(torch.device("cpu"))}
 
 
 def _at_size(options: Options, factor: int, store: Store, folder: Path) -> dict[str, dict[str, float]]:
     recipe, images = _grown(options.recipe, factor), _write_files(folder, options.recipe, factor)
     source, built, rows = read_source(str(folder), None, recipe.data, recipe.seed), dict[str, Artifact](), {}
-    job = Job(recipe, {}, store, source, "cpu" if options.device == "cpu" else "auto")
     for stage in stages_for("metrics", recipe):
         inputs = {name: built[name] for name in stage.needs}
         inputs |= {name: ensure_weights(store, name, options.weights) for name in stage.networks(recipe)}
+        job = Job(recipe, inputs, store, source, "cpu" if options.device == "cpu" else "auto")
         log.info("%s: on %d images", stage.name, images)
-        built[stage.name], row = isolated(_measure, Plan(stage, recipe, store, source, inputs, redo=False), job)
+        built[stage.name], row = isolated(_measure, stage.name, job)
         rows[stage.name] = {"images": images} | row
     return rows
 
