@@ -22,7 +22,7 @@ def by_strength(warper: Warper, references: Tensor, names: Sequence[str], seed: 
 
 def interpolations(warper: Warper, pairs: Sequence[Tensor], names: Sequence[str]) -> Image.Image:
     """Each pair is two images of one class."""
-    return sheet([[warper.interpolate(ends, FRAMES)] for ends in pairs], names, ["From one real image to another"])
+    return sheet([[warper.interpolate(ends, FRAMES)] for ends in pairs], names, ["Between two classmates"])
 
 
 def transfers(warper: Warper, pairs: Sequence[Tensor], references: Tensor, names: Sequence[str]) -> Image.Image:
