@@ -93,7 +93,7 @@ class Filling:
         """The data set stays open as long as `opened` does. `count` is by default the largest class's."""
         self.dataset, self.out, config = dataset, out, config or SourceConfig()
         self._listing = opened.enter_context(open_source(dataset, config))
-        folders = {name.rpartition("/")[0] for name in (record.name for record in self._listing.records.values())}
+        folders = {record.name.rpartition("/")[0] for record in self._listing.records.values()}
         if count and config.layout == "auto" and self._listing.layout == FLAT and len(folders) == 1 and any(folders):
             # With --count, a lone folder may well be one rare class.
             self._listing = opened.enter_context(open_source(dataset, replace(config, layout="parent_folder")))

@@ -16,7 +16,7 @@ from pipeline.training import Assignment, train_stage
 def build_here(
     plan: Plan, job: Job, checkpoint_seconds: float = 60.0, after_step: Callable[[Training], None] = lambda _: None
 ) -> Artifact:
-    """Of `job`, only the device and the precision count."""
+    """The recipe, the inputs and the source are the plan's. `job` says how to compute."""
     stage, store, started = plan.stage, plan.store, time.monotonic()
     attempt = Attempt.begin(stage.name, plan.key, store.next_number(stage.name, plan.key))
     job = replace(job, recipe=stage.visible(plan.recipe), inputs=plan.inputs, source=plan.source)
