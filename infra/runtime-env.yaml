@@ -32,6 +32,7 @@ pip:
   - tensorboardx>=2.6.2,<3
   - timm>=1.0.20,<2
   - torch>=2.11,<2.15
+  - torch>=2.14; sys_platform == 'darwin'
   - torchvision>=0.26,<0.30
 config:
   setup_timeout_seconds: 1800
