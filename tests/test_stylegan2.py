@@ -27,6 +27,39 @@ def test_a_generator_larger_than_its_images_is_average_pooled():
     assert_close(generator(w_plus), generator.draw(w_plus).view(2, 3, 32, 4, 32, 4).mean((3, 5)))
 
 
+def frozen_generator(antialias=True):
+    torch.manual_seed(0)
+    generator = Generator(GeneratorConfig(6, 1, (5, 8, 3, 8), antialias), 32).requires_grad_(False)
+    for layer in generator.convs:
+        layer.bias.normal_()
+        layer.noise_strength.normal_()
+    return generator.to(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("antialias", [True, False])
+@pytest.mark.parametrize("fresh_noise", [True, False])
+@pytest.mark.parametrize(("bfloat16", "tolerance"), [(False, 1e-5), (True, 0.03)])
+def test_a_lean_pass_gives_autograds_images_and_gradient(antialias, fresh_noise, bfloat16, tolerance):
+    generator, w_plus, found = frozen_generator(antialias), torch.randn(3, 8, 6, requires_grad=True), []
+    for lean in (False, True):
+        torch.manual_seed(1)
+        with torch.autocast("cpu", enabled=bfloat16):
+            images = generator(w_plus, fresh_noise, lean)
+        found.append((images, *torch.autograd.grad(images.square().sum(), w_plus)))
+    for expected, actual in zip(*found, strict=True):
+        assert (actual - expected).norm() < tolerance * expected.norm()
+
+
+def test_a_lean_pass_keeps_under_half_as_much():
+    def kept(lean):
+        saved = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda each: saved.append(each) or each, lambda each: each):
+            frozen_generator()(torch.randn(3, 8, 6, requires_grad=True), lean=lean)
+        return sum({each.data_ptr(): each.untyped_storage().nbytes() for each in saved}.values())
+
+    assert kept(True) < kept(False) / 2
+
+
 @pytest.mark.parametrize(("size", "message"), [(48, "power of two"), (16, "from 32"), (2048, "needs 10 entries")])
 def test_a_size_that_cannot_be_drawn_is_refused(size, message):
     with pytest.raises(HaeError, match=message):

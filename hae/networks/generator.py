@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 from hae.configs import ADDED
 from hae.errors import require, require_at_least
@@ -70,27 +72,75 @@ class StyledConv(nn.Module):
         self.register_buffer("noise", torch.randn(1, 1, size, size))
         self.up, self.antialias = up, antialias
 
-    def forward(self, x: Tensor, w: Tensor, fresh_noise: bool) -> Tensor:
+    def convolve(self, x: Tensor) -> Tensor:
+        if not self.up:
+            return F.conv2d(x, self.weight, padding=1)
+        if self.antialias:
+            return blur(F.conv_transpose2d(x, self.weight.transpose(0, 1), stride=2), 1)
+        return F.conv_transpose2d(x, self.weight.transpose(0, 1), stride=2, padding=1, output_padding=1)
+
+    def convolve_back(self, grad: Tensor) -> Tensor:
+        """The adjoint of `convolve`."""
+        weight = self.weight.to(grad.dtype)
+        if not self.up:
+            return F.conv2d(grad, weight.transpose(0, 1).flip(2, 3), padding=1)
+        if self.antialias:
+            return F.conv2d(blur(grad, 2), weight.transpose(0, 1), stride=2)
+        return F.conv2d(grad, weight.transpose(0, 1), stride=2, padding=1)
+
+    def forward(self, x: Tensor, w: Tensor, fresh_noise: bool, lean: bool = False) -> Tensor:
         # Demodulation cancels the equalised learning rate's factor, which so survives only in epsilon.
         weight, epsilon = self.weight, 1e-8 * self.weight[0].numel()
         with torch.autocast(x.device.type, enabled=False):
             style = self.style(w)
             taps = weight.permute(0, 2, 3, 1).flatten(1, 2)  # As channels-last lies in memory.
             demodulation = torch.rsqrt(style.square() @ (taps * taps).sum(1).T + epsilon)
-        x = x * style[:, :, None, None].to(x.dtype)
-        if self.up and not self.antialias:
-            x = F.conv_transpose2d(x, weight.transpose(0, 1), stride=2, padding=1, output_padding=1)
-            demodulation = demodulation * 2
-        elif self.up:
-            x = blur(F.conv_transpose2d(x, weight.transpose(0, 1), stride=2), 1)
-            demodulation = demodulation * 4
-        else:
-            x = F.conv2d(x, weight, padding=1)
+        if self.up:
+            demodulation = demodulation * (4 if self.antialias else 2)
+        style, scale = style[:, :, None, None].to(x.dtype), (demodulation * ACTIVATION_GAIN)[:, :, None, None]
         noise = torch.randn(len(x), *self.noise.shape[1:], device=x.device) if fresh_noise else self.noise
-        scale = (demodulation * ACTIVATION_GAIN)[:, :, None, None].to(x.dtype)
-        x = torch.addcmul((self.bias * ACTIVATION_GAIN)[:, None, None].to(x.dtype), x, scale)
-        x = x.add_((noise * (self.noise_strength * ACTIVATION_GAIN)).to(x.dtype))
-        return F.leaky_relu_(x, 0.2)
+        bias, noise = (self.bias * ACTIVATION_GAIN)[:, None, None], noise * (self.noise_strength * ACTIVATION_GAIN)
+        if lean:
+            return _Lean.apply(x, style, scale, bias, noise, self)
+        x = self.convolve(x * style)
+        x = torch.addcmul(bias.to(x.dtype), x, scale.to(x.dtype))
+        return F.leaky_relu_(x.add_(noise.to(x.dtype)), 0.2)
+
+
+class _Lean(torch.autograd.Function):
+    """The end of a frozen `StyledConv`, in place. It keeps one feature map for each layer, where autograd keeps three.
+
+    The scale's gradient needs the convolution's result. The output holds it, as a leaky ReLU that is given the
+    gradient g, and passes back g', has g * output = g' * input.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, style: Tensor, scale: Tensor, bias: Tensor, noise: Tensor, layer: StyledConv
+    ) -> Tensor:
+        y = layer.convolve(x * style)
+        scale, bias, noise = scale.to(y.dtype), bias.to(y.dtype), noise.to(y.dtype)
+        y = F.leaky_relu_(torch.addcmul(bias, y, scale, out=y).add_(noise), 0.2)
+        ctx.save_for_backward(x, y, style, scale, bias, noise)
+        ctx.layer = layer
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, y, style, scale, bias, noise = ctx.saved_tensors
+        whole = _sum_over_pixels(spare := y * grad)
+        grad = torch.ops.aten.leaky_relu_backward(grad, y, 0.2, True, grad_input=spare)
+        from_noise = (noise.flatten(2) @ grad.flatten(2).mT).mT[..., None]
+        of_scale = (whole - bias * _sum_over_pixels(grad) - from_noise) / scale
+        del spare
+        grad = ctx.layer.convolve_back(grad.mul_(scale))
+        of_style = _sum_over_pixels(grad * x)
+        return grad.mul_(style), of_style, of_scale, None, None, None
+
+
+def _sum_over_pixels(x: Tensor) -> Tensor:
+    return x.sum((2, 3), keepdim=True)
 
 
 class ToRgb(nn.Module):
@@ -137,8 +187,8 @@ class Generator(nn.Module):
                 w = activate(layer(w))
         return w
 
-    def forward(self, w_plus: Tensor, fresh_noise: bool = False) -> Tensor:
-        return self.pool(self.draw(w_plus, fresh_noise))
+    def forward(self, w_plus: Tensor, fresh_noise: bool = False, lean: bool = False) -> Tensor:
+        return self.pool(self.draw(w_plus, fresh_noise, lean))
 
     def pool(self, drawn: Tensor) -> Tensor:
         """From `size` to `resolution`."""
@@ -150,15 +200,18 @@ class Generator(nn.Module):
             return images
         return F.interpolate(images, self.size, mode="bilinear", antialias=self.size < self.resolution)
 
-    def draw(self, w_plus: Tensor, fresh_noise: bool = False) -> Tensor:
-        """Images [N, 3, size, size]. Convolution i reads row i, and the toRGB after it reads row i + 1."""
+    def draw(self, w_plus: Tensor, fresh_noise: bool = False, lean: bool = False) -> Tensor:
+        """Images [N, 3, size, size]. Convolution i reads row i, and the toRGB after it reads row i + 1.
+
+        `lean` saves time and memory in a frozen generator, and gives only a first derivative, by W+.
+        """
         rows = w_plus.unbind(1)
         x = self.constant.expand(len(w_plus), -1, -1, -1).contiguous(memory_format=torch.channels_last)
-        x = self.convs[0](x, rows[0], fresh_noise)
+        x = self.convs[0](x, rows[0], fresh_noise, lean)
         image = self.to_rgbs[0](x, rows[1])
         for level in range(1, len(self.to_rgbs)):
             for i in (2 * level - 1, 2 * level):
-                x = self.convs[i](x, rows[i], fresh_noise)
+                x = self.convs[i](x, rows[i], fresh_noise, lean)
             with torch.autocast(x.device.type, enabled=False):
                 image = upsample(image)
             image = image + self.to_rgbs[level](x, rows[2 * level + 1])

@@ -137,7 +137,7 @@ def train(
         for (_, pixels, labels), (z_ball, w_decoded, latent) in zip(feed(state.step, "noise"), passes, strict=True):
             real = to_signed(pixels)
             with compute.autocast():
-                drawn = draw(w_decoded[:rendered], config.fresh_noise)
+                drawn = draw(w_decoded[:rendered], config.fresh_noise, lean=not compute.compiles)
                 pixel, apart = config.pixel_loss(drawn, real), distance(config.shown(drawn), real).mean()
             label = F.cross_entropy(nets.classifier(z_ball) / nets.autoencoder.scale, labels)
             loss = pixel + config.lambda1 * apart + lambda2 * latent + config.lambda3 * label

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -166,7 +167,7 @@ def train(
     running_statistics = [b for name, b in nets.encoder.named_buffers() if ".running_" in name]
     feed = Feed(lambda items: [data.pixels(items)], config, len(data), seed, team, compute.device)
     encode, distance = map(compute.compiled, (nets.encoder, perceptual))
-    draw = compute.compiled(generator.draw)
+    draw = partial(compute.compiled(generator.draw), lean=not (config.tune_generator or compute.compiles))
     if adversary is not None:
         adversary.read_probability()
 
