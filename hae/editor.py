@@ -46,6 +46,11 @@ class Editor(Model):
     def warp(self, keep: float) -> tuple[Warper, float]:
         return self._warp(keep)
 
+    def warp_class(self, label: int) -> str:
+        """The name of a class that the warp trained on, or its number if the model has no names."""
+        names = self._config.warp_classes
+        return names[label] if label < len(names) else f"Class {label}"
+
     def codes(self, pixels: Tensor) -> Tensor:
         return self._embed(pixels)
 

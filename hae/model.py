@@ -43,6 +43,7 @@ class ModelConfig:
     warp: WarpNetworkConfig | None = field(default=None, metadata=ADDED)
     calibration: Calibration | None = field(default=None, metadata=ADDED)
     fit: Fit = field(default="crop", metadata=ADDED)
+    warp_classes: tuple[str, ...] = field(default=(), metadata=ADDED)
 
     @property
     def format(self) -> int:

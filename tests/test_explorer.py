@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -16,9 +17,13 @@ from PIL import Image
 import hae
 from hae import ball
 from hae.cli import main
+from hae.data.dataset import Dataset
 from hae.data.glyphs import render_glyph
+from hae.editor import Editor
 from hae.explorer.disk import Disk
+from hae.explorer.views import Views
 from hae.seeding import stream
+from pipeline.stages import parts
 
 NAME = "<i>${1+1} {{x}} & é"
 
@@ -36,6 +41,21 @@ def test_the_disk_shows_the_reference_at_its_radius_and_others_at_their_nearest_
     ]
     assert torch.allclose(*heights)
     assert Disk(9 * codes[0], codes, hyperbolic=False).place(20 * codes).norm(dim=1).max() <= 1 + 1e-9
+
+
+def test_the_nearest_seen_classes_go_by_their_names_as_text_or_else_by_number(built):
+    (config, weights), data = parts.model_parts(built.job("generate")), Dataset(built.folder("data"))
+    assert config.warp_classes == tuple(data.trained)
+    label = len(data.trained) - 1
+    weights["warp.seen_groups"].fill_(2 * label + 1)
+
+    def shown(names):
+        model = Editor(replace(config, warp_classes=names), weights, torch.device("cpu"))
+        return Views(model).neighbours(data.pixels(torch.tensor([0])))
+
+    assert f">{data.trained[label]}<" in shown(config.warp_classes)
+    assert ">&lt;i&gt;${1+1} {{x}} &amp; é<" in shown((*data.trained[:label], NAME))
+    assert f">Class {label}<" in shown(())
 
 
 def test_without_gradio_the_command_says_how_to_get_it(monkeypatch, capsys):

@@ -96,11 +96,12 @@ class Views:
         )
 
     def neighbours(self, photo: Tensor) -> str:
-        """A model stores neither pictures nor names. The paper's codes can be drawn, and the warp's have classes."""
+        """A model stores no pictures. The paper's codes can be drawn, and the warp's have classes."""
         distances, places = self._nearest(photo)
-        classes = Counter[int]()
+        classes = Counter[str]()
         if "warp" in self.model.methods:
-            classes.update((self._warper.seen_groups.cpu()[self._warp_neighbours(photo)] // 2).tolist())
+            labels = self._warper.seen_groups.cpu()[self._warp_neighbours(photo)] // 2
+            classes.update(map(self.model.warp_class, labels.tolist()))
         images = zip(_files(self.model.render(self.model.seen_codes[places])), distances.tolist(), strict=True)
         return _show("neighbours", images=list(images), classes=classes.most_common(CLASSES), total=classes.total())
 

@@ -92,7 +92,8 @@ def model_parts(job: Job, autoencoder: Path | None = None) -> tuple[ModelConfig,
     if "calibrate" in job.inputs:
         folders["warp"], curve = job.input("warp"), build(Calibration, calibration(job)["curve"])
         sampling = Sampling(edit.method, edit.radius, edit.step, edit.keep)
-        config = replace(config, sampling=sampling, warp=recipe.warp.network, calibration=curve)
+        classes = tuple(Dataset(job.input("data")).trained)
+        config = replace(config, sampling=sampling, warp=recipe.warp.network, calibration=curve, warp_classes=classes)
     for part, folder in folders.items():
         weights |= {f"{part}.{key}": t for key, t in load_file(folder / f"{part}.safetensors").items()}
     return config, weights
