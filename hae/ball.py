@@ -13,9 +13,9 @@ from torch import Tensor, nn
 with warnings.catch_warnings(action="ignore"):  # geoopt's torch.jit.script is deprecated
     from geoopt.manifolds.stereographic import math as gyro
 
-# geoopt would choose the margin by dtype, which would move the rim to 12.2 in float64.
+# geoopt would choose the margin by dtype, which would move the boundary to 12.2 in float64.
 MARGIN = 4e-3
-RIM = 2 * math.atanh(1 - MARGIN)
+BOUNDARY = 2 * math.atanh(1 - MARGIN)
 
 
 def _curvature(like: Tensor) -> Tensor:
@@ -24,7 +24,7 @@ def _curvature(like: Tensor) -> Tensor:
 
 
 def project(z: Tensor) -> Tensor:
-    """Pull points beyond the rim back onto it."""
+    """Pull points beyond the boundary back onto it."""
     return gyro.project(z, k=_curvature(z), eps=MARGIN)
 
 
@@ -43,7 +43,7 @@ def add(x: Tensor, y: Tensor) -> Tensor:
 
 
 def distance(x: Tensor, y: Tensor) -> Tensor:
-    """Eq. 2. Two points on the rim need float64."""
+    """Eq. 2. Two points on the boundary need float64."""
     return gyro.dist(x, y, k=_curvature(x))
 
 
@@ -92,7 +92,7 @@ class HyperbolicMlr(nn.Module):
         # With u = -p ⊕ z, the addition's denominator cancels out of <u, a> / (1 - |u|²). Two
         # matrix products remain, and no [N, classes, dim] tensor.
         p, a = project(exp0(self.offsets)), F.normalize(self.normals, dim=1)
-        if z.is_cuda:  # The products would be in TF32, which is too coarse near the rim.
+        if z.is_cuda:  # The products would be in TF32, which is too coarse near the boundary.
             z, p, a = z.double(), p.double(), a.double()
         zz, pp = z.square().sum(1, keepdim=True), p.square().sum(1)
         along = z @ a.T - (1 - 2 * z @ p.T + zz) * (p * a).sum(1) / (1 - pp)

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor, nn
 
 from hae.data.images import quantise, to_pil, to_pixels
+from hae.methods.geodesic.networks.autoencoder import Autoencoder
+from hae.methods.geodesic.networks.generator import Generator
+from hae.methods.geodesic.perturbation import Method, Sampling
+from hae.methods.warp.method import Warper
 from hae.model import Model, ModelConfig
-from hae.networks.autoencoder import Autoencoder
-from hae.networks.generator import Generator
-from hae.sampling import Method, Sampling
 from hae.seeding import stream
-from hae.warping import Warper
 
 
 class Editor(Model):

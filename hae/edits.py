@@ -6,7 +6,7 @@ from torch import Tensor
 from hae import ball
 from hae.editor import Editor
 from hae.errors import require, require_at_least
-from hae.sampling import LARGEST_RADIUS, Sampling, interpolate, perturb, shrink, step_angle, turn
+from hae.methods.geodesic.perturbation import LARGEST_RADIUS, Sampling, interpolate, perturb, shrink, step_angle, turn
 from hae.seeding import stream
 
 # From a parent to its relatives. The same step turns further at a smaller radius: 43° at 4.5.
@@ -45,7 +45,7 @@ def to_relatives(parent_radius: float) -> Sampling:
 def children_of(relatives: Tensor, partners: Tensor, parent_radius: float, edit: Sampling, hyperbolic: bool) -> Tensor:
     """Appendix F: relatives [..., dim] moved back out, and edited there."""
     # A Euclidean edit scales the length that it is given, so it must be given the full one again.
-    return perturb(relatives if hyperbolic else relatives * ball.RIM / parent_radius, partners, edit, hyperbolic)
+    return perturb(relatives if hyperbolic else relatives * ball.BOUNDARY / parent_radius, partners, edit, hyperbolic)
 
 
 def relatives(model: Editor, reference: Tensor, n: int, seed: int, parent_radius: float, edit: Sampling) -> Tensor:

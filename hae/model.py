@@ -17,14 +17,14 @@ from hae.compute import Compute, DeviceName
 from hae.configs import ADDED, build, stored_values
 from hae.data.images import Fit, fit_image, quantise, read_image, to_pil, to_pixels, to_signed
 from hae.errors import HaeError, require, require_at_least, require_format
-from hae.networks.autoencoder import Autoencoder, AutoencoderConfig
-from hae.networks.encoder import Encoder, EncoderConfig
-from hae.networks.generator import Generator, GeneratorConfig
+from hae.methods.geodesic.networks.autoencoder import Autoencoder, AutoencoderConfig
+from hae.methods.geodesic.networks.encoder import Encoder, EncoderConfig
+from hae.methods.geodesic.networks.generator import Generator, GeneratorConfig
+from hae.methods.geodesic.perturbation import Calibration, Sampling, perturb
+from hae.methods.warp.method import Warper
+from hae.methods.warp.networks import WarpNetworkConfig
 from hae.networks.pretrained import read_weights
-from hae.networks.warp import WarpNetworkConfig
-from hae.sampling import Calibration, Sampling, perturb
 from hae.seeding import stream
-from hae.warping import Warper
 
 MODEL_FORMAT = 2
 MODEL_FILES = ("config.json", "model.safetensors")
@@ -242,7 +242,7 @@ def load(source: str | os.PathLike[str], device: DeviceName = "auto") -> Model:
 def load_as(kind: type[Kind], source: str | os.PathLike[str], device: DeviceName) -> Kind:
     compute = Compute.choose(device)
     if str(source).startswith("models:/"):
-        from hae.registry import registered_folder
+        from hae.saving.registry import registered_folder
 
         with registered_folder(str(source)) as folder:
             return load_as(kind, folder, device)

@@ -21,7 +21,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from hae.cli import Parser
 from hae.errors import HaeError, require
-from hae.registry import MLFLOW_DEFAULTS
+from hae.saving.registry import MLFLOW_DEFAULTS
 from infra.processes import Processes
 from pipeline.cluster.loopback import LOOPBACK_ENVIRONMENT, make_ray_home
 

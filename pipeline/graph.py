@@ -8,26 +8,12 @@ from typing import Any
 
 from hae.configs import stored_values
 from hae.networks.pretrained import Pretrained
-from hae.presets import Recipe
+from hae.recipes.presets import Recipe
 from hae.training.batches import LoopConfig
-from hae.training.team import Team
-from pipeline.job import ORIGIN, Job, Training
-from pipeline.stages import (
-    autoencoder,
-    calibrate,
-    classify,
-    data,
-    disentangle,
-    final,
-    generate,
-    geometry,
-    latents,
-    metrics,
-    psp,
-    report,
-    stylegan2,
-    warp,
-)
+from hae.training.distributed import ProcessGroup
+from pipeline.execution.job import ORIGIN, Job, Training
+from pipeline.stages import calibrate, classify, data, disentangle, final, generate, metrics, report, warp
+from pipeline.stages.geodesic import autoencoder, geometry, latents, psp, stylegan2
 from pipeline.store.artifacts import Artifact, digest_of
 
 # The stages and sections that only the `warp` method has. A recipe of the paper's method neither builds nor reads them.
@@ -64,7 +50,7 @@ class Stage:
     needs: tuple[str, ...]
     sections: tuple[str, ...]
     run: Callable[[Job, Path], None] | None = None
-    train: Callable[[Job, Team], Training] | None = None
+    train: Callable[[Job, ProcessGroup], Training] | None = None
     networks: Callable[[Recipe], set[Pretrained]] = lambda _: set()
     version: int = 1
 

@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from pipeline.command import (
+from pipeline.cli.options import Options, parse_options
+from pipeline.cli.progress import Display
+from pipeline.cli.startup import (
     check_request,
     check_writable,
     gather_weights,
@@ -15,13 +17,11 @@ from pipeline.command import (
     prepare_environment,
     run_command,
 )
+from pipeline.cli.status import stage_states
+from pipeline.execution.job import Source
 from pipeline.graph import CHOSEN, Stage, final_stages, skipped, stages_for
-from pipeline.inputs import local_copy, read_source, upload_data, upload_file
-from pipeline.job import Source
-from pipeline.options import Options, parse_options
-from pipeline.origin import upload_origin
-from pipeline.progress import Display
-from pipeline.status import stage_states
+from pipeline.inputs.files import local_copy, read_source, upload_data, upload_file
+from pipeline.inputs.origin import upload_origin
 from pipeline.store.artifacts import Artifact, Store
 
 log = logging.getLogger("pipeline")
@@ -44,9 +44,9 @@ def _upload(options: Options, store: Store, source: Source) -> None:
 
 def _build(options: Options, store: Store, source: Source, display: Display) -> None:
     prepare_environment()
+    from pipeline.cli.publish import publish, record
     from pipeline.cluster.lease import Lease
-    from pipeline.publish import publish, record
-    from pipeline.runner import Runner
+    from pipeline.execution.scheduler import Scheduler
     from pipeline.tracking.runs import Tracker
     from pipeline.tracking.server import open_experiment, usable
 
@@ -61,24 +61,24 @@ def _build(options: Options, store: Store, source: Source, display: Display) -> 
 
         def run(
             options: Options, stages: list[Stage], source: Source, given: Mapping[str, Artifact]
-        ) -> tuple[Tracker, Runner]:
-            runner = Runner(options, lease, source, given)
+        ) -> tuple[Tracker, Scheduler]:
+            scheduler = Scheduler(options, lease, source, given)
             with usable():
                 tracker = Tracker(experiment, options, store, lease.store_id, source.digest)
-            with tracker.following(runner.builds):
-                runner.run(stages, display)
-            return tracker, runner
+            with tracker.following(scheduler.builds):
+                scheduler.run(stages, display)
+            return tracker, scheduler
 
         with lease:
-            tracker, runner = run(options, stages, source, weights)
-            builds = runner.builds
+            tracker, scheduler = run(options, stages, source, weights)
+            builds = scheduler.builds
             if options.final:
                 record(tracker, builds)
                 log.info("final: the same settings, on all %d classes", len(source.roles))
-                given = weights | {name: runner.artifacts[name] for name in CHOSEN if name in runner.artifacts}
+                given = weights | {name: scheduler.artifacts[name] for name in CHOSEN if name in scheduler.artifacts}
                 final = replace(options, command="final")
-                tracker, runner = run(final, final_stages(options.recipe), source.all_seen(), given)
-        publish(options, tracker, runner.builds, builds["data"].artifact)
+                tracker, scheduler = run(final, final_stages(options.recipe), source.all_seen(), given)
+        publish(options, tracker, scheduler.builds, builds["data"].artifact)
 
 
 def _run(arguments: Sequence[str], display: Display) -> None:

@@ -9,22 +9,22 @@ from typing import Any
 import mlflow
 
 from hae.data.splits import Splitter, split_classes
-from hae.presets import Recipe
+from hae.recipes.presets import Recipe
+from pipeline.cli.options import Options
+from pipeline.cli.progress import Display
+from pipeline.cli.startup import check_request, check_writable, gather_weights, networks_of
 from pipeline.cluster.lease import Interrupted, Lease
-from pipeline.command import check_request, check_writable, gather_weights, networks_of
 from pipeline.graph import Stage, flatten, stages_for
-from pipeline.inputs import read_source
-from pipeline.options import Options
-from pipeline.progress import Display
+from pipeline.inputs.files import read_source
 from pipeline.store.artifacts import Store, digest_of, timestamp
-from pipeline.store.storage import Folder
+from pipeline.store.backends import Folder
 from pipeline.tracking.server import open_experiment, usable, without_password
-from sweeps.dashboards import MlflowStudy, trials_parquet
-from sweeps.findings import Findings, page
+from sweeps.execution.sweep import Sweep
 from sweeps.methods import is_warp, method_of, warn_of_unread
 from sweeps.options import SweepSettings
+from sweeps.results.dashboards import MlflowStudy, trials_parquet
+from sweeps.results.findings import Findings, page
 from sweeps.studies import ablation, augmentation, benchmark, geometry, losses, sampling, warp_ablation
-from sweeps.sweep import Sweep
 
 log = logging.getLogger(__name__)
 

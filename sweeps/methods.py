@@ -6,7 +6,7 @@ from typing import Any
 
 from hae.metrics.baselines import MAKERS, Maker
 from hae.networks.pretrained import Pretrained
-from hae.presets import Recipe
+from hae.recipes.presets import Recipe
 from pipeline.graph import MODEL_SECTIONS, STAGES, WARP, Stage, stages_for
 
 # The metadata of a study's setting that only one method reads.

@@ -6,10 +6,10 @@ from typing import ClassVar, get_args
 
 from hae.cli import Parser
 from hae.errors import require
-from hae.sampling import Method
+from hae.methods.geodesic.perturbation import Method
+from pipeline.cli.options import Options, Settings, parse, with_shared_flags
 from pipeline.graph import STAGES
-from pipeline.options import Options, Settings, parse, with_shared_flags
-from sweeps.resources import TrialsConfig
+from sweeps.execution.resources import TrialsConfig
 from sweeps.studies.ablation import AblationConfig
 from sweeps.studies.augmentation import AugmentationConfig
 from sweeps.studies.benchmark import BenchmarkConfig

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 
-from pipeline.command import prepare_environment, run_command
-from pipeline.progress import Display
+from pipeline.cli.progress import Display
+from pipeline.cli.startup import prepare_environment, run_command
 
 
 def _run(arguments: Sequence[str], display: Display) -> None:

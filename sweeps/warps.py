@@ -7,10 +7,10 @@ from torch import Tensor
 
 from hae.configs import build
 from hae.editor import Editor
+from hae.methods.geodesic.perturbation import Calibration, Sampling
 from hae.model import _chance
-from hae.presets import Recipe
-from hae.sampling import Calibration, Sampling
-from pipeline.job import Job
+from hae.recipes.presets import Recipe
+from pipeline.execution.job import Job
 from pipeline.stages import parts
 
 

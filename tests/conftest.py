@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from hae.presets import SMOKE
-from hae.registry import quiet_mlflow
+from hae.recipes.presets import SMOKE
+from hae.saving.registry import quiet_mlflow
 from tests.helpers import PROJECT, Built, build_in_process
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from hae.data.glyphs import CHARACTERS, render_glyph
 from hae.networks.pretrained import WeightsConfig
-from hae.presets import Recipe
+from hae.recipes.presets import Recipe
+from pipeline.execution.inline import build_here
+from pipeline.execution.job import ORIGIN, Job, Source
+from pipeline.execution.plan import Plan
 from pipeline.graph import EVERY_STAGE, FINAL, stages_for, with_skipped
-from pipeline.inline import build_here
-from pipeline.inputs import ensure_weights, read_source
-from pipeline.job import ORIGIN, Job, Source
-from pipeline.origin import ensure_origin
-from pipeline.plan import Plan
+from pipeline.inputs.files import ensure_weights, read_source
+from pipeline.inputs.origin import ensure_origin
 from pipeline.store.artifacts import Store
-from pipeline.store.storage import Folder
+from pipeline.store.backends import Folder
 
 PROJECT = Path(__file__).resolve().parents[1]
 SWEEPS = [sys.executable, "-m", "sweeps.run"]

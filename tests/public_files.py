@@ -10,13 +10,13 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from hae.importing.autoencoder import autoencoder_name
-from hae.importing.psp import encoder_name
-from hae.importing.stylegan2 import generator_name
-from hae.networks.autoencoder import Autoencoder, AutoencoderConfig
-from hae.networks.discriminator import Discriminator
-from hae.networks.encoder import Encoder, EncoderConfig
-from hae.networks.generator import Generator, GeneratorConfig
+from hae.methods.geodesic.importing.autoencoder import autoencoder_name
+from hae.methods.geodesic.importing.psp import encoder_name
+from hae.methods.geodesic.importing.stylegan2 import generator_name
+from hae.methods.geodesic.networks.autoencoder import Autoencoder, AutoencoderConfig
+from hae.methods.geodesic.networks.discriminator import Discriminator
+from hae.methods.geodesic.networks.encoder import Encoder, EncoderConfig
+from hae.methods.geodesic.networks.generator import Generator, GeneratorConfig
 from hae.seeding import seeded
 
 GENERATOR = GeneratorConfig(8, 2, (7, 6, 5, 4, 3), size=64)

@@ -14,13 +14,13 @@ import hae
 from hae.configs import build
 from hae.data.dataset import Dataset
 from hae.data.images import to_pil, to_pixels
-from hae.metrics.samples import Samples
-from hae.presets import Recipe
-from hae.training.team import Team
+from hae.metrics.references import Samples
+from hae.recipes.presets import Recipe
+from hae.training.distributed import ProcessGroup as Team
 from pipeline.graph import STAGES, flatten
-from pipeline.inputs import read_source
+from pipeline.inputs.files import read_source
 from pipeline.store.artifacts import Store
-from pipeline.store.storage import Folder
+from pipeline.store.backends import Folder
 from tests.helpers import Built, changed
 
 

@@ -14,8 +14,8 @@ from torch import Tensor
 from hae.bench.workloads import LOOPS, Workload, Workshop
 from hae.compute import Compute
 from hae.data.images import to_pixels, to_signed
-from hae.presets import DEMO
-from hae.training.stylegan2 import mixed_styles
+from hae.methods.geodesic.training.stylegan2 import mixed_styles
+from hae.recipes.presets import DEMO
 
 # Blends and the GAN draw noise on the device, and no two devices draw alike. `psp` runs the GAN's networks and R1.
 RECIPE = replace(DEMO, psp=replace(DEMO.psp, blend=0.0), hae=replace(DEMO.hae, lr=1e-3))

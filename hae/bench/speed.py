@@ -11,7 +11,7 @@ from hae.bench.meters import FlopCounter, matmul_rate, median_seconds, peak_memo
 from hae.bench.workloads import LOOPS, Workshop
 from hae.compute import Compute
 from hae.errors import HaeError
-from hae.presets import Recipe
+from hae.recipes.presets import Recipe
 
 
 def measure(name: str, recipe: Recipe, compute: Compute, batch: int | None, seconds: float) -> dict[str, float]:

@@ -19,21 +19,22 @@ from hae.data.dataset import Dataset, write_dataset
 from hae.data.glyphs import CHARACTERS, class_name, read_glyphs
 from hae.data.images import to_pil
 from hae.data.table import Shards, write_shards
+from hae.methods.geodesic.networks.autoencoder import Autoencoder
+from hae.methods.geodesic.networks.encoder import Encoder
+from hae.methods.geodesic.networks.generator import Generator
+from hae.methods.geodesic.networks.identity import IdentityDistance
+from hae.methods.geodesic.perturbation import Calibration, Sampling
+from hae.methods.geodesic.training import autoencoder, psp, stylegan2
+from hae.methods.geodesic.training.adversary import Adversary
+from hae.methods.warp import training as warp
+from hae.methods.warp.method import Warper
+from hae.methods.warp.pairs import Pairs
 from hae.model import Model, ModelConfig, save_weights
-from hae.networks.autoencoder import Autoencoder
-from hae.networks.encoder import Encoder
-from hae.networks.generator import Generator
-from hae.networks.identity import IdentityDistance
 from hae.networks.perceptual import PerceptualName, ResnetDistance, perceptual_distance
-from hae.presets import Recipe
-from hae.sampling import Calibration, Sampling
+from hae.recipes.presets import Recipe
 from hae.seeding import seeded
-from hae.training import autoencoder, psp, stylegan2, warp
-from hae.training.adversary import Adversary
-from hae.training.pairs import Pairs
+from hae.training.distributed import ProcessGroup
 from hae.training.state import State
-from hae.training.team import Team
-from hae.warping import Warper
 
 LOOPS, USES = ("stylegan2", "psp", "hae", "warp"), ("invert", "generate")
 CLASSES, EACH, OUTPUTS = 16, 16, 32
@@ -92,7 +93,7 @@ class Workshop:
         state = stylegan2.start(config, self.resolution, 0, self.compute)
         # A young run would skip the augmentation, which a long one pays for.
         state.networks.adversary.augment_p.fill_(0.2 * (config.adversary.ada_target < 1))
-        steps = stylegan2.train(state, config, self.data, 0, self.compute, Team())
+        steps = stylegan2.train(state, config, self.data, 0, self.compute, ProcessGroup())
         return Workload(steps, config.batch, math.lcm(config.path_every, config.adversary.r1_every), state)
 
     def psp(self) -> Workload:
@@ -105,7 +106,7 @@ class Workshop:
             self.compute.place(identity := IdentityDistance("moco", self._weights("resnet50")))
         state = psp.start(config, generator, adversary, self.data, 0, self.compute)
         perceptual = self._perceptual(config.perceptual)
-        steps = psp.train(state, config, self.data, perceptual, 0, self.compute, Team(), identity)
+        steps = psp.train(state, config, self.data, perceptual, 0, self.compute, ProcessGroup(), identity)
         return Workload(steps, config.batch, adversary.config.r1_every if adversary else 1, state)
 
     def hae(self) -> Workload:
@@ -117,14 +118,18 @@ class Workshop:
         self.compute.place(generator)
         latents, perceptual = Shards(self.scratch / "w_plus"), self._perceptual(config.perceptual)
         state = autoencoder.start(config, self.data, latents, 0, self.compute)
-        steps = autoencoder.train(state, config, self.data, latents, generator, perceptual, 0, self.compute, Team())
+        steps = autoencoder.train(
+            state, config, self.data, latents, generator, perceptual, 0, self.compute, ProcessGroup()
+        )
         return Workload(steps, config.batch, state=state)
 
     def warp(self) -> Workload:
         config, pairs, resnet = self._config("warp"), Pairs(self.data), self._perceptual("resnet18")
         assert isinstance(resnet, ResnetDistance)
         state = warp.start(config, pairs, resnet, 0, self.compute)
-        return Workload(warp.train(state, config, pairs, resnet, 0, self.compute, Team()), 2 * config.batch, 1, state)
+        return Workload(
+            warp.train(state, config, pairs, resnet, 0, self.compute, ProcessGroup()), 2 * config.batch, 1, state
+        )
 
     def _model(self) -> Model:
         recipe, generator = self.recipe, self._generator()

@@ -27,11 +27,11 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from hae.augmentation.benefit import Benefit, Check, deal
+    from hae.augmentation.filling import Filling
     from hae.compute import Compute
     from hae.configs import build
     from hae.data.sources import SourceConfig
-    from hae.filling import Filling
-    from hae.metrics.benefit import Benefit, Check, deal
     from hae.networks.pretrained import download, resnet18
 
     with ExitStack() as opened:

@@ -32,7 +32,7 @@ def speeds(options: argparse.Namespace) -> tuple[str, dict[str, dict[str, float]
     from hae.bench.speed import measure
     from hae.bench.workloads import names_for
     from hae.compute import Compute
-    from hae.presets import PRESETS
+    from hae.recipes.presets import PRESETS
 
     compute = Compute.choose(options.device, options.precision, options.compile)
     cuda = compute.device.type == "cuda"

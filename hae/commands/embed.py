@@ -7,7 +7,7 @@ import hae
 from hae.commands.files import find_images, images_argument, require_free
 from hae.commands.shared import model_argument, overwrite_flag, progress
 from hae.errors import require
-from hae.tables import csv_file
+from hae.figures.tables import csv_file
 
 BATCH = 16
 

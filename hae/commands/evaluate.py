@@ -45,11 +45,11 @@ def run(options: argparse.Namespace) -> None:
 
 def _evaluate(options: argparse.Namespace, opened: ExitStack) -> None:
     from hae.compute import Compute
-    from hae.evaluation import Evaluation
+    from hae.figures.tables import csv_file, heading, with_interval
+    from hae.metrics.evaluation import Evaluation
     from hae.metrics.protocol import MetricsConfig
-    from hae.metrics.scores import Judge
+    from hae.metrics.scores import Evaluator
     from hae.networks.pretrained import download
-    from hae.tables import csv_file, heading, with_interval
 
     several = len(options.generated) > 1
     require(several or not options.blind, "--blind needs two or more folders to compare")
@@ -63,7 +63,7 @@ def _evaluate(options: argparse.Namespace, opened: ExitStack) -> None:
     if out:
         out.mkdir(parents=True, exist_ok=True)
 
-    result = evaluation.scores(Judge(config, files.__getitem__, Compute.choose(options.device).device))
+    result = evaluation.scores(Evaluator(config, files.__getitem__, Compute.choose(options.device).device))
     print(
         f"{result['classes']} classes at {result['size']} px, {result['real_images']} real images, {config.protocol} "
         f"protocol. Diversity is within a {result['diversity_within']}. Brackets hold 95% intervals."

@@ -38,7 +38,7 @@ def _seen_codes(model: "Model", options: argparse.Namespace) -> "Tensor":
 
     from hae.data.records import printable
     from hae.data.sources import SourceConfig, open_source
-    from hae.training.autoencoder import partner_items
+    from hae.methods.geodesic.training.autoencoder import partner_items
 
     with open_source(options.data, SourceConfig(**source_settings(options))) as listing:
         seen = [item for item in listing.records.items() if item[1].label not in listing.held]
@@ -54,8 +54,8 @@ def _seen_codes(model: "Model", options: argparse.Namespace) -> "Tensor":
 
 def run(options: argparse.Namespace) -> None:
     from hae.compute import Compute
-    from hae.importing import read_checkpoint
-    from hae.importing.models import config_of
+    from hae.methods.geodesic.importing import read_checkpoint
+    from hae.methods.geodesic.importing.models import config_of
     from hae.model import Model, save_model
 
     out = options.out.resolve()

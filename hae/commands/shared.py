@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from hae.editor import Editor
-    from hae.sampling import Sampling
+    from hae.methods.geodesic.perturbation import Sampling
 
 Item = TypeVar("Item")
 

@@ -12,7 +12,7 @@ from hae.data.images import decode_image, to_pixels
 from hae.edits import between
 from hae.errors import HaeError
 from hae.explorer.views import Views, hint
-from hae.sampling import LARGEST_RADIUS, Method, Sampling
+from hae.methods.geodesic.perturbation import LARGEST_RADIUS, Method, Sampling
 
 RESULTS = 12
 STYLE = Path(__file__).with_name("page.css")
@@ -58,7 +58,7 @@ def build_page(views: Views, name: str) -> gr.Blocks:
                     + "Geodesic is the paper's edit.",
                 )
                 keep = _slider("Keep", 0, 1, stored.keep, "Lower gives more variety.", warping)
-                # On the slider's grid, where the rim is 6.21.
+                # On the slider's grid, where the boundary is 6.21.
                 radius = _slider(
                     "Radius", 0.01, round(LARGEST_RADIUS, 2), stored.radius, "Smaller is more abstract.", not warping
                 )

@@ -18,10 +18,10 @@ from hae.data.images import to_pil
 from hae.editor import Editor
 from hae.explorer.disk import Disk
 from hae.figures.sheets import png
+from hae.methods.geodesic.perturbation import Method, Sampling
+from hae.methods.warp.method import Warper
+from hae.methods.warp.networks import to_ball
 from hae.metrics.inversion import POOR, inversion_error
-from hae.networks.warp import to_ball
-from hae.sampling import Method, Sampling
-from hae.warping import Warper
 
 DOTS, NEAREST, CLASSES = 600, 6, 4
 RINGS = [math.tanh(radius / 2) for radius in (1, 2, 3)]

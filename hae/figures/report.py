@@ -8,9 +8,10 @@ import torch
 from hae.data.dataset import Dataset
 from hae.editor import Editor
 from hae.errors import require, require_between
-from hae.figures import edits, warps
 from hae.figures.sheets import png
-from hae.metrics.samples import GenerateConfig, reference_rows
+from hae.methods.geodesic import figures as edits
+from hae.methods.warp import figures as warps
+from hae.metrics.references import GenerateConfig, reference_rows
 
 CLASSES_EDITED, CLASSES_MAPPED = 6, 10
 
@@ -56,7 +57,7 @@ def report_figures(
     figures = {kind: list(map(png, each)) for kind, each in pictures.items()}
     figures["maps"] = []
     if config.mapped and find_spec("umap"):
-        from hae.figures.maps import maps_png
+        from hae.methods.geodesic.maps import maps_png
 
         names = data.scored("unseen")[:CLASSES_MAPPED]
         rows = [data.rows[name][: config.mapped] for name in names]

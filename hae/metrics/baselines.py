@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hae.editor import Editor
-from hae.sampling import Sampling
+from hae.methods.geodesic.perturbation import Sampling
 from hae.seeding import derive_seed, seeded
 
 CROP_AREA = (0.6, 1.0)

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from hae.data.dataset import Dataset
 from hae.errors import require, require_at_least
-from hae.metrics.samples import reference_rows
+from hae.methods.geodesic.perturbation import Calibration
+from hae.methods.warp.method import Warper
+from hae.metrics.references import reference_rows
 from hae.metrics.scores import RetentionProbe
-from hae.sampling import Calibration
 from hae.seeding import derive_seed, stream
-from hae.warping import Warper
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class CalibrateConfig:
 def calibrate(
     warper: Warper, features: Callable[[Tensor], Tensor], data: Dataset, config: CalibrateConfig, seed: int
 ) -> Calibration:
-    """`features` is the judge. It scores whole strengths, and never sees an output that a user gets."""
+    """`features` is the evaluator. It scores whole strengths, and never sees an output that a user gets."""
     from sklearn.isotonic import isotonic_regression
 
     validation = data.scored("validation")

@@ -9,7 +9,7 @@ from torch import Tensor
 from hae.data.dataset import Dataset
 from hae.data.splits import Role
 from hae.errors import require, require_at_least
-from hae.metrics.samples import GenerateConfig, reference_rows
+from hae.metrics.references import GenerateConfig, reference_rows
 from hae.networks.perceptual import SCORE_SUFFIX, PerceptualName
 from hae.networks.pretrained import Pretrained
 from hae.seeding import stream

@@ -14,7 +14,7 @@ from hae.metrics.distribution import compare
 from hae.metrics.diversity import as_the_field_sees, mean_pair_distance
 from hae.metrics.intervals import mean_of, share_of
 from hae.metrics.protocol import MetricsConfig
-from hae.networks.judges import Dinov2, Inception
+from hae.networks.extractors import Dinov2, Inception
 from hae.networks.perceptual import perceptual_distance
 from hae.networks.pretrained import Pretrained
 
@@ -39,7 +39,7 @@ class Measured:
     pairs: int
 
 
-class Judge:
+class Evaluator:
     """The networks of a protocol. Images are uint8 [N, 3, H, W]."""
 
     def __init__(self, config: MetricsConfig, weights: Callable[[Pretrained], Path], device: torch.device) -> None:

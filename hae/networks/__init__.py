@@ -1,1 +1,1 @@
-"""StyleGAN2, pSp, the hyperbolic autoencoder and the frozen pretrained networks."""
+"""Frozen pretrained networks."""

@@ -1,1 +1,1 @@
-"""One loop for each model. A loop is a generator over a state; its caller saves and logs."""
+"""What every training loop shares. A loop is a generator over a state; its caller saves and logs."""

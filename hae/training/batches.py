@@ -11,7 +11,7 @@ from torch import Tensor
 from hae.compute import send
 from hae.errors import require, require_at_least, require_between
 from hae.seeding import derive_seed, stream
-from hae.training.team import Team
+from hae.training.distributed import ProcessGroup
 
 
 @dataclass(frozen=True)
@@ -94,13 +94,15 @@ def _reseeding(indices: range, seed: int, step: int, phase: str) -> Iterator[int
         yield index
 
 
-def micro_batches(config: LoopConfig, count: int, seed: int, step: int, phase: str, team: Team) -> Iterator[Tensor]:
+def micro_batches(
+    config: LoopConfig, count: int, seed: int, step: int, phase: str, group: ProcessGroup
+) -> Iterator[Tensor]:
     """Yield this worker's micro-batches of a step, as indices below `count`.
 
     Before each, torch's global generators are seeded by the phase and the micro-batch, so noise
     depends neither on the number of workers nor on where a run was resumed.
     """
-    for index in _reseeding(team.share(config.micro_batches), seed, step, phase):
+    for index in _reseeding(group.share(config.micro_batches), seed, step, phase):
         yield _items(config, count, seed, step, index)
 
 
@@ -116,11 +118,11 @@ class Feed:
         config: LoopConfig,
         count: int,
         seed: int,
-        team: Team,
+        group: ProcessGroup,
         device: torch.device,
     ) -> None:
         self.read, self.config, self.count, self.seed, self.device = read, config, count, seed, device
-        self.share, self.reader = team.share(config.micro_batches), ThreadPoolExecutor(1)
+        self.share, self.reader = group.share(config.micro_batches), ThreadPoolExecutor(1)
         self.ahead: dict[int, Future[list[Sequence[Tensor]]]] = {}
         self.held: dict[int, list[list[Tensor]]] = {}
 

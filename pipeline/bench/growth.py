@@ -14,15 +14,15 @@ import torch
 from hae.bench.meters import isolated, peak_memory_mb
 from hae.data.glyphs import read_glyphs
 from hae.networks.pretrained import WeightsConfig
-from hae.presets import Recipe
+from hae.recipes.presets import Recipe
+from pipeline.cli.options import Options
+from pipeline.execution.inline import build_here
+from pipeline.execution.job import Job
+from pipeline.execution.plan import Plan
 from pipeline.graph import STAGES, stages_for
-from pipeline.inline import build_here
-from pipeline.inputs import ensure_weights, read_source
-from pipeline.job import Job
-from pipeline.options import Options
-from pipeline.plan import Plan
+from pipeline.inputs.files import ensure_weights, read_source
 from pipeline.store.artifacts import Artifact, Store
-from pipeline.store.storage import Folder
+from pipeline.store.backends import Folder
 
 MEASURED, FACTOR = ("data", "latents", "generate", "metrics"), 10
 # Of the smaller set. Larger images come in fewer, which keeps the files to about 2 GB.

@@ -9,12 +9,12 @@ from typing import Any
 
 from hae.errors import require
 from pipeline.bench.growth import growth
-from pipeline.command import check_request, check_writable, gather_weights, networks_of, prepare_environment
+from pipeline.cli.options import Options
+from pipeline.cli.progress import Display
+from pipeline.cli.startup import check_request, check_writable, gather_weights, networks_of, prepare_environment
 from pipeline.graph import stages_for
-from pipeline.options import Options
-from pipeline.progress import Display
 from pipeline.store.artifacts import Store
-from pipeline.store.storage import open_storage
+from pipeline.store.backends import open_storage
 
 # Long enough to hold a checkpoint at the usual interval.
 CHECKPOINTS_LONG = 1.5

@@ -8,14 +8,14 @@ from typing import Any
 import ray
 import torch
 
-from hae.training.team import Team
+from hae.training.distributed import ProcessGroup
+from pipeline.cli.progress import Display
 from pipeline.cluster.lease import Lease
 from pipeline.cluster.resources import cpus_each, live_nodes, room
+from pipeline.execution.job import Job
+from pipeline.execution.scheduler import Scheduler
 from pipeline.graph import STAGES, stages_for
-from pipeline.inputs import read_source
-from pipeline.job import Job
-from pipeline.progress import Display
-from pipeline.runner import Runner
+from pipeline.inputs.files import read_source
 
 STAGE = STAGES["stylegan2"]
 
@@ -25,7 +25,7 @@ def _bare_step_seconds(job: Job, cpus: int) -> float:
     assert STAGE.train
     torch.set_num_threads(cpus)  # Ray may reuse a worker that began with fewer.
     with job.compute.training():
-        ends = [time.monotonic() for _ in STAGE.train(job, Team()).losses]
+        ends = [time.monotonic() for _ in STAGE.train(job, ProcessGroup()).losses]
     return (ends[-1] - ends[0]) / (len(ends) - 1)
 
 
@@ -36,17 +36,17 @@ def paces(lease: Lease, display: Display, seconds: float) -> dict[str, Any]:
     most = 1 if cluster.device == "mps" else asked.workers or room(nodes, asked.cpus_per_worker or 1, cluster.gpu)
     cpus = asked.cpus_per_worker or cpus_each(nodes, most, cluster.gpu)
     source = read_source(options.data, options.unseen, recipe.data, recipe.seed)
-    (runner := Runner(options, lease, source, {})).run(stages_for("data", recipe), display)
+    (scheduler := Scheduler(options, lease, source, {})).run(stages_for("data", recipe), display)
 
     def bare(steps: int) -> float:
         own = replace(recipe, stylegan2=replace(config, steps=steps))
-        job = Job(own, runner.artifacts, lease.store, None, cluster.device, cluster.precision)
+        job = Job(own, scheduler.artifacts, lease.store, None, cluster.device, cluster.precision)
         return ray.get(ray.remote(num_cpus=cpus, num_gpus=int(cluster.gpu))(_bare_step_seconds).remote(job, cpus))
 
     def under_ray(steps: int, workers: int) -> float:
         own = replace(recipe, stylegan2=replace(config, steps=steps, batch=workers * config.batch))
         placed = replace(options, recipe=own, cluster=replace(asked, workers=workers, cpus_per_worker=cpus))
-        (training := Runner(placed, lease, source, runner.artifacts)).run([STAGE], display)
+        (training := Scheduler(placed, lease, source, scheduler.artifacts)).run([STAGE], display)
         return training.artifacts[STAGE.name].facts["step_seconds"]
 
     # Whole rounds of the lazy penalties follow the first step.

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 
 from hae.errors import HaeError
+from pipeline.cli.options import Options
 from pipeline.cluster.session import Cluster, open_cluster
-from pipeline.options import Options
 from pipeline.store.artifacts import Store
 
 

@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from hae.compute import Compute, DeviceName, Precision
 from hae.errors import HaeError, require
 from pipeline.cluster.resources import Node, live_nodes
-from pipeline.code import code_version
+from pipeline.execution.code import code_version
 from pipeline.store.artifacts import Store
 
 # A node's first task waits for the job's dependencies to be installed there.

@@ -19,7 +19,7 @@ from pipeline.cluster.loopback import make_ray_home
 from pipeline.cluster.preflight import check_nodes
 from pipeline.cluster.resources import ClusterConfig, live_nodes, reserved_room
 from pipeline.store.artifacts import Store
-from pipeline.store.storage import Folder
+from pipeline.store.backends import Folder
 
 OBJECT_STORE_BYTES = 1 << 29
 

@@ -17,8 +17,8 @@ from hae.errors import HaeError, require
 from pipeline.cluster.failures import final_error
 from pipeline.cluster.resources import live_nodes, room
 from pipeline.cluster.session import Cluster
+from pipeline.execution.job import Job
 from pipeline.graph import Stage
-from pipeline.job import Job
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.record import ProgressWriter, Record, SystemMeter
 

@@ -12,12 +12,12 @@ import ray.train
 from ray.train.torch import TorchConfig, TorchTrainer
 
 from hae.errors import HaeError, one_line, require
-from hae.training.team import Team
+from hae.training.distributed import ProcessGroup
 from pipeline.cluster.failures import final_error
 from pipeline.cluster.resources import affordable, cpus_each, live_nodes, room, wait_until
 from pipeline.cluster.session import Cluster
+from pipeline.execution.training import Assignment, train_stage
 from pipeline.store.artifacts import Artifact
-from pipeline.training import Assignment, train_stage
 
 RELEASE_SECONDS = 10
 
@@ -34,9 +34,9 @@ def _worker(config: dict[str, Any]) -> Artifact | None:
     # Train calls this on a side thread. Only the actor's main thread may set a signal handler.
     ray.get(ray.get_runtime_context().current_actor.__ray_call__.remote(_catch_sigterm))
     context = ray.train.get_context()
-    team = Team(context.get_world_rank(), context.get_world_size())
+    group = ProcessGroup(context.get_world_rank(), context.get_world_size())
     return train_stage(
-        config["assignment"], team, lambda: ray.train.get_preemption_info() is not None or _terminated.is_set()
+        config["assignment"], group, lambda: ray.train.get_preemption_info() is not None or _terminated.is_set()
     )
 
 

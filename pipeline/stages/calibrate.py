@@ -10,18 +10,18 @@ import torch
 from torch import Tensor
 
 from hae.data.dataset import Dataset
+from hae.methods.warp.hierarchy import hierarchy
 from hae.metrics.calibration import calibrate
-from hae.metrics.hierarchy import hierarchy
 from hae.metrics.scores import BATCH
-from hae.networks.judges import Dinov2
-from pipeline.job import Job
+from hae.networks.extractors import Dinov2
+from pipeline.execution.job import Job
 from pipeline.stages import parts
 
 
 def measurer(job: Job) -> Callable[[int], dict[str, Any]]:
     recipe, compute, data = job.recipe, job.compute, Dataset(job.input("data"))
-    warper, judge = parts.warper(job), Dinov2(job.weights("dinov2"), recipe.calibrate.judge_size)
-    compute.place(judge)
+    warper, evaluator = parts.warper(job), Dinov2(job.weights("dinov2"), recipe.calibrate.judge_size)
+    compute.place(evaluator)
 
     @torch.no_grad()
     def features(pixels: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from hae.metrics.baselines import crop_flip
 from hae.metrics.classifier import fine_tune, split_images, train_on_seen
 from hae.networks.pretrained import resnet18
 from hae.seeding import derive_seed
-from pipeline.job import Job
+from pipeline.execution.job import Job
 from pipeline.stages import parts
 
 CONDITIONS = ("real", "crop_flip", "hae")

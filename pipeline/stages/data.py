@@ -6,7 +6,7 @@ from pathlib import Path
 from hae.data.dataset import write_dataset
 from hae.data.glyphs import read_glyphs
 from hae.data.sources import open_source
-from pipeline.job import Job
+from pipeline.execution.job import Job
 
 
 def run(job: Job, out: Path) -> None:

@@ -8,11 +8,11 @@ from PIL import Image
 from hae.data.dataset import Dataset
 from hae.data.holdout import Holdout
 from hae.data.images import quantise
+from hae.disentangling import training as disentangle
 from hae.figures.grids import grid
 from hae.model import save_weights
-from hae.training import disentangle
-from hae.training.team import Team
-from pipeline.job import Job, Training
+from hae.training.distributed import ProcessGroup
+from pipeline.execution.job import Job, Training
 from pipeline.stages.parts import PICTURED
 
 
@@ -20,7 +20,7 @@ def holdout(job: Job) -> Holdout:
     return Holdout(Dataset(job.input("data")), job.recipe.disentangle.held_out, job.recipe.seed)
 
 
-def train(job: Job, team: Team) -> Training:
+def train(job: Job, group: ProcessGroup) -> Training:
     config, seed, compute, data = job.recipe.disentangle, job.recipe.seed, job.compute, holdout(job)
     state = disentangle.start(config, data, seed, compute)
     model, rows = state.networks.model, data.training.rows
@@ -33,4 +33,4 @@ def train(job: Job, team: Team) -> Training:
     def export(out: Path) -> None:
         save_weights(model, out / "model.safetensors")
 
-    return Training(state, disentangle.train(state, config, data, seed, compute, team), picture, export)
+    return Training(state, disentangle.train(state, config, data, seed, compute, group), picture, export)

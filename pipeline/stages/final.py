@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from hae.model import save_model
-from pipeline.job import Job
-from pipeline.pages import with_notice
+from pipeline.execution.job import Job
+from pipeline.pages.html import with_notice
 from pipeline.stages import parts
 
 NOTICE = (

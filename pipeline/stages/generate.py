@@ -11,9 +11,9 @@ from torch import Tensor
 from hae.data.dataset import Dataset
 from hae.data.images import to_pil
 from hae.figures.grids import grid
-from hae.metrics.samples import choose_references, sample, write_samples
-from hae.sampling import interpolate
-from pipeline.job import Job
+from hae.methods.geodesic.perturbation import interpolate
+from hae.metrics.references import choose_references, sample, write_samples
+from pipeline.execution.job import Job
 from pipeline.stages import parts
 
 INTERPOLATIONS, FRAMES = 6, 10

@@ -12,9 +12,9 @@ from hae.data.dataset import Dataset
 from hae.data.splits import Role
 from hae.metrics.baselines import MAKERS, make_outputs
 from hae.metrics.protocol import HeldOut, held_out, sizes
-from hae.metrics.samples import Samples
-from hae.metrics.scores import Features, Judge, Measured, Scorer
-from pipeline.job import Job
+from hae.metrics.references import Samples
+from hae.metrics.scores import Evaluator, Features, Measured, Scorer
+from pipeline.execution.job import Job
 from pipeline.stages import parts
 
 ROLES: tuple[Role, ...] = ("validation", "unseen")
@@ -22,7 +22,7 @@ ROLES: tuple[Role, ...] = ("validation", "unseen")
 
 def _measurer(job: Job) -> Callable[[HeldOut], tuple[Features, dict[str, Measured]]]:
     recipe, data, samples = job.recipe, Dataset(job.input("data")), Samples(job.input("generate"))
-    judge, model = Judge(recipe.metrics, job.weights, job.compute.device), parts.model(job)
+    evaluator, model = Evaluator(recipe.metrics, job.weights, job.compute.device), parts.model(job)
     places = {r.row: place for place, r in enumerate(samples.references)}
 
     def measure(held: HeldOut) -> tuple[Features, dict[str, Measured]]:
@@ -34,8 +34,8 @@ def _measurer(job: Job) -> Callable[[HeldOut], tuple[Features, dict[str, Measure
                 outputs = make_outputs(
                     maker, model, references, held.outputs, recipe.generate, data.mirror, recipe.seed
                 )
-            measured[maker] = judge.measure(outputs, held.outputs)
-        return judge.features(data.pixels(held.real)), measured
+            measured[maker] = evaluator.measure(outputs, held.outputs)
+        return evaluator.features(data.pixels(held.real)), measured
 
     return measure
 

@@ -14,13 +14,13 @@ from hae.configs import build
 from hae.data.dataset import Dataset, TrainingImages
 from hae.data.images import to_signed
 from hae.editor import Editor
+from hae.methods.geodesic.networks.encoder import Encoder, EncoderConfig
+from hae.methods.geodesic.networks.generator import Generator
+from hae.methods.geodesic.perturbation import Calibration, Sampling
+from hae.methods.warp.method import Warper
 from hae.model import ModelConfig
-from hae.networks.encoder import Encoder, EncoderConfig
-from hae.networks.generator import Generator
 from hae.networks.perceptual import PerceptualName, perceptual_distance
-from hae.sampling import Calibration, Sampling
-from hae.warping import Warper
-from pipeline.job import Job
+from pipeline.execution.job import Job
 
 PICTURED = 12
 

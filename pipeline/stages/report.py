@@ -17,11 +17,11 @@ from hae.figures.grids import grid
 from hae.figures.report import report_figures
 from hae.figures.sheets import png
 from hae.metrics.inversion import POOR, inversion_error
-from hae.metrics.samples import PER_RADIUS, Samples
+from hae.metrics.references import PER_RADIUS, Samples
 from hae.model import save_model
-from hae.presets import Recipe
-from pipeline.job import Job
-from pipeline.pages import inline, render, with_notice
+from hae.recipes.presets import Recipe
+from pipeline.execution.job import Job
+from pipeline.pages.html import inline, render, with_notice
 from pipeline.stages import parts
 
 CLASSES_SHOWN, OUTPUTS_SHOWN, LARGEST_CELL = 24, 8, 128

@@ -6,18 +6,18 @@ import torch
 from PIL import Image
 
 from hae.figures.grids import grid
+from hae.methods.warp import training as warp
+from hae.methods.warp.method import Warper
+from hae.methods.warp.pairs import Pairs
 from hae.model import save_weights
 from hae.networks.perceptual import ResnetDistance
 from hae.seeding import stream
-from hae.training import warp
-from hae.training.pairs import Pairs
-from hae.training.team import Team
-from hae.warping import Warper
-from pipeline.job import Job, Training
+from hae.training.distributed import ProcessGroup
+from pipeline.execution.job import Job, Training
 from pipeline.stages import parts
 
 
-def train(job: Job, team: Team) -> Training:
+def train(job: Job, group: ProcessGroup) -> Training:
     config, seed, compute, data = job.recipe.warp, job.recipe.seed, job.compute, parts.training_images(job)
     pairs, resnet = Pairs(data), parts.perceptual(job, "resnet18")
     assert isinstance(resnet, ResnetDistance)
@@ -43,4 +43,4 @@ def train(job: Job, team: Team) -> Training:
         )
         save_weights(warper, out / "warp.safetensors")
 
-    return Training(state, warp.train(state, config, pairs, resnet, seed, compute, team), picture, export)
+    return Training(state, warp.train(state, config, pairs, resnet, seed, compute, group), picture, export)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from hae.errors import require_format
-from pipeline.store.storage import Folder, Storage, StorageError, node_cache, sha256
+from pipeline.store.backends import Folder, Storage, StorageError, node_cache, sha256
 
 STORE_FORMAT = 1
 

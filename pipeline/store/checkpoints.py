@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.store.artifacts import Attempt, Store
-from pipeline.store.storage import sha256
+from pipeline.store.backends import sha256
 
 KEPT = 2
 

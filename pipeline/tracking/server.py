@@ -16,7 +16,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from hae.errors import HaeError, one_line
 from pipeline.store.artifacts import digest_of
-from pipeline.store.storage import Folder, Storage, node_cache
+from pipeline.store.backends import Folder, Storage, node_cache
 
 # MLflow passes on the failures of its database and of S3 as they are.
 MLFLOW_FAILURES = (mlflow.MlflowException, SQLAlchemyError, Boto3Error, BotoCoreError, ClientError, OSError, HaeError)

@@ -9,26 +9,27 @@ import torch
 from hae.data.table import Shards
 from hae.editor import Editor, Truncation
 from hae.errors import HaeError, require, require_between
-from hae.figures import edits
-from hae.metrics.samples import reference_rows
-from hae.networks.autoencoder import AutoencoderConfig
-from hae.presets import Recipe
-from hae.sampling import Sampling
+from hae.figures.sections import Section
+from hae.methods.geodesic import figures as edits
+from hae.methods.geodesic.networks.autoencoder import AutoencoderConfig
+from hae.methods.geodesic.perturbation import Sampling
+from hae.metrics.references import reference_rows
+from hae.recipes.presets import Recipe
+from pipeline.execution.job import Job
 from pipeline.graph import EVERY_STAGE, MODEL_SECTIONS, stages_for
-from pipeline.job import Job
-from pipeline.sections import Section
-from pipeline.stages import geometry, geometry_page, parts
-from pipeline.stages.autoencoder import partner_items
-from sweeps import published
-from sweeps.findings import Findings
-from sweeps.front import Aim, crosses, point, require_distinct, require_radii, variety_at
-from sweeps.measuring import dataset_of, model_of, trace, with_trained
+from pipeline.stages import parts
+from pipeline.stages.geodesic import geometry, geometry_page
+from pipeline.stages.geodesic.autoencoder import partner_items
+from sweeps.execution.measuring import dataset_of, model_of, trace, with_trained
+from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
 from sweeps.methods import OF_GEODESIC, OF_WARP
+from sweeps.results import published
+from sweeps.results.findings import Findings
+from sweeps.results.front import Aim, crosses, point, require_distinct, require_radii, variety_at
 from sweeps.studies.ablation_findings import SIZES, VARIETY, Comparison, by_variant
-from sweeps.trials import Outcome, Params, Result, Trial, finished
 
 if TYPE_CHECKING:
-    from sweeps.sweep import Sweep
+    from sweeps.execution.sweep import Sweep
 
 Variant = Literal["hyperbolic", "euclidean", "truncation", "no_hyperbolic_loss"]
 LABELS = {

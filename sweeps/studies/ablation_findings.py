@@ -5,13 +5,13 @@ from itertools import product
 from statistics import fmean
 
 from hae.errors import require
+from hae.figures.sections import Cell, Section, Table, text, verdict
 from hae.metrics.intervals import Estimate, mean_of
-from hae.presets import Recipe
-from pipeline.sections import Cell, Section, Table, text, verdict
-from sweeps import plots
-from sweeps.findings import over_seeds, paired
-from sweeps.front import Aim, point
-from sweeps.trials import Params, Result, finished
+from hae.recipes.presets import Recipe
+from sweeps.execution.trials import Params, Result, finished
+from sweeps.results import plots
+from sweeps.results.findings import over_seeds, paired
+from sweeps.results.front import Aim, point
 
 VARIETY = "variety_at_retention"
 SIZES = (

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 import torch
 
 from hae.errors import require_between
+from hae.figures.sections import Cell, Section, Table, text, verdict
+from hae.figures.tables import heading
 from hae.metrics.baselines import make_outputs
 from hae.metrics.classifier import fine_tune, split_images
 from hae.metrics.intervals import Estimate, share_of
@@ -15,21 +17,19 @@ from hae.metrics.scores import Scorer
 from hae.model import save_weights
 from hae.networks.pretrained import resnet18
 from hae.seeding import derive_seed
-from hae.tables import heading
+from pipeline.execution.job import Job
 from pipeline.graph import Stage
-from pipeline.job import Job
-from pipeline.sections import Cell, Section, Table, text, verdict
 from pipeline.stages.classify import seen_trainer
-from sweeps import plots, published
-from sweeps.findings import MAKER_LABELS, Findings, over_seeds, paired
-from sweeps.front import require_keeps, require_radii
-from sweeps.measuring import dataset_of, flat_scores, held, judge_of, model_of, sample_grid
+from sweeps.execution.measuring import dataset_of, evaluator_of, flat_scores, held, model_of, sample_grid
+from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
 from sweeps.methods import OF_GEODESIC, OF_WARP, is_warp, method_of
+from sweeps.results import plots, published
+from sweeps.results.findings import MAKER_LABELS, Findings, over_seeds, paired
+from sweeps.results.front import require_keeps, require_radii
 from sweeps.studies.benchmark import in_the_field
-from sweeps.trials import Outcome, Params, Result, Trial, finished
 
 if TYPE_CHECKING:
-    from sweeps.sweep import Sweep
+    from sweeps.execution.sweep import Sweep
 
 BASELINES = {
     "nothing": "Real images only",
@@ -80,14 +80,14 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
         outputs = make_outputs(
             added, model_of(job), references, [config.added] * len(references), edit, data.mirror, seed
         )
-        judge = judge_of(job)
+        evaluator = evaluator_of(job)
 
         def scorer() -> Scorer:
             real = (torch.cat([part.pixels[part.labels == i] for part in (select, test)]) for i in range(len(names)))
-            return Scorer(recipe.metrics, list(map(judge.features, real)))
+            return Scorer(recipe.metrics, list(map(evaluator.features, real)))
 
-        measured = [judge.measure([outputs[p] for p in places], [config.added] * len(places)) for places in classes]
-        values = flat_scores(held("scorer", (judge, data, config, seed), scorer).scores(measured))
+        measured = [evaluator.measure([outputs[p] for p in places], [config.added] * len(places)) for places in classes]
+        values = flat_scores(held("scorer", (evaluator, data, config, seed), scorer).scores(measured))
         # An inversion is repeated, so that every condition has the same share of real images.
         train = train.plus(torch.stack(outputs).expand(-1, config.added, -1, -1, -1))
 

@@ -6,21 +6,21 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from hae.errors import require, require_between
+from hae.figures.sections import Cell, Section, Table, text
 from hae.metrics.protocol import FIELD_OUTPUTS, MetricsConfig
-from hae.presets import Recipe
-from pipeline.inputs import read_source
-from pipeline.job import Source
-from pipeline.options import Options, model_name
-from pipeline.sections import Cell, Section, Table, text
-from sweeps import published
-from sweeps.findings import MAKER_LABELS, Findings, over_seeds
-from sweeps.measuring import measure, model_of, with_trained
+from hae.recipes.presets import Recipe
+from pipeline.cli.options import Options, model_name
+from pipeline.execution.job import Source
+from pipeline.inputs.files import read_source
+from sweeps.execution.measuring import measure, model_of, with_trained
+from sweeps.execution.trials import Outcome, Trial, finished
 from sweeps.methods import is_warp, method_of
-from sweeps.published import DATA_SETS, DataSet
-from sweeps.trials import Outcome, Trial, finished
+from sweeps.results import published
+from sweeps.results.findings import MAKER_LABELS, Findings, over_seeds
+from sweeps.results.published import DATA_SETS, DataSet
 
 if TYPE_CHECKING:
-    from sweeps.sweep import Sweep
+    from sweeps.execution.sweep import Sweep
 
 
 @dataclass(frozen=True)

@@ -11,22 +11,22 @@ from safetensors.torch import load_file
 
 from hae.data.holdout import LEAST_IMAGES
 from hae.data.splits import Role, SplitConfig, class_of, require_known
+from hae.disentangling.appraisal import RANK_TOLERANCE, Appraisal
+from hae.disentangling.figures import pictures
+from hae.disentangling.networks import Activation, Kind
 from hae.errors import require
-from hae.figures.disentangled import pictures
-from hae.geometry.appraisal import RANK_TOLERANCE, Appraisal
 from hae.geometry.measures import rank_of
-from hae.networks.disentangler import Activation, Kind
 from hae.seeding import seeded
 from pipeline.graph import stages_for
 from pipeline.stages.disentangle import holdout
-from sweeps.findings import Findings
-from sweeps.front import require_distinct
-from sweeps.measuring import with_trained
+from sweeps.execution.measuring import with_trained
+from sweeps.execution.trials import Outcome, Params, Trial
+from sweeps.results.findings import Findings
+from sweeps.results.front import require_distinct
 from sweeps.studies.geometry_findings import findings
-from sweeps.trials import Outcome, Params, Trial
 
 if TYPE_CHECKING:
-    from sweeps.sweep import Sweep
+    from sweeps.execution.sweep import Sweep
 
 log = logging.getLogger(__name__)
 

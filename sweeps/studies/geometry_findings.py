@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from hae.geometry.appraisal import RANK_TOLERANCE
+from hae.disentangling.appraisal import RANK_TOLERANCE
+from hae.figures.sections import Cell, Section, Table
 from hae.metrics.intervals import Estimate
-from pipeline.sections import Cell, Section, Table
-from sweeps import plots
-from sweeps.findings import Findings
-from sweeps.trials import Result, finished
+from sweeps.execution.trials import Result, finished
+from sweeps.results import plots
+from sweeps.results.findings import Findings
 
 MODELS = {"vae": "VAE", "szabo": "Szabó", "mathieu": "Mathieu", "jha": "Jha"}
 ACTIVATIONS = {"elu": "ELU", "relu": "ReLU"}

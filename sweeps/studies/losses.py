@@ -12,23 +12,23 @@ import torch
 
 from hae.editor import Editor
 from hae.errors import require, require_between
+from hae.figures.sections import Cell, Section, Table
 from hae.metrics.intervals import Estimate
-from hae.presets import Recipe
+from hae.recipes.presets import Recipe
 from hae.seeding import derive_seed
-from pipeline.job import Job, Training
-from pipeline.sections import Cell, Section, Table
+from pipeline.execution.job import Job, Training
 from pipeline.store.artifacts import digest_of, parse_record
-from sweeps import plots
-from sweeps.findings import Findings, estimates, recipe_yaml
-from sweeps.front import Aim, EditGrid, point, recommend, require_distinct, variety_at
-from sweeps.measuring import flat_scores, load_model, model_of, trace, with_trained
+from sweeps.execution.measuring import flat_scores, load_model, model_of, trace, with_trained
+from sweeps.execution.trials import Outcome, Params, Result, Search, Trial, finished
 from sweeps.methods import OF_GEODESIC, OF_WARP, is_warp, method_of
+from sweeps.results import plots
+from sweeps.results.findings import Findings, estimates, recipe_yaml
+from sweeps.results.front import Aim, EditGrid, point, recommend, require_distinct, variety_at
 from sweeps.studies.sampling import advice, in_short, in_words, unseen_section, with_edit
-from sweeps.trials import Outcome, Params, Result, Search, Trial, finished
 from sweeps.warps import strengths
 
 if TYPE_CHECKING:
-    from sweeps.sweep import Sweep
+    from sweeps.execution.sweep import Sweep
 
 CHOICE, RANGES = "adaptive_lambda2", ("lambda1", "lambda2", "lambda2_band", "lambda3", "lr")
 

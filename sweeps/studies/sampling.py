@@ -5,20 +5,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from hae.presets import Recipe
-from hae.sampling import Sampling
-from hae.tables import heading
+from hae.figures.sections import Cell, Section, Table
+from hae.figures.tables import heading
+from hae.methods.geodesic.perturbation import Sampling
+from hae.recipes.presets import Recipe
 from pipeline.graph import stages_for
-from pipeline.sections import Cell, Section, Table
-from sweeps import plots
-from sweeps.findings import MAKER_LABELS, Findings, estimate, estimates, recipe_yaml
-from sweeps.front import Aim, EditGrid, front, point, recommend, require_keeps
-from sweeps.measuring import flat_scores, measure, model_of
+from sweeps.execution.measuring import flat_scores, measure, model_of
+from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
 from sweeps.methods import OF_WARP, is_warp, method_of
-from sweeps.trials import Outcome, Params, Result, Trial, finished
+from sweeps.results import plots
+from sweeps.results.findings import MAKER_LABELS, Findings, estimate, estimates, recipe_yaml
+from sweeps.results.front import Aim, EditGrid, front, point, recommend, require_keeps
 
 if TYPE_CHECKING:
-    from sweeps.sweep import Sweep
+    from sweeps.execution.sweep import Sweep
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,19 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from hae.errors import require
-from hae.presets import Recipe
-from pipeline.sections import Section
-from sweeps.findings import Findings
-from sweeps.front import Aim, point, variety_at
-from sweeps.measuring import model_of, trace, with_trained
+from hae.figures.sections import Section
+from hae.recipes.presets import Recipe
+from sweeps.execution.measuring import model_of, trace, with_trained
+from sweeps.execution.trials import Outcome, Params, Trial, finished
 from sweeps.methods import method_of
+from sweeps.results.findings import Findings
+from sweeps.results.front import Aim, point, variety_at
 from sweeps.studies.ablation import AblationConfig
 from sweeps.studies.ablation_findings import SIZES, VARIETY, Comparison, by_variant
-from sweeps.trials import Outcome, Params, Trial, finished
 from sweeps.warps import strengths
 
 if TYPE_CHECKING:
-    from sweeps.sweep import Sweep
+    from sweeps.execution.sweep import Sweep
 
 WHOLE = "The whole warp"
 LABELS = {

@@ -5,7 +5,7 @@ import pytest
 
 from infra.services import Services
 from pipeline.store.artifacts import Store
-from pipeline.store.storage import _s3_client, open_storage
+from pipeline.store.backends import _s3_client, open_storage
 from tests.cluster.running import Running, alive, family, kill
 from tests.helpers import run
 

@@ -2,7 +2,7 @@ import itertools
 import json
 from functools import reduce
 
-from hae.presets import SMOKE
+from hae.recipes.presets import SMOKE
 from pipeline.graph import STAGES
 from pipeline.store.checkpoints import list_checkpoints
 from tests.cluster.running import train_workers

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from infra.processes import Processes
-from pipeline.options import parse_options
+from pipeline.cli.options import parse_options
 from tests.cluster.running import alive, eventually
 from tests.helpers import PROJECT, run
 

@@ -15,7 +15,7 @@ from PIL import Image
 import hae
 from hae.data.glyphs import render_glyph
 from infra.services import NAMES, PROGRAMS
-from pipeline.store.storage import open_storage
+from pipeline.store.backends import open_storage
 from tests.cluster.running import family
 from tests.helpers import PIPELINE, run
 

@@ -11,8 +11,8 @@ import pytest
 from mlflow import MlflowClient
 
 import hae
-from pipeline.options import parse_options
-from pipeline.store.storage import open_storage
+from pipeline.cli.options import parse_options
+from pipeline.store.backends import open_storage
 from tests.cluster.running import Running, family, kill
 from tests.helpers import SWEEPS, run
 

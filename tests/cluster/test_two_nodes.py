@@ -20,7 +20,7 @@ HEAD, OTHER = "10.77.0.1", "10.77.0.2"
 # The job's log reports progress too seldom, and the store can be reached only from inside.
 AWAIT_ATTEMPT = """
 import sys, time
-from pipeline.store.storage import open_storage
+from pipeline.store.backends import open_storage
 names = lambda: open_storage("s3://hae/store").listing("stylegan2/")
 while sum(name.endswith("progress.json") for name in names()) < int(sys.argv[1]):
     time.sleep(0.2)

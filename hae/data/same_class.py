@@ -1,0 +1,20 @@
+"""Draw another image of the same class."""
+
+import torch
+from torch import Tensor
+
+
+class SameClassSampler:
+    """`groups` [N] has each item's class, from 0."""
+
+    def __init__(self, groups: Tensor) -> None:
+        self._order, counts = groups.argsort(stable=True), torch.bincount(groups)
+        self.sizes, self._first = counts[groups], (counts.cumsum(0) - counts)[groups]
+        self.places = self._order.argsort() - self._first
+        """Each item's number within its class."""
+
+    def of(self, items: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """One for each item, in its shape. An item that is alone in its class gets itself."""
+        sizes = self.sizes[items]
+        onward = 1 + (torch.rand(items.shape, generator=generator) * (sizes - 1)).long()
+        return self._order[self._first[items] + (self.places[items] + onward) % sizes]

@@ -1,0 +1,128 @@
+"""The second paper's measures of one trained model, as a row of numbers. A null is named `<measure>_null`."""
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hae.data.holdout import Holdout
+from hae.disentangling.networks import Codes, Disentangler
+from hae.disentangling.training import sampled
+from hae.geometry import measures
+from hae.geometry.config import SurveyConfig, pairs_of, some_of
+from hae.geometry.decoding import Decode, path_length
+from hae.geometry.distances import pairwise_distances
+from hae.geometry.jacobians import jacobian_spectrum
+from hae.geometry.measures import Measure
+from hae.geometry.probes import probe_accuracy
+from hae.seeding import seeded, stream
+
+RANK_TOLERANCE = 1e-4
+MOST_HELD_OUT, MOST_FITTED, JACOBIANS = 2048, 16384, 24
+
+
+def at_style(model: Disentangler, z: Tensor) -> Decode:
+    """The decoder as a function of s alone."""
+    return lambda s: model.decode(s, z.expand(len(s), -1))
+
+
+def _some(count: int, most: int) -> Tensor:
+    return torch.randperm(count, generator=stream("appraised"))[:most]
+
+
+class Appraisal:
+    """All geometry is that of s, with z fixed at `style`, the mean of the held-out images'."""
+
+    @torch.no_grad()
+    def __init__(self, model: Disentangler, data: Holdout, config: SurveyConfig) -> None:
+        self.model, self.data, self.config, self.device = model, data, config, next(model.parameters()).device
+        self.tested = _some(len(data.held_out.rows), MOST_HELD_OUT)
+        self.codes, self.sample = (
+            self.encode(data.held_out.rows[self.tested]),
+            some_of(data.held_out.groups, config.images),
+        )
+        self.style, self.points = self.codes.z.mean(0), self.encode(self.sample.rows).s
+        self.decode = at_style(model, self.style)
+
+    def encode(self, rows: Tensor) -> Codes:
+        parts = (self.model.encode(self.data.images(part, self.device)) for part in rows.split(256))
+        return Codes(*map(torch.cat, zip(*parts, strict=True)))
+
+    def spectrum(self, model: Disentangler) -> Tensor:
+        """Of this model or of another of its size, at some held-out codes."""
+        return jacobian_spectrum(at_style(model, self.style), self.codes.s[:JACOBIANS])
+
+    def _probes(self) -> dict[str, float]:
+        chosen, truth = _some(len(self.data.fitted.rows), MOST_FITTED), self.data.held_out.labels[self.tested]
+        both = self.encode(self.data.fitted.rows[chosen]), self.codes
+        read = {"s": [codes.s for codes in both]}
+        if self.model.kind != "vae":
+            read["z"] = [codes.z for codes in both]
+        if self.model.gaussian_style:
+            with seeded("sampled z"):
+                read["sampled_z"] = [sampled(codes.z.cpu(), codes.log_variance.cpu()) for codes in both]
+        probe = partial(
+            probe_accuracy, labels=self.data.fitted.labels[chosen], truth=truth, steps=self.config.probe_steps
+        )
+        found = {f"probe_{name}": probe(fitted.cpu(), tested=tested.cpu()) for name, (fitted, tested) in read.items()}
+        return found | {"probe_null": float(truth.bincount().max() / len(truth))}
+
+    def _errors(self) -> dict[str, float]:
+        def error(z: Tensor) -> float:
+            parts = zip(
+                *(each.split(256) for each in (self.codes.s, z, self.data.held_out.rows[self.tested])), strict=True
+            )
+            losses = [
+                F.mse_loss(self.model.decode(s, z), self.data.images(rows, self.device)) * len(rows)
+                for s, z, rows in parts
+            ]
+            return float(sum(losses)) / len(self.tested)
+
+        own = error(self.codes.z)
+        return {"error": own} | (
+            {} if self.model.kind == "vae" else {"swap_ratio": error(self.codes.z.roll(1, 0)) / own}
+        )
+
+    def _angles(self) -> dict[str, Measure]:
+        codes = self.codes.s
+        dimensions = min(5, codes.shape[1] - 1, len(codes) // 2)
+        return {
+            "angle": measures.tangent_angles(codes, neighbours=min(20, len(codes) - 1), dimensions=dimensions),
+            "jacobian_angle": measures.tangent_angles(codes[:JACOBIANS], self.decode, dimensions=dimensions),
+        }
+
+    def _paths(self, riemannian: Tensor) -> dict[str, float]:
+        pairs, finer = pairs_of(self.sample, self.config.pairs), 4 * self.config.segments
+        solved = self.config.solve(self.decode, self.points[pairs])
+        shortest, straight = (
+            float(path_length(self.decode, p, finer).sum()) for p in (solved.points, self.points[pairs])
+        )
+        return {
+            "geodesic_ratio": shortest / straight,
+            "graph_detour": float(riemannian[pairs[:, 0], pairs[:, 1]].sum()) / shortest,
+            "converged": float(solved.converged.float().mean()),
+        }
+
+    @torch.no_grad()
+    def numbers(self) -> dict[str, float]:
+        labels, apart = (
+            self.sample.labels,
+            pairwise_distances(self.decode, self.points, neighbours=self.config.neighbours),
+        )
+        found = self._angles() | {
+            "margin": measures.normalised_margin(apart.euclidean, labels),
+            "correlation": measures.residual_correlation(apart),
+            **{f"f_{name}": measures.clustering_f_score(matrix, labels) for name, matrix in vars(apart).items()},
+        }
+        row = {name: each.value for name, each in found.items()} | {
+            f"{name}_null": each.null for name, each in found.items()
+        }
+        same = labels[:, None] == labels
+        for name in ("euclidean", "riemannian"):
+            matrix = getattr(apart, name)
+            row[f"{name}_within"] = float(matrix[same].sum() / (same.sum() - len(labels)))
+            row[f"{name}_between"] = float(matrix[~same].mean())
+        sizes = {"images": len(labels), "classes": len(self.sample.groups), "probed": len(self.tested)}
+        sizes |= {} if self.model.kind == "vae" else {"style_used": int(self.model.used.sum())}
+        return row | self._probes() | self._errors() | self._paths(apart.riemannian) | sizes

@@ -1,0 +1,207 @@
+"""The training of the second paper's four models. docs/geometry.md gives their losses.
+
+In the names, images 1 and 2 share a class, and image 3 is any other of the micro-batch.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hae.compute import Compute
+from hae.data.holdout import Holdout
+from hae.disentangling.networks import Activation, Codes, Disentangler, Kind, reader
+from hae.errors import require_at_least, require_between
+from hae.methods.warp.pairs import other
+from hae.seeding import seeded
+from hae.training.batches import DecayingLoopConfig, micro_batches
+from hae.training.distributed import MetricMeter, ProcessGroup
+from hae.training.state import State
+
+# The discriminator waits while it is right this often.
+ACCURATE = 0.8
+# A dimension of z is idle if its mean varies less than this over the images, against the prior's 1.
+IDLE_VARIANCE = 0.01
+
+
+@dataclass(frozen=True)
+class DisentangleConfig(DecayingLoopConfig):
+    """One model of the `geometry` study, which sets model, size and activation for each of its trials.
+
+    Args:
+        size: Dimensions of the class code s, or of a VAE's one code.
+        style_size: Dimensions of the style code z. By default as many.
+        held_out: Share of each class that is kept out of training, to be measured.
+        kl_weight: Weight of the KL divergence, which is divided by the number of pixels.
+        adversarial_weight: For Szabó's and Mathieu's models.
+        reverse_weight: Weight of the reverse cycle in Jha's.
+        drop_idle: Halfway, fix at the prior the dimensions of a Gaussian z that the KL term has emptied.
+    """
+
+    steps: int = 2400
+    batch: int = 32
+    micro_batch: int = 32
+    lr: float = 2e-3
+    warmup: int = 200
+    decay: float = 0.5
+    model: Kind = "jha"
+    size: int = 16
+    style_size: int | None = None
+    activation: Activation = "elu"
+    held_out: float = 1 / 6
+    kl_weight: float = 1.2
+    adversarial_weight: float = 0.01
+    reverse_weight: float = 0.17
+    drop_idle: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_between(2, 1024, size=self.size, style_size=self.style)
+        require_between(0.01, 0.9, held_out=self.held_out)
+        require_at_least(
+            0, kl_weight=self.kl_weight, adversarial_weight=self.adversarial_weight, reverse_weight=self.reverse_weight
+        )
+
+    @property
+    def extendable(self) -> bool:
+        return super().extendable and not self.drop_idle
+
+    @property
+    def style(self) -> int:
+        return self.size if self.style_size is None else self.style_size
+
+    def network(self, data: Holdout) -> Disentangler:
+        return Disentangler(self.model, self.size, self.style, self.activation, data.channels, data.resolution)
+
+
+class DisentangleNetworks(nn.Module):
+    def __init__(self, config: DisentangleConfig, data: Holdout) -> None:
+        super().__init__()
+        self.model = config.network(data)
+        adversarial = config.model in ("szabo", "mathieu")
+        self.discriminator = reader(2 * data.channels, 1, data.resolution, config.activation) if adversarial else None
+
+
+def _some_images(data: Holdout, device: torch.device) -> Tensor:
+    rows = data.training.rows
+    return data.images(rows[torch.linspace(0, len(rows) - 1, min(len(rows), 512)).long()], device)
+
+
+def start(config: DisentangleConfig, data: Holdout, seed: int, compute: Compute) -> State[DisentangleNetworks]:
+    with seeded(seed, "disentangle"):
+        nets = DisentangleNetworks(config, data)
+    # Rushing to a black or white background, a decoder can saturate its sigmoid for good. So it starts there.
+    nets.model.start_at(_some_images(data, torch.device("cpu")).mean((0, 2, 3)))
+    compute.place(nets)
+    optimisers = {
+        name: torch.optim.Adam(net.parameters(), config.lr, (0.9, 0.99), fused=True)
+        for name, net in nets.named_children()
+    }
+    return State(nets, dict(optimisers))
+
+
+def sampled(mean: Tensor, log_variance: Tensor) -> Tensor:
+    return mean + torch.randn_like(mean) * (log_variance / 2).exp()
+
+
+def _kl(mean: Tensor, log_variance: Tensor, images: Tensor) -> Tensor:
+    return (mean.square() + log_variance.exp() - log_variance - 1).sum() / (2 * images.numel())
+
+
+# Each returns its named losses and, if it has a discriminator, the real images and the made ones of the same class.
+Pass = tuple[dict[str, Tensor], tuple[Tensor, Tensor] | None]
+
+
+def _vae(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
+    drawn = model.decode(sampled(codes.s, codes.log_variance), codes.z)
+    return {"pixel": F.mse_loss(drawn, x), "kl": _kl(codes.s, codes.log_variance, x)}, None
+
+
+def _szabo(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
+    half = len(x) // 2
+    z3 = codes.z[:half].roll(1, 0)
+    drawn = model.decode(torch.cat([other(codes.s), codes.s[:half]]), torch.cat([codes.z, z3]))
+    return {"pixel": F.mse_loss(drawn[: len(x)], x)}, (x[:half], drawn[len(x) :])
+
+
+def _mathieu(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
+    half, quarter, z = len(x) // 2, len(x) // 4, sampled(codes.z, codes.log_variance)
+    # A quarter of the images are drawn from their own s, and the rest from a classmate's.
+    s = torch.cat([codes.s[:quarter], other(codes.s)[quarter:]])
+    foreign = torch.cat([z[:half].roll(1, 0)[:quarter], torch.randn_like(z[quarter:half])])
+    drawn = model.decode(torch.cat([s, codes.s[:half]]), torch.cat([z, foreign]))
+    losses = {"pixel": F.mse_loss(drawn[: len(x)], x), "kl": _kl(codes.z, codes.log_variance, x)}
+    return losses, (x[:half], drawn[len(x) :])
+
+
+def _jha(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
+    pairs = len(x) // 4
+    drawn = model.decode(other(codes.s), sampled(codes.z, codes.log_variance))
+    with torch.no_grad():  # The reverse cycle trains the encoder alone.
+        unrelated = model.decode(codes.s[: 2 * pairs], torch.randn_like(codes.z[:pairs]).repeat(2, 1))
+    z = model.encode(unrelated).z
+    reverse = F.l1_loss(z[:pairs], z[pairs:])
+    return {"pixel": F.mse_loss(drawn, x), "kl": _kl(codes.z, codes.log_variance, x), "reverse": reverse}, None
+
+
+PASSES = {"vae": _vae, "szabo": _szabo, "mathieu": _mathieu, "jha": _jha}
+
+
+@torch.no_grad()
+def _drop_idle(model: Disentangler, data: Holdout, compute: Compute, group: ProcessGroup) -> None:
+    """The decoder hears only noise from such a dimension, yet its faint mean tells the class once it is scaled up."""
+    variance = torch.cat([model.encode(part).z for part in _some_images(data, compute.device).split(64)]).var(0)
+    group.mean_([variance])
+    model.used.copy_(variance > IDLE_VARIANCE)
+
+
+def train(
+    state: State[DisentangleNetworks],
+    config: DisentangleConfig,
+    data: Holdout,
+    seed: int,
+    compute: Compute,
+    group: ProcessGroup,
+) -> Iterator[dict[str, float]]:
+    """Yield each step's losses, after the state has taken that step."""
+    model, discriminator, training = state.networks.model, state.networks.discriminator, data.training
+    weights = {
+        "pixel": 1,
+        "kl": config.kl_weight,
+        "adversarial": config.adversarial_weight,
+        "reverse": config.reverse_weight,
+    }
+
+    while state.step < config.steps:
+        if config.drop_idle and model.gaussian_style and state.step == config.steps // 2:
+            _drop_idle(model, data, compute, group)
+        for optimiser in state.optimisers.values():
+            config.schedule(optimiser, state.step)
+        meter, verdicts = MetricMeter(group, config.micro_batches), []
+        for items in micro_batches(config, len(training.rows), seed, state.step, "disentangle", group):
+            x = data.images(training.rows[torch.cat([items, training.classmates(items)])], compute.device)
+            with compute.autocast():
+                losses, judged = PASSES[config.model](model, x, model.encode(x))
+                if discriminator and judged:
+                    real, fake = (
+                        discriminator(2 * torch.cat([judged[0], y], 1) - 1).float()
+                        for y in (x[len(items) :], judged[1])
+                    )
+                    losses["adversarial"] = F.softplus(-fake).mean()
+                    verdicts.append((F.softplus(-real) + F.softplus(fake)).mean())
+                    meter.add(discriminator=verdicts[-1], accuracy=torch.cat([real > 0, fake < 0]).float().mean())
+            loss = torch.stack([weights[name] * value for name, value in losses.items()]).sum() / config.micro_batches
+            loss.backward(inputs=list(model.parameters()), retain_graph=bool(verdicts))
+            meter.add(**losses)
+
+        means = meter.means()
+        if discriminator and means["accuracy"] < ACCURATE:
+            torch.stack(verdicts).mean().mul(len(verdicts) / config.micro_batches).backward(
+                inputs=list(discriminator.parameters())
+            )
+            group.step(state.optimisers["discriminator"])
+        group.step(state.optimisers["model"])
+        state.step += 1
+        yield means

@@ -1,5 +1,0 @@
-"""Public checkpoints, as our networks' configs and weights: rosinality's StyleGAN2, NVIDIA's ADA, pSp and HAE."""
-
-from hae.importing.checkpoint import Imported, read_checkpoint
-
-__all__ = ["Imported", "read_checkpoint"]

@@ -1,0 +1,134 @@
+"""Tell a checkpoint's kind from what it holds, and read its networks."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from torch import Tensor
+
+from hae.data.images import Fit
+from hae.errors import HaeError, require
+from hae.methods.geodesic.importing import autoencoder, nvidia
+from hae.methods.geodesic.importing.psp import read_encoder
+from hae.methods.geodesic.importing.stored import Stored
+from hae.methods.geodesic.importing.stylegan2 import Layout, read_discriminator, read_generator
+from hae.methods.geodesic.importing.unpickling import OTHER_KIND, unpickle
+from hae.methods.geodesic.networks.autoencoder import AutoencoderConfig
+from hae.methods.geodesic.networks.encoder import EncoderConfig
+from hae.methods.geodesic.networks.generator import GeneratorConfig
+
+Part = Literal["generator", "encoder", "autoencoder", "discriminator", "classifier"]
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What a public checkpoint holds. A network that it lacks is None.
+
+    Attributes:
+        resolution: Side of the images: those that the encoder reads, or else those that the generator draws.
+        weights: A model's, under `generator.`, `encoder.` and `autoencoder.`.
+        discriminator: The discriminator's feature maps at 4, 8, 16... px, as `AdversaryConfig.channels` has them.
+        training_weights: Those that a model does not hold, under `discriminator.` and `classifier.`.
+        fit: How the encoder's images were made square. The code of pSp and of HAE squashes them.
+    """
+
+    kind: Literal["rosinality", "nvidia", "psp", "hae", "model"]
+    resolution: int
+    generator: GeneratorConfig
+    weights: dict[str, Tensor] = field(repr=False)
+    encoder: EncoderConfig | None = None
+    autoencoder: AutoencoderConfig | None = None
+    discriminator: tuple[int, ...] | None = None
+    training_weights: dict[str, Tensor] = field(default_factory=dict, repr=False)
+    fit: Fit = "crop"
+
+    @property
+    def networks(self) -> tuple[Part, ...]:
+        """Those of a model that it holds."""
+        names: tuple[Part, ...] = ("generator", "encoder", "autoencoder")
+        return tuple(name for name in names if getattr(self, name))
+
+    def part(self, name: Part) -> dict[str, Tensor]:
+        """One network's state dict, which is empty if the file lacks that network."""
+        return Stored(name, self.weights | self.training_weights).inside(name, name).tensors
+
+    def for_images(self, resolution: int) -> "Imported":
+        """The same networks for images of another side. The generator draws at its own size, and is pooled."""
+        if resolution == self.resolution:
+            return self
+        require(self.encoder is None, f"the imported encoder reads images of {self.resolution} px, not {resolution}")
+        size = self.generator.size or self.resolution
+        require(size >= 32, f"the imported generator draws {size} px, and the least that pSp can work with is 32")
+        generator = replace(self.generator, size=None if size == resolution else size)
+        return replace(self, resolution=resolution, generator=generator)
+
+
+def _named(part: Part, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{part}.{key}": tensor for key, tensor in weights.items()}
+
+
+def _state_dict(what: str, state: Any) -> Stored:
+    """Without the `module` that DataParallel puts into names."""
+    require(isinstance(state, dict), OTHER_KIND)
+    return Stored(what, {re.sub(r"(^|(?<=\.))module\.", "", str(key)): tensor for key, tensor in state.items()})
+
+
+def _gan(layout: Layout, generator_entry: Any, discriminator_entry: Any) -> Imported:
+    tensors_of = nvidia.tensors_of if layout == "nvidia" else _state_dict
+    generator = read_generator(tensors_of("generator", generator_entry), layout)
+    imported = Imported(layout, generator.size, generator.config, _named("generator", generator.weights))
+    with suppress(HaeError):  # The generator is of use with no discriminator, or with one that ours cannot hold.
+        channels, weights = read_discriminator(tensors_of("discriminator", discriminator_entry), layout, generator.size)
+        imported = replace(imported, discriminator=channels, training_weights=_named("discriminator", weights))
+    return imported
+
+
+def _latent_avg(content: dict[str, Any]) -> Tensor | None:
+    """What the file's own code adds to the encoder's output."""
+    options, mean = content.get("opts"), content.get("latent_avg")
+    if not (options if isinstance(options, dict) else {}).get("start_from_latent_avg", mean is not None):
+        return None
+    require(isinstance(mean, Tensor), "its encoder starts from latent_avg, which it does not hold")
+    return mean
+
+
+def _psp_or_hae(content: dict[str, Any]) -> Imported:
+    stored = _state_dict("model", content["state_dict"])
+    roots = {name.partition(".")[0] for name in stored.tensors}
+    require({"encoder", "decoder"} <= roots, OTHER_KIND)
+    require("ax" not in roots, "it is an AGE model: import the pSp file that it was trained from")
+    generator = read_generator(stored.inside("generator", "decoder"), "rosinality")
+    shape = generator.rows, generator.config.width
+    encoder, resolution, encoder_weights = read_encoder(
+        stored.inside("encoder", "encoder"), _latent_avg(content), *shape
+    )
+    config = replace(generator.config, size=None if generator.size == resolution else generator.size)
+    weights = _named("generator", generator.weights) | _named("encoder", encoder_weights)
+    if roots.isdisjoint(autoencoder.ROOTS):
+        return Imported("psp", resolution, config, weights, encoder, fit="squash")
+    network, network_weights = autoencoder.read_autoencoder(stored.under("autoencoder", *autoencoder.ROOTS), *shape)
+    classifier = autoencoder.read_classifier(stored.inside("classifier", "mlr"), network.dim) if "mlr" in roots else {}
+    weights |= _named("autoencoder", network_weights)
+    training_weights = _named("classifier", classifier)
+    return Imported("hae", resolution, config, weights, encoder, network, None, training_weights, "squash")
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> Imported:
+    """Read a file of rosinality's StyleGAN2, NVIDIA's StyleGAN2-ADA, pSp or HAE. No code in it is run.
+
+    Sizes come from the tensors' shapes. Of a GAN's two generators, the averaged one is taken.
+    """
+    try:
+        content = unpickle(Path(path).expanduser())
+        require(isinstance(content, dict), OTHER_KIND)
+        if "G_ema" in content:
+            return _gan("nvidia", content["G_ema"], content.get("D"))
+        if "g_ema" in content:
+            return _gan("rosinality", content["g_ema"], content.get("d"))
+        require("state_dict" in content, OTHER_KIND)
+        return _psp_or_hae(content)
+    except HaeError as error:
+        raise HaeError(f"cannot import {path}: {error}") from error

@@ -1,0 +1,1 @@
+"""StyleGAN2, pSp and the hyperbolic autoencoder."""

@@ -1,0 +1,150 @@
+"""The hyperbolic autoencoder's training (Eqs. 7 to 11), on cached W+ and a frozen generator."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hae import ball
+from hae.compute import Compute
+from hae.configs import ADDED
+from hae.data.dataset import TrainingImages
+from hae.data.images import to_signed
+from hae.data.table import Shards
+from hae.errors import require, require_at_least, require_between
+from hae.methods.geodesic.networks.autoencoder import Autoencoder, AutoencoderConfig
+from hae.methods.geodesic.networks.generator import Generator
+from hae.methods.geodesic.training.inverting import InvertingLoopConfig
+from hae.methods.geodesic.training.optimisers import make_optimiser
+from hae.methods.geodesic.training.principal import start_from_principal_components
+from hae.networks.perceptual import PerceptualName
+from hae.seeding import seeded, stream
+from hae.training.batches import Feed
+from hae.training.distributed import MetricMeter, ProcessGroup
+from hae.training.state import State
+
+SEEN_CODES = 4096
+
+
+@dataclass(frozen=True)
+class HaeConfig(InvertingLoopConfig):
+    """The autoencoder. Its loss is pixel + lambda1 perceptual + lambda2 latent + lambda3 class (Eq. 11).
+
+    Args:
+        perceptual: The network of the perceptual loss: `alexnet` and `vgg16` give LPIPS.
+        lambda1: Weight of the perceptual loss.
+        lambda2: Weight of the squared error in W+. Where it adapts, its value while that error is above 0.2.
+        adaptive_lambda2: Raise lambda2 as the error falls, to keep their product in a band.
+        lambda2_band: The top of that band. Its bottom is half of this.
+        lambda3: Weight of the hyperbolic classifier's loss.
+        rendered: Share of each micro-batch that is drawn as images, for the pixel and perceptual losses.
+        principal_start: Start the MLPs as a projection onto principal components, not at random.
+        rim_start: Start the Möbius layer's bias at the ball's edge, as the authors do, and not at its centre.
+    """
+
+    network: AutoencoderConfig = field(default_factory=AutoencoderConfig)
+    perceptual: PerceptualName = "alexnet"
+    lambda1: float = 1.0
+    lambda2: float = 1.0
+    adaptive_lambda2: bool = True
+    lambda2_band: float = field(default=0.6, metadata=ADDED)
+    lambda3: float = 0.3
+    rendered: float = 1.0
+    principal_start: bool = False
+    rim_start: bool = field(default=False, metadata=ADDED)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, lambda1=self.lambda1, lambda2=self.lambda2, lambda3=self.lambda3)
+        require_at_least(0, lambda2_band=self.lambda2_band)
+        require_between(0, 1, rendered=self.rendered)
+        wide = all(hidden >= 2 * widths[-1] for widths in self.network.branches for hidden in widths[:-1])
+        require(
+            wide or not self.principal_start,
+            "principal_start needs each hidden layer to be at least twice as wide as its branch's last",
+        )
+        require(not (self.rim_start and self.principal_start), "rim_start and principal_start exclude each other")
+
+
+def latent_weight(config: HaeConfig, latent_loss: Tensor) -> Tensor:
+    """λ2, in the paper's band: 3 below an error of 0.2, doubled each time the error halves, and at most 150."""
+    raised = (3 * (0.2 / latent_loss).log2().floor().exp2()).clamp_max(150) * (config.lambda2_band / 0.6)
+    return torch.where((latent_loss <= 0.2) & config.adaptive_lambda2, raised, config.lambda2)
+
+
+def partner_items(count: int, seed: int) -> Tensor:
+    """The training items that edits move towards."""
+    return torch.randperm(count, generator=stream(seed, "seen codes"))[:SEEN_CODES]
+
+
+class HaeNetworks(nn.Module):
+    def __init__(self, config: AutoencoderConfig, rows: int, width: int, classes: int) -> None:
+        super().__init__()
+        self.autoencoder = Autoencoder(config, rows, width)
+        self.classifier = (ball.HyperbolicMlr if self.autoencoder.hyperbolic else nn.Linear)(config.dim, classes)
+
+
+def start(config: HaeConfig, data: TrainingImages, latents: Shards, seed: int, compute: Compute) -> State[HaeNetworks]:
+    """`latents` holds the W+ of each of the data's items."""
+    _, rows, width = latents.arrays[0].shape
+    with seeded(seed, "hae"):
+        nets = HaeNetworks(config.network, rows, width, int(data.labels.max()) + 1)
+        if config.principal_start:
+            start_from_principal_components(nets.autoencoder, latents.read(torch.randperm(len(data))[:16384]))
+        if config.rim_start and nets.autoencoder.hyperbolic:
+            nets.autoencoder.to_code.bias.detach().copy_(ball.exp0(0.25 * torch.randn(config.network.dim)))
+    compute.place(nets)
+    return State(nets, {"hae": make_optimiser(config.optimiser, nets.parameters(), config.lr)})
+
+
+def train(
+    state: State[HaeNetworks],
+    config: HaeConfig,
+    data: TrainingImages,
+    latents: Shards,
+    generator: Generator,
+    perceptual: nn.Module,
+    seed: int,
+    compute: Compute,
+    group: ProcessGroup,
+) -> Iterator[dict[str, float]]:
+    """Yield each step's losses, after the state has taken that step."""
+    nets, rendered = state.networks, max(round(config.rendered * config.micro_batch), 1)
+    draw, distance = map(compute.compiled, (generator.requires_grad_(False), perceptual))
+
+    def read(items: Tensor) -> list[Tensor]:
+        return [latents.read(items), data.pixels(items[:rendered]), data.classes(items)]
+
+    feed = Feed(read, config, len(data), seed, group, compute.device)
+
+    while state.step < config.steps:
+        config.schedule(state.optimisers["hae"], state.step)
+
+        # λ2 depends on the whole batch, so the cheap MLPs run on every micro-batch first.
+        passes, meter = [], MetricMeter(group, config.micro_batches)
+        for w_plus, _, _ in feed(state.step, "hae"):
+            z_ball = nets.autoencoder.encode(w_plus)
+            w_decoded = nets.autoencoder.decode(z_ball)
+            latent = F.mse_loss(w_decoded, w_plus)
+            passes.append((z_ball, w_decoded, latent))
+            meter.add(latent=latent)
+            if nets.autoencoder.hyperbolic:  # A code there has no radius of its own, and passes no gradient along it.
+                meter.add(share_on_rim=(ball.radius(z_ball.detach()) > ball.BOUNDARY - 0.01).float().mean())
+        lambda2 = latent_weight(config, meter.mean("latent"))
+
+        for (_, pixels, labels), (z_ball, w_decoded, latent) in zip(feed(state.step, "noise"), passes, strict=True):
+            real = to_signed(pixels)
+            with compute.autocast():
+                drawn = draw(w_decoded[:rendered], config.fresh_noise, lean=not compute.compiles)
+                pixel, apart = config.pixel_loss(drawn, real), distance(config.shown(drawn), real).mean()
+            label = F.cross_entropy(nets.classifier(z_ball) / nets.autoencoder.scale, labels)
+            loss = pixel + config.lambda1 * apart + lambda2 * latent + config.lambda3 * label
+            (loss / config.micro_batches).backward()
+            meter.add(pixel=pixel, perceptual=apart, classification=label, lambda2=lambda2)
+        group.step(state.optimisers["hae"])
+
+        losses = meter.means()
+        state.step += 1
+        yield losses

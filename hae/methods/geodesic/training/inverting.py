@@ -1,0 +1,33 @@
+"""What the loops of pSp and the autoencoder share: both draw an image from W+, and compare it with the real one."""
+
+from dataclasses import dataclass, field
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from hae.configs import ADDED
+from hae.methods.geodesic.training.optimisers import OptimiserName
+from hae.methods.geodesic.training.pixels import pixel_loss
+from hae.training.batches import DecayingLoopConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class InvertingLoopConfig(DecayingLoopConfig):
+    """A loop that learns to draw real images again.
+
+    Args:
+        optimiser: HAE's paper names `adam`. Its authors' code, and pSp, use `ranger`.
+        fresh_noise: Draw with random noise, as the authors do, and not with the generator's stored noise.
+        clamp: Evaluator an image as a saved file would hold it, clamped to [-1, 1]. The authors do not.
+    """
+
+    optimiser: OptimiserName = field(default="adam", metadata=ADDED)
+    fresh_noise: bool = field(default=False, metadata=ADDED)
+    clamp: bool = field(default=True, metadata=ADDED)
+
+    def pixel_loss(self, drawn: Tensor, real: Tensor) -> Tensor:
+        return pixel_loss(drawn, real) if self.clamp else F.mse_loss(drawn, real)
+
+    def shown(self, drawn: Tensor) -> Tensor:
+        """What the networks of the other losses see."""
+        return drawn.clamp(-1, 1) if self.clamp else drawn

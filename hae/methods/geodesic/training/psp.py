@@ -1,0 +1,217 @@
+"""pSp's training: images to W+ and back, through a generator that is frozen or tuned too."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from hae.compute import Compute
+from hae.configs import ADDED
+from hae.data.dataset import TrainingImages
+from hae.data.images import to_signed
+from hae.errors import HaeError, require, require_at_least, require_between
+from hae.methods.geodesic.networks.arcface import start_from_arcface
+from hae.methods.geodesic.networks.encoder import Encoder, EncoderConfig
+from hae.methods.geodesic.networks.generator import Generator
+from hae.methods.geodesic.training.adversary import Adversary, lazy_adam
+from hae.methods.geodesic.training.inverting import InvertingLoopConfig
+from hae.methods.geodesic.training.optimisers import make_optimiser
+from hae.methods.geodesic.training.tiles import start_from_tiles
+from hae.networks.perceptual import PerceptualName
+from hae.networks.pretrained import Pretrained
+from hae.seeding import seeded
+from hae.training.batches import Feed
+from hae.training.distributed import MetricMeter, ProcessGroup
+from hae.training.state import State
+
+IDENTITY_WEIGHTS = {"none": 0.0, "arcface": 0.1, "moco": 0.5}
+
+
+@dataclass(frozen=True)
+class PspConfig(InvertingLoopConfig):
+    """The encoder.
+
+    Args:
+        perceptual: The network of the perceptual loss: `alexnet` and `vgg16` give LPIPS.
+        perceptual_weight: That loss's weight. The pixels' squared error has weight 1.
+        judged: Share of each micro-batch that gets the costly losses: perceptual, identity and adversarial.
+        tune_generator: Train the generator too, with the adversarial loss on. The paper freezes it.
+        generator_lr: The tuned generator's learning rate.
+        adversary_lr: The discriminator's learning rate.
+        adversarial_weight: The adversarial loss's weight.
+        blend: The discriminator sees codes moved up to this share of the way to another image's, so
+            that edits look real too. 0 shows it plain inversions.
+        arcface_start: Start the backbone from the file of --weights.arcface, as pSp does, and not at random.
+        identity: The network of the identity loss: `arcface` for aligned faces, and `moco` for all else.
+            Its file is that of --weights.arcface or --weights.moco.
+        identity_weight: That loss's weight. By default pSp's: 0.1 for `arcface`, and 0.5 for `moco`.
+    """
+
+    encoder: EncoderConfig = field(default_factory=EncoderConfig)
+    perceptual: PerceptualName = "alexnet"
+    perceptual_weight: float = 0.8
+    judged: float = 1.0
+    tune_generator: bool = False
+    generator_lr: float = 0.0025
+    adversary_lr: float = 0.0025
+    adversarial_weight: float = 0.01
+    blend: float = 0.0
+    arcface_start: bool = field(default=False, metadata=ADDED)
+    identity: Literal["none", "arcface", "moco"] = field(default="none", metadata=ADDED)
+    identity_weight: float | None = field(default=None, metadata=ADDED)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, perceptual_weight=self.perceptual_weight, adversarial_weight=self.adversarial_weight)
+        require_at_least(0, generator_lr=self.generator_lr, adversary_lr=self.adversary_lr)
+        require_between(0, 1, judged=self.judged, blend=self.blend)
+        require(
+            self.tune_generator or not self.encoder.shortcut,
+            "encoder.shortcut needs tune_generator: a frozen generator cannot learn to read it",
+        )
+        require_at_least(0, identity_weight=self.identity_weight or 0)
+        require(
+            not self.arcface_start
+            or all(getattr(self.encoder, n) == getattr(EncoderConfig, n) for n in ("stem", "channels", "units")),
+            "arcface_start needs the encoder's stem, channels and units to be IR-SE-50's, which are their defaults",
+        )
+
+    @property
+    def networks(self) -> set[Pretrained]:
+        """The pretrained networks that training reads."""
+        names: set[Pretrained] = {self.perceptual}
+        if self.arcface_start:
+            names.add("arcface")
+        if self.identity != "none":
+            names.add(self.identity)
+        return names
+
+
+class PspNetworks(nn.Module):
+    def __init__(self, encoder: Encoder, generator: Generator, adversary: Adversary | None) -> None:
+        super().__init__()
+        self.encoder, self.generator, self.adversary = encoder, generator, adversary
+
+
+def start(
+    config: PspConfig,
+    generator: Generator,
+    adversary: Adversary | None,
+    data: TrainingImages,
+    seed: int,
+    compute: Compute,
+    arcface: Path | None = None,
+    weights: dict[str, Tensor] | None = None,
+) -> State[PspNetworks]:
+    """Begin from the GAN's two networks, on the CPU. The state takes them over.
+
+    Only `tune_generator` needs the adversary, and only `arcface_start` ArcFace's file. `weights` are those of a
+    trained encoder, which take the place of every other start.
+    """
+    require(adversary is not None or not config.tune_generator, "psp.tune_generator needs a discriminator")
+    with seeded(seed, "psp"), torch.no_grad():
+        encoder = Encoder(config.encoder, generator.resolution, generator.rows, generator.width)
+        encoder.w_mean.copy_(generator.map(torch.randn(10_000, generator.width)).mean(0))
+        if weights is not None:
+            encoder.load_state_dict(weights)
+        elif config.arcface_start:
+            if arcface is None:
+                raise HaeError("psp.arcface_start needs ArcFace's file: pass --weights.arcface FILE")
+            start_from_arcface(encoder, arcface)
+        if encoder.shortcut is not None and weights is None:
+            sample = torch.randperm(len(data))[:2048].split(128)
+            start_from_tiles(encoder, generator, (to_signed(data.pixels(items)) for items in sample))
+    nets = PspNetworks(encoder, generator, adversary if config.tune_generator else None)
+    compute.place(nets)
+    generator.requires_grad_(config.tune_generator).mapping.requires_grad_(False)
+    groups = [{"params": list(encoder.parameters()), "lr": config.lr}]
+    optimisers: dict[str, torch.optim.Optimizer] = {}
+    if adversary is not None and config.tune_generator:
+        groups.append({"params": [p for p in generator.parameters() if p.requires_grad], "lr": config.generator_lr})
+        optimisers["adversary"] = lazy_adam(adversary.parameters(), config.adversary_lr, adversary.config.r1_every)
+    optimisers["inversion"] = make_optimiser(config.optimiser, groups, config.lr, adam_betas=(0.9, 0.99))
+    return State(nets, optimisers)
+
+
+def _blended(w_plus: Tensor, count: int, blend: float) -> Tensor:
+    share = torch.rand(count, 1, 1, device=w_plus.device) * blend
+    return torch.lerp(w_plus[:count], w_plus.roll(1, 0)[:count], share)
+
+
+def train(
+    state: State[PspNetworks],
+    config: PspConfig,
+    data: TrainingImages,
+    perceptual: nn.Module,
+    seed: int,
+    compute: Compute,
+    group: ProcessGroup,
+    identity: nn.Module | None = None,
+) -> Iterator[dict[str, float]]:
+    """Yield each step's losses, after the state has taken that step.
+
+    `identity` is the `IdentityDistance` that the config names, if it names one.
+    """
+    require(
+        (identity is None) == (config.identity == "none"),
+        f"psp.identity is {config.identity}, but {'no' if identity is None else 'a'} network was given for it",
+    )
+    identity_weight = IDENTITY_WEIGHTS[config.identity] if config.identity_weight is None else config.identity_weight
+    nets, generator, adversary = state.networks, state.networks.generator, state.networks.adversary
+    judged = max(round(config.judged * config.micro_batch), 1)
+    blends = judged if adversary is not None and config.blend else 0
+    running_statistics = [b for name, b in nets.encoder.named_buffers() if ".running_" in name]
+    feed = Feed(lambda items: [data.pixels(items)], config, len(data), seed, group, compute.device)
+    encode, distance = map(compute.compiled, (nets.encoder, perceptual))
+    draw = partial(compute.compiled(generator.draw), lean=not (config.tune_generator or compute.compiles))
+    if adversary is not None:
+        adversary.read_probability()
+
+    while state.step < config.steps:
+        nets.encoder.train()
+        meter = MetricMeter(group, config.micro_batches)
+        for optimiser in state.optimisers.values():
+            config.schedule(optimiser, state.step)
+
+        for (pixels,) in feed(state.step, "inversion"):
+            real = to_signed(pixels)
+            with compute.autocast():
+                w_plus = encode(real)
+                full = draw(torch.cat([w_plus, _blended(w_plus, blends, config.blend)]), config.fresh_noise)
+                drawn = generator.pool(full)
+                pixel = config.pixel_loss(drawn[: len(real)], real)
+                drawn = config.shown(drawn)
+                apart = distance(drawn[:judged], real[:judged]).mean()
+                loss = pixel + config.perceptual_weight * apart
+                if identity is not None:
+                    unlike = identity(drawn[:judged], real[:judged]).mean()
+                    loss = loss + identity_weight * unlike
+                    meter.add(identity=unlike)
+                if adversary is not None:
+                    fake = (drawn if generator.size == generator.resolution else config.shown(full))[-judged:]
+                    adversarial = adversary.generator_loss(fake)
+                    loss = loss + config.adversarial_weight * adversarial
+            (loss / config.micro_batches).backward()
+            meter.add(pixel=pixel, perceptual=apart)
+            if adversary is not None:
+                meter.add(generator=adversarial)
+                adversary.accumulate_logistic(generator.at_size(real[-judged:]), fake, compute, meter)
+        for optimiser in state.optimisers.values():
+            group.step(optimiser)
+        group.mean_(running_statistics)
+
+        if adversary is not None and adversary.r1_due(state.step):
+            for (pixels,) in feed(state.step, "r1"):
+                adversary.accumulate_r1(generator.at_size(to_signed(pixels[:judged])), compute, meter)
+            group.step(state.optimisers["adversary"])
+
+        losses = meter.means()
+        if adversary is not None:
+            losses["augment_p"] = adversary.adapt(losses["real_sign"], state.step, judged * config.micro_batches)
+        state.step += 1
+        nets.encoder.eval()
+        yield losses

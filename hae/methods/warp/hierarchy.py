@@ -1,0 +1,68 @@
+"""Whether the `warp` method's ball means what the paper hopes: doubt lies inwards, and kindred classes lie together."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hae import ball
+from hae.data.dataset import Dataset
+from hae.methods.warp.method import Warper
+from hae.methods.warp.networks import to_ball
+from hae.metrics.intervals import mean_of
+from hae.seeding import stream
+
+PER_CLASS, MOST_CLASSES = 32, 400
+
+
+def _blurred(pixels: Tensor) -> Tensor:
+    return F.interpolate(F.adaptive_avg_pool2d(pixels.float(), 6), pixels.shape[-1], mode="bilinear").round().byte()
+
+
+def radii(warper: Warper, pixels: Tensor, strangers: Tensor) -> dict[str, Any]:
+    """The codes' radii, and their change when an image is blurred to 6 px, or mixed with one of another class."""
+    plain = warper.codes(pixels).norm(dim=1)
+    found: dict[str, Any] = {"images": len(pixels), "mean": float(plain.mean()), "std": float(plain.std())}
+    for name, altered in (("blurred", _blurred(pixels)), ("mixed", ((pixels.int() + strangers) // 2).byte())):
+        change = warper.codes(altered).norm(dim=1) - plain
+        found[name] = vars(mean_of(change.tolist())) | {"further_in": float((change < 0).float().mean())}
+    return found
+
+
+def families(names: list[str], codes: Tensor, pixels: Tensor) -> dict[str, float] | None:
+    """Where classes are named `family-member`: how well clusters of their mean codes, and of their mean images, match.
+
+    The score is the adjusted Rand index, which is 0 by chance and 1 at best. Training never sees the names.
+    """
+    from sklearn.cluster import AgglomerativeClustering
+    from sklearn.metrics import adjusted_rand_score
+
+    truth = [name.rpartition("-")[0] for name in names]
+    if not (all(truth) and 1 < len(set(truth)) <= len(names) // 2):
+        return None
+    points, flat = to_ball(codes.double()), pixels.flatten(1).double()
+    distances = {"ball": ball.distance(points[:, None], points), "pixels": torch.cdist(flat, flat)}
+    clustering = AgglomerativeClustering(len(set(truth)), metric="precomputed", linkage="average")
+    scores = {
+        name: adjusted_rand_score(truth, clustering.fit_predict(each.numpy())) for name, each in distances.items()
+    }
+    return scores | {"families": len(set(truth)), "classes": len(names)}
+
+
+def hierarchy(warper: Warper, data: Dataset, seed: int) -> dict[str, Any]:
+    """The radii are of validation images. The families are of the seen and the validation classes."""
+
+    def some(name: str) -> Tensor:
+        rows = data.rows[name]
+        return data.pixels(rows[torch.randperm(len(rows), generator=stream(seed, "hierarchy", name))[:PER_CLASS]])
+
+    held = torch.cat([some(name) for name in data.scored("validation")[: MOST_CLASSES // 10]])
+    names, codes, means = (data.scored("validation") + data.scored("seen"))[:MOST_CLASSES], [], []
+    for pixels in map(some, names):
+        codes.append(warper.codes(pixels).mean(0).cpu())
+        means.append(F.adaptive_avg_pool2d(pixels.float().mean(0), 32))
+    return {
+        "radius": radii(warper, held, held.roll(len(held) // 2, 0)),
+        "families": families(names, torch.stack(codes), torch.stack(means)),
+    }

@@ -1,0 +1,198 @@
+"""The `warp` method's networks: an image's code in a ball, and the change of its pixels that a move there stands for.
+
+A *code* [N, dim] is a point of the ball in normal coordinates: its direction is the point's, and its length is the
+point's radius. An *edit* is the difference of two codes.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hae import ball
+from hae.errors import require, require_at_least, require_between
+
+LEAK, LIGHT_KNOTS = 0.2, 8
+
+
+@dataclass(frozen=True)
+class WarpNetworkConfig:
+    """The coder and the painter.
+
+    Args:
+        dim: Dimensions of the ball.
+        radius: No code lies further from the centre.
+        channels: Feature maps at 4, 8, 16... px. Larger images are read at the last size, and changed at their own.
+        width: Of the fully connected layers.
+    """
+
+    dim: int = 32
+    radius: float = 6.0
+    channels: tuple[int, ...] = (96, 64, 32, 16)
+    width: int = 256
+
+    def __post_init__(self) -> None:
+        require_at_least(2, dim=self.dim, width=self.width)
+        require_between(1, 6.2, radius=self.radius)
+        require(len(self.channels) >= 4 and min(self.channels) >= 1, "channels needs 4 or more positive entries")
+
+
+def to_ball(codes: Tensor) -> Tensor:
+    return ball.exp0(codes / 2)
+
+
+def resized(images: Tensor, side: int, mode: str = "bilinear") -> Tensor:
+    if images.shape[-1] > side:
+        return F.avg_pool2d(images, images.shape[-1] // side)
+    return images if images.shape[-1] == side else F.interpolate(images, side, mode=mode)
+
+
+def _leaky(x: Tensor) -> Tensor:
+    return F.leaky_relu(x, LEAK)
+
+
+def _perceptron(*widths: int) -> nn.Sequential:
+    return nn.Sequential(*(layer for a, b in pairwise(widths) for layer in (nn.Linear(a, b), nn.LeakyReLU(LEAK))))
+
+
+class WarpEncoder(nn.Module):
+    """Images [N, 3, H, W] in [-1, 1] to codes. Their length is bounded softly, so it stays free to mean something."""
+
+    def __init__(self, config: WarpNetworkConfig, resolution: int) -> None:
+        super().__init__()
+        channels = config.channels[: resolution.bit_length() - 2]
+        self.side, self.radius, layers = 2 << len(channels), config.radius, list[nn.Module]()
+        for a, b in pairwise((3, *channels[-2::-1])):
+            layers += [nn.Conv2d(a, b, 4, 2, 1, bias=False), nn.BatchNorm2d(b), nn.LeakyReLU(LEAK)]
+        self.layers = nn.Sequential(
+            *layers,
+            nn.Flatten(),
+            nn.Linear(16 * channels[0], config.width, bias=False),
+            nn.BatchNorm1d(config.width),
+            nn.LeakyReLU(LEAK),
+            nn.Linear(config.width, config.dim),
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        free = self.layers(resized(images, self.side).contiguous(memory_format=torch.channels_last)).float()
+        return free * (1 + free.square().sum(1, keepdim=True) / self.radius**2).rsqrt()
+
+
+class ErrorPredictor(nn.Module):
+    """From a code and edits [..., dim], the painter's perceptual error [...]: how much it would have to invent."""
+
+    def __init__(self, config: WarpNetworkConfig) -> None:
+        super().__init__()
+        self.layers = _perceptron(2 * config.dim, config.width // 2, config.width // 2)
+        self.error = nn.Linear(config.width // 2, 1)
+
+    def forward(self, codes: Tensor, edits: Tensor) -> Tensor:
+        return self.error(self.layers(torch.cat([codes.expand_as(edits), edits], -1)))[..., 0] / 4
+
+
+@dataclass(frozen=True)
+class Warped:
+    """An edited image, and the fields that made it: images = exp(tint + shade) · moved pixels + light.
+
+    Attributes:
+        images: [N, 3, H, W], unclamped.
+        pose: [N, 6]: turn, zoom, two stretches and two shifts, each scaled to a like effect.
+        bend: [N, 2, h, w], a smooth flow on top of the pose. The image spans -1 to 1.
+        tint: [N, 3, 1, 1].
+        shade: [N, 1, h, w].
+        light: [N, 3, h, w], smooth. It reaches where the reference is black.
+    """
+
+    images: Tensor
+    pose: Tensor
+    bend: Tensor
+    tint: Tensor
+    shade: Tensor
+    light: Tensor
+
+
+def _sources(pose: Tensor, bend: Tensor, side: int) -> Tensor:
+    """Where each pixel of the output is read, [N, side, side, 2]."""
+    turn, zoom, stretch, shear, right, down = pose[..., None, None].unbind(1)
+    line = (torch.arange(side, device=pose.device) * 2 + 1) / side - 1
+    x, y, stretch, shear = line, line[:, None], 0.15 * stretch, 0.15 * shear
+    x, y = x * stretch.exp() + y * shear, y * (-stretch).exp() + x * shear
+    cos, sin = turn.cos() * (zoom / 2).exp(), turn.sin() * (zoom / 2).exp()
+    posed = torch.stack([cos * x - sin * y + 0.7 * right, sin * x + cos * y + 0.7 * down], -1)
+    return posed + resized(bend, side, "bicubic").permute(0, 2, 3, 1)
+
+
+class _Block(nn.Module):
+    """A convolution whose channels the edit scales and shifts. It knows where in the frame it is."""
+
+    def __init__(self, inputs: int, outputs: int, side: int, width: int) -> None:
+        super().__init__()
+        self.conv, self.style = nn.Conv2d(inputs, outputs, 3, padding=1), nn.Linear(width, 2 * outputs)
+        self.place = nn.Parameter(torch.zeros(1, outputs, side, side))
+
+    def forward(self, x: Tensor, plan: Tensor) -> Tensor:
+        scale, shift = self.style(plan)[..., None, None].chunk(2, 1)
+        x = self.conv(x)
+        return _leaky(torch.addcmul(shift, x + self.place.to(x.dtype), 1 + scale))
+
+
+class WarpDecoder(nn.Module):
+    """A U-Net that moves and relights an image's own pixels. With no edit it gives the image back, whole."""
+
+    def __init__(self, config: WarpNetworkConfig, resolution: int) -> None:
+        super().__init__()
+        channels, width = config.channels[: resolution.bit_length() - 2], config.width
+        self.side = 2 << len(channels)
+        self.stem = nn.Conv2d(3, channels[-1], 3, padding=1)
+        self.down = nn.ModuleList(nn.Conv2d(a, b, 3, 2, 1) for a, b in pairwise(channels[::-1]))
+        self.read_edit = _perceptron(2 * config.dim, width, width)
+        self.read_image = _perceptron(16 * channels[0], width)
+        self.plan = _perceptron(2 * width, width)
+        self.spread = nn.Linear(width, 16 * channels[0])
+        inputs = (channels[0], *(a + b for a, b in pairwise(channels)))
+        self.up = nn.ModuleList(
+            _Block(a, b, 4 << i, width) for i, (a, b) in enumerate(zip(inputs, channels, strict=True))
+        )
+        self.whole = nn.Linear(width, 9, bias=False)
+        self.bend = nn.Conv2d(channels[-3], 2, 3, padding=1)
+        self.relight = nn.Conv2d(channels[-1], 4, 3, padding=1, padding_mode="replicate")
+        for name, layer in self.named_modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.kaiming_normal_(layer.weight, LEAK)
+                layer.weight.data *= 0.05 if name.endswith(("whole", "bend", "relight", "style")) else 1
+                if layer.bias is not None:
+                    nn.init.zeros_(layer.bias)
+
+    def forward(self, images: Tensor, codes: Tensor, edits: Tensor) -> Warped:
+        images = images.contiguous(memory_format=torch.channels_last)
+        skips = [_leaky(self.stem(resized(images, self.side)))]
+        for layer in self.down:
+            skips.insert(0, _leaky(layer(skips[0])))
+
+        asked = self.read_edit(torch.cat([codes.repeat(2, 1), torch.cat([edits, -edits])], 1))
+        plan, opposite = self.plan(torch.cat([asked, self.read_image(skips[0].flatten(1)).repeat(2, 1) / 2], 1)).chunk(
+            2
+        )
+        gate = torch.tanh(2 * edits.norm(dim=1))[:, None, None, None]
+        # Odd in the edit, so that the outputs lie about the reference and not all to one side of it.
+        pose, tint = (3 * gate[:, 0, 0] * torch.tanh(self.whole(plan - opposite).float() / 15)).split([6, 3], 1)
+
+        x = self.up[0](skips[0] + self.spread(plan).view_as(skips[0]), plan)
+        for block, skip in zip(self.up[1:-2], skips[1:-2], strict=True):
+            x = block(torch.cat([resized(x, skip.shape[-1]), skip], 1), plan)
+        bend = gate * torch.tanh(self.bend(x).float() / 4)
+        sources = _sources(pose, bend, images.shape[-1])
+        moved = F.grid_sample(images, sources, "bicubic", "reflection", align_corners=False)
+
+        # The last two levels see the image where it has been moved to.
+        seen = _leaky(self.stem(resized(moved.detach(), self.side).contiguous(memory_format=torch.channels_last)))
+        for block, skip in zip(self.up[-2:], (_leaky(self.down[0](seen)), seen), strict=True):
+            x = block(torch.cat([resized(x, skip.shape[-1]), skip], 1), plan)
+        shade, light = (gate * self.relight(x).float()).split([1, 3], 1)
+        tint, shade, light = 0.3 * tint[..., None, None], 2.5 * torch.tanh(shade / 5), 2 * torch.tanh(light / 8)
+        # Sharp light would paint the seen classes' details onto a new one.
+        side, light = images.shape[-1], resized(resized(light, LIGHT_KNOTS), self.side, "bicubic")
+        painted = (moved + 1) * (tint + resized(shade, side)).exp() - 1 + resized(light, side)
+        return Warped(painted, pose, bend, tint, shade, light)

@@ -1,0 +1,126 @@
+"""`hae evaluate`: score folders of outputs as the pipeline scores its own, and lay several side by side."""
+
+import random
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from hae.errors import require, require_between
+from hae.figures.sheets import sheet
+from hae.metrics.folders import ImageFolder
+from hae.metrics.protocol import FIELD_OUTPUTS, MetricsConfig
+from hae.metrics.scores import Evaluator, Scorer
+
+MOST_FOLDERS, ROWS_SHOWN, OUTPUTS_SHOWN = 26, 20, 3
+
+
+class Evaluation:
+    """Making one lists the folders and checks that they can be compared, before any network is loaded.
+
+    Attributes:
+        outputs: For each folder and class, the files of each reference.
+        paired: Whether every reference has two outputs or more, so that diversity can be measured within each.
+        references: For each class, the real files that the outputs name as their references, by stem.
+    """
+
+    def __init__(self, real: Path, generated: Sequence[Path], size: int | None, opened: ExitStack) -> None:
+        """The sources stay open as long as `opened` does."""
+        require(len(generated) <= MOST_FOLDERS, f"at most {MOST_FOLDERS} folders can be compared at once")
+        require(len({path.resolve() for path in generated}) == len(generated), "a folder of outputs is named twice")
+        self.real = ImageFolder(real, opened)
+        self.folders = [ImageFolder(path, opened, self.real.classes) for path in generated]
+        self.classes = list(self.folders[0].classes)
+        for folder in self.folders:
+            for name in sorted(folder.classes.keys() - self.real.classes.keys()):
+                require(False, f"the class {name!r} of {folder.path} is not in {real}")
+            for name in sorted(folder.classes.keys() ^ set(self.classes)):
+                require(False, f"the class {name!r} is in only one of {generated[0]} and {folder.path}")
+        require(len(self.classes) >= 2, f"{generated[0]} holds one class, and class retention needs two")
+
+        grouped = [{name: folder.by_reference(name) for name in self.classes} for folder in self.folders]
+        self.paired = all(len(files) > 1 for each in grouped for groups in each.values() for files in groups.values())
+        self.references = {
+            name: {stem: file for file, stem in self.real.stems(name).items() if any(stem in g[name] for g in grouped)}
+            for name in self.classes
+        }
+        self.outputs = grouped
+        self.held_out = {
+            name: [file for file, stem in self.real.stems(name).items() if stem not in self.references[name]]
+            for name in self.classes
+        }
+        for name, files in self.held_out.items():
+            require(
+                len(files) >= 2, f"{real} needs 2 images of {name!r} that were not references, and has {len(files)}"
+            )
+        self.size = min(folder.side() for folder in self.folders) if size is None else size
+        require_between(32, 1024, **{"the images' side (--size)": self.size})
+        for name, files in self.held_out.items():
+            first = self.real.read(files[:1], self.size)
+            require(
+                any(not self.real.read([file], self.size).equal(first) for file in files[1:]),
+                f"{real} needs 2 different images of {name!r} that were not references, "
+                f"and its {len(files)} are copies of one",
+            )
+
+    def scored_files(self, config: MetricsConfig) -> list[dict[str, list[list[str]]]]:
+        """As `outputs`. The field's protocols take 128 of a class, from its references in turn, or evenly."""
+        chosen = [{name: list(groups.values()) for name, groups in each.items()} for each in self.outputs]
+        for folder, classes in zip(self.folders, chosen, strict=True):
+            for name, groups in classes.items():
+                turns = sorted((turn, group) for group, files in enumerate(groups) for turn in range(len(files)))
+                least = 2 if config.protocol == "standard" else FIELD_OUTPUTS
+                require(
+                    len(turns) >= least,
+                    f"the {config.protocol} protocol needs {least} outputs a class, "
+                    f"and {folder.path} has {len(turns)} of {name!r}",
+                )
+                if config.protocol != "standard":
+                    spacing = max(len(groups) / FIELD_OUTPUTS, 1)
+                    taken = [turns[int(place * spacing)][1] for place in range(FIELD_OUTPUTS)]
+                    classes[name] = [groups[group][: taken.count(group)] for group in sorted(set(taken))]
+        return chosen
+
+    def scores(self, evaluator: Evaluator) -> dict[str, Any]:
+        config = evaluator.config
+        real = [evaluator.features(self.real.read(files, self.size)) for files in self.held_out.values()]
+        scorer, scores = Scorer(config, real), {}
+        for folder, classes in zip(self.folders, self.scored_files(config), strict=True):
+            measured = []
+            for groups in classes.values():
+                pixels = folder.read([file for files in groups for file in files], self.size)
+                measured.append(evaluator.measure(pixels.split(list(map(len, groups))), by_class=not self.paired))
+            scores[str(folder.path)] = scorer.scores(measured)
+        return {
+            "protocol": config.protocol,
+            "size": self.size,
+            "judge_size": config.judge_size,
+            "classes": len(self.classes),
+            "real_images": sum(map(len, self.held_out.values())),
+            "references_left_out": sum(map(len, self.references.values())),
+            "diversity_within": "reference" if self.paired and config.protocol == "standard" else "class",
+            "scores": scores,
+        }
+
+    def side_by_side(self, blind: bool, seed: int) -> tuple[Image.Image, list[list[Any]]]:
+        """Fig. 19, and a key to it. `blind` shuffles the rows, the methods in each and their images (Appendix H)."""
+        draw = random.Random(seed)
+        names = draw.sample(self.classes, len(self.classes)) if blind else self.classes
+        letters = [chr(ord("A") + place) for place in range(len(self.folders))]
+        rows, key = [], [["row", "class", "column", "folder"]]
+        for number, name in enumerate(names[:ROWS_SHOWN], 1):
+            common = [stem for stem in self.outputs[0][name] if all(stem in each[name] for each in self.outputs)]
+            stem = next((stem for stem in common if not stem.startswith("/")), None)
+            row = [self.real.read([self.references[name].get(stem or "", self.held_out[name][0])], self.size)]
+            order = draw.sample(range(len(letters)), len(letters)) if blind else range(len(letters))
+            for letter, place in zip(letters, order, strict=True):
+                folder = self.folders[place]
+                files = (self.outputs[place][name][stem] if stem else folder.classes[name])[:OUTPUTS_SHOWN]
+                row.append(folder.read(draw.sample(files, len(files)) if blind else files, self.size))
+                key.append([str(number), name, letter, str(folder.path)])
+            rows.append(row)
+        if blind:
+            return sheet(rows, [str(number + 1) for number in range(len(rows))], ["Real", *letters]), key
+        return sheet(rows, names[:ROWS_SHOWN], ["Real", *(str(folder.path) for folder in self.folders)]), key

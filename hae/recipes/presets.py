@@ -1,0 +1,220 @@
+"""Every setting that affects a result, and the named sets of them. Presets fix steps, never minutes."""
+
+from dataclasses import dataclass, field, replace
+
+from hae.configs import ADDED
+from hae.data.dataset import DataConfig
+from hae.disentangling.training import DisentangleConfig
+from hae.errors import require, require_at_least
+from hae.figures.report import ReportConfig
+from hae.geometry.config import SurveyConfig
+from hae.methods.geodesic.importing.origin import Origin
+from hae.methods.geodesic.networks.autoencoder import AutoencoderConfig
+from hae.methods.geodesic.networks.encoder import EncoderConfig, row_groups
+from hae.methods.geodesic.networks.generator import GeneratorConfig
+from hae.methods.geodesic.training.adversary import AdversaryConfig
+from hae.methods.geodesic.training.autoencoder import HaeConfig
+from hae.methods.geodesic.training.psp import PspConfig
+from hae.methods.geodesic.training.stylegan2 import StyleGan2Config
+from hae.methods.warp.networks import WarpNetworkConfig
+from hae.methods.warp.training import WarpConfig
+from hae.metrics.calibration import CalibrateConfig
+from hae.metrics.classifier import ClassifyConfig
+from hae.metrics.protocol import MetricsConfig
+from hae.metrics.references import GenerateConfig
+from hae.recipes import published
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One section for each stage.
+
+    Args:
+        seed: Seeds the class split, the weights, the batches and the samples.
+        origin: The checkpoint or model that it starts from, if any.
+    """
+
+    seed: int = 0
+    data: DataConfig = field(default_factory=DataConfig)
+    stylegan2: StyleGan2Config = field(default_factory=StyleGan2Config)
+    psp: PspConfig = field(default_factory=PspConfig)
+    hae: HaeConfig = field(default_factory=HaeConfig)
+    warp: WarpConfig = field(default_factory=WarpConfig)
+    calibrate: CalibrateConfig = field(default_factory=CalibrateConfig)
+    generate: GenerateConfig = field(default_factory=GenerateConfig)
+    metrics: MetricsConfig = field(default_factory=MetricsConfig)
+    classify: ClassifyConfig = field(default_factory=ClassifyConfig)
+    report: ReportConfig = field(default_factory=ReportConfig)
+    disentangle: DisentangleConfig = field(default_factory=DisentangleConfig)
+    survey: SurveyConfig = field(default_factory=SurveyConfig)
+    origin: Origin | None = field(default=None, metadata=ADDED)
+
+    def __post_init__(self) -> None:
+        require_at_least(0, seed=self.seed)
+        require(
+            not (self.origin and self.origin.hae) or self.origin.hae == self.hae,
+            "--from keeps the autoencoder as it is, so its settings cannot be varied: use --init to train it",
+        )
+        generator = self.stylegan2.generator
+        size = generator.size or self.data.resolution
+        require(
+            not self.psp.encoder.shortcut
+            or (generator.width == generator.channels[0] and generator.width in range(16, 3073, 16)),
+            "psp.encoder.shortcut needs stylegan2.generator.width to equal its first channels, "
+            "and to be a multiple of 16 up to 3072",
+        )
+        inputs = [count * generator.width for count in row_groups(2 * size.bit_length() - 4)]
+        require(
+            not self.hae.principal_start
+            or all(widths[-1] <= most for widths, most in zip(self.hae.network.branches, inputs, strict=True)),
+            f"hae.principal_start needs the branches' last widths to be at most their inputs', {inputs}",
+        )
+        levels = size.bit_length() - 2
+        for name, network in (("generator", self.stylegan2.generator), ("adversary", self.stylegan2.adversary)):
+            require(
+                len(network.channels) >= levels,
+                f"stylegan2.{name}.channels needs {levels} entries for a generator of {size} px",
+            )
+
+    def keeps(self, network: str) -> bool:
+        """Whether the generator, the encoder or the autoencoder is imported, and not trained."""
+        return self.origin is not None and network in self.origin.networks and not self.origin.tuned
+
+
+# One micro-batch to a step: networks this small spend their time on the number of calls, not on their size.
+CPU = Recipe(
+    data=DataConfig(resolution=32),
+    stylegan2=StyleGan2Config(
+        steps=100,
+        batch=16,
+        micro_batch=16,
+        generator=GeneratorConfig(width=384, mapping_layers=2, channels=(384, 64, 32, 16, 16), antialias=False),
+        adversary=AdversaryConfig(channels=(64, 48, 24, 12, 12), r1_gamma=0.1, ada_images=100_000),
+    ),
+    psp=PspConfig(
+        steps=3000,
+        batch=32,
+        micro_batch=32,
+        lr=1e-3,
+        warmup=20,
+        decay=0.6,
+        encoder=EncoderConfig(stem=8, channels=(16, 32, 64, 128), units=(1, 1, 1, 1), head=96, shortcut=True),
+        perceptual="resnet18",
+        perceptual_weight=0.1,
+        judged=0.125,
+        tune_generator=True,
+        generator_lr=0.03,
+        adversarial_weight=0.002,
+    ),
+    hae=HaeConfig(
+        steps=600,
+        batch=64,
+        micro_batch=64,
+        lr=2e-4,
+        warmup=20,
+        decay=0.8,
+        network=AutoencoderConfig(coarse=(768, 384), medium=(192, 96), fine=(64, 32)),
+        perceptual="resnet18",
+        rendered=0.125,
+        principal_start=True,
+    ),
+    warp=WarpConfig(steps=3000, batch=8, micro_batch=8),
+    calibrate=CalibrateConfig(references=96, judge_size=84),
+    generate=GenerateConfig("warp", references=5, outputs=8),
+    metrics=MetricsConfig(frechet="dinov2", diversity="resnet18", judge_size=84, real_images=60),
+    classify=ClassifyConfig(size=64, seen_steps=150, steps=40, checks=2, seeds=3, combined=True),
+)
+
+# Glyphs get a shorter code and a stronger discriminator, so that an edit bends strokes and does not overlay them.
+DEMO = replace(
+    CPU,
+    stylegan2=replace(
+        CPU.stylegan2,
+        generator=GeneratorConfig(width=96, mapping_layers=2, channels=(96, 64, 32, 16, 16), antialias=False),
+    ),
+    psp=replace(
+        CPU.psp,
+        steps=640,
+        encoder=EncoderConfig(stem=4, channels=(8, 16, 32, 64), units=(1, 1, 1, 1), head=48, shortcut=True),
+        judged=0.25,
+        adversarial_weight=0.03,
+        blend=0.5,
+    ),
+    hae=replace(CPU.hae, steps=150, network=AutoencoderConfig(coarse=(256, 128), medium=(96, 48), fine=(32, 16))),
+    warp=replace(CPU.warp, steps=600),
+    calibrate=replace(CPU.calibrate, references=52, outputs=2, real_images=20),
+    generate=GenerateConfig("warp", radius=6.0, references=2, outputs=8, radii=(6.21, 5.8, 5.4, 5.0)),
+    metrics=replace(CPU.metrics, real_images=24),
+    classify=ClassifyConfig(size=32, seen_steps=60, steps=15, batch=32, shots=2, checks=1, seeds=3),
+)
+
+SMOKE = Recipe(
+    data=DataConfig(resolution=32, glyph_classes=9, glyph_images=8, rare_below=6),
+    stylegan2=StyleGan2Config(
+        steps=6,
+        batch=8,
+        micro_batch=4,
+        generator=GeneratorConfig(width=16, mapping_layers=2, channels=(16, 8, 8, 4, 4)),
+        adversary=AdversaryConfig(channels=(8, 8, 4, 4, 4)),
+    ),
+    psp=replace(
+        CPU.psp,
+        steps=6,
+        batch=8,
+        micro_batch=4,
+        warmup=0,
+        decay=0.0,
+        judged=0.5,
+        blend=0.5,
+        encoder=EncoderConfig(stem=4, channels=(4, 8, 8, 8), units=(1, 1, 1, 1), head=8, shortcut=True),
+    ),
+    hae=replace(
+        CPU.hae,
+        steps=6,
+        batch=8,
+        micro_batch=4,
+        warmup=0,
+        decay=0.0,
+        network=AutoencoderConfig(coarse=(32, 16), medium=(16, 4), fine=(8, 4)),
+    ),
+    warp=WarpConfig(
+        steps=6,
+        batch=8,
+        micro_batch=4,
+        warmup=0,
+        decay=0.0,
+        network=WarpNetworkConfig(dim=8, channels=(8, 8, 4, 4), width=16),
+        judged_size=32,
+    ),
+    calibrate=CalibrateConfig(strengths=(0.5, 1.0), references=4, outputs=2, classes=3, judge_size=28),
+    generate=GenerateConfig("warp", references=2, outputs=2),
+    metrics=replace(CPU.metrics, judge_size=28),
+    classify=ClassifyConfig(size=32, seen_steps=1, steps=1, batch=4, shots=2, added=1, checks=1, seeds=2),
+    report=ReportConfig(mapped=0),
+    disentangle=DisentangleConfig(steps=6, batch=8, micro_batch=4, warmup=0, decay=0.0),
+    survey=SurveyConfig(images=20, pairs=2, segments=4, iterations=3, probe_steps=5),
+)
+
+GPU = Recipe(
+    stylegan2=StyleGan2Config(
+        steps=150_000,
+        micro_batch=8,
+        generator=GeneratorConfig(channels=(512, 512, 512, 512, 256, 128, 64, 32, 16)),
+        adversary=AdversaryConfig(channels=(512, 512, 512, 512, 256, 128, 64, 32, 16), r1_gamma=0.4),
+    ),
+    psp=PspConfig(steps=100_000, warmup=500),
+    hae=HaeConfig(steps=100_000),
+    warp=WarpConfig(lr=5e-4, warmup=500, network=WarpNetworkConfig(channels=(256, 256, 128, 64, 32)), judged_size=128),
+    generate=GenerateConfig("warp"),
+)
+
+PAPER = Recipe(
+    data=DataConfig(resolution=published.RESOLUTION, fit="squash", train_on_validation=True),
+    stylegan2=published.STYLEGAN2,
+    psp=published.PSP,
+    hae=published.HAE,
+    generate=GenerateConfig("geodesic", radius=6.21, step=8.0),
+    metrics=MetricsConfig(protocol="field"),
+)
+
+PRESETS = {"smoke": SMOKE, "demo": DEMO, "cpu": CPU, "gpu": GPU, "paper": PAPER}

@@ -1,0 +1,1 @@
+"""The command line: its options, its checks and what it prints."""

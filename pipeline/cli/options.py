@@ -1,0 +1,231 @@
+"""The command line: a preset, then YAML files, then flags."""
+
+import argparse
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import jsonargparse
+import yaml
+
+from hae.cli import Parser
+from hae.commands.source import DATA_HELP
+from hae.compute import DeviceName, Precision
+from hae.configs import build
+from hae.errors import HaeError, one_line, require
+from hae.networks.pretrained import WeightsConfig
+from hae.recipes.presets import PRESETS, Recipe
+from pipeline.cluster.resources import ClusterConfig
+from pipeline.graph import STAGES, flatten
+from pipeline.inputs.origin import Start
+from pipeline.store.backends import Storage, open_storage
+
+LARGEST_CONFIG = 1 << 20
+EXTRA = ("geometry",)  # The stages outside `all` that a user may ask for.
+
+
+@dataclass(frozen=True)
+class Settings(Recipe):
+    """All that a YAML file may set: the recipe, and where it runs.
+
+    Args:
+        seed: Seeds the class split, the weights, the batches and the samples.
+    """
+
+    PAPER_FIRST: ClassVar[bool] = False  # Whether the method is the paper's, unless the user says.
+
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+    weights: WeightsConfig = field(default_factory=WeightsConfig)
+
+
+Kind = TypeVar("Kind", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Options:
+    command: str
+    preset: str
+    data: str | None
+    unseen: str | None
+    name: str
+    out: Storage
+    store: Storage
+    redo: frozenset[str]
+    device: DeviceName
+    precision: Precision
+    recipe: Recipe
+    cluster: ClusterConfig
+    weights: WeightsConfig
+    origin: str | None = None  # The address that --from or --init gives.
+    final: bool = False
+
+
+def _flags() -> Parser:
+    parser = Parser(
+        prog="python -m pipeline.run",
+        description="Train HAE, generate images of unseen classes, score them and register the model.",
+        epilog="Any setting is a flag too, such as --hae.lambda3 0.1. --help-settings lists them.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "command",
+        choices=["all", *STAGES, *EXTRA, "status", "upload", "bench"],
+        metavar="COMMAND",
+        help=f"all; one stage with what it needs ({', '.join(STAGES)}); geometry, a further stage that "
+        "measures the latent space; status, which lists what would run; "
+        "upload, which copies data and pretrained weights to the store; or bench, which times the cluster",
+    )
+    parser.add_argument(
+        "--final",
+        action="store_true",
+        help="after all, train the same settings on every class, and register that model with the first one's scores",
+    )
+    return with_shared_flags(parser, [*STAGES, *EXTRA])
+
+
+def with_shared_flags(parser: Parser, redoable: list[str]) -> Parser:
+    parser.add_argument("--preset", choices=PRESETS, default="demo", help="default: demo")
+    parser.add_argument("--data", metavar="SOURCE", help=f"{DATA_HELP}; local or s3:// (default: glyphs)")
+    parser.add_argument(
+        "--unseen", metavar="FILE", help="the classes to keep out of training, one a line (default: drawn)"
+    )
+    origin = parser.add_mutually_exclusive_group()
+    origin.add_argument(
+        "--from",
+        dest="kept",
+        metavar="MODEL_OR_CHECKPOINT",
+        help="take its generator, encoder and autoencoder as they are, and train only those that it lacks",
+    )
+    origin.add_argument("--init", metavar="MODEL_OR_CHECKPOINT", help="fine-tune its networks on --data")
+    parser.add_argument("--name", help="the registered model (default: hae, or hae-<data name>)")
+    parser.add_argument("--out", metavar="DIR", help="default: $HAE_OUT, else runs/<preset>")
+    parser.add_argument("--store", metavar="URI", help="default: $HAE_STORE, else store/ inside --out")
+    parser.add_argument("--redo", action="append", default=[], choices=redoable, metavar="STAGE", help="build it again")
+    parser.add_argument("--config", action="append", default=[], type=Path, metavar="FILE.yaml", help="settings")
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda", "mps"], default="auto")
+    parser.add_argument("--precision", choices=["auto", "float32", "bfloat16"], default="auto")
+    return parser
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """PyYAML would let the last of two equal keys win in silence, and take a no-break space for a letter."""
+
+    def scan_plain(self) -> yaml.ScalarToken:
+        token = super().scan_plain()
+        require(
+            not re.search(r"(^|:)\xa0|\xa0$", token.value),
+            f"line {token.start_mark.line + 1} has a no-break space, as text from a web page may: type a plain one",
+        )
+        return token
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for key in keys:
+            require(keys.count(key) == 1, f"{key} is given twice")
+        return super().construct_mapping(node, deep)
+
+
+def _names(values: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    """Each setting's full name, as often as it is given: `hae.lr` may stand beside `lr` under `hae`."""
+    for name, value in values.items():
+        yield from _names(value, f"{prefix}{name}.") if isinstance(value, dict) else [f"{prefix}{name}"]
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    require(file.is_file(), f"no such file: {file}")
+    require(file.stat().st_size <= LARGEST_CONFIG, f"{file} is over 1 MB, too large for a file of settings")
+    try:
+        values = yaml.load(file.read_bytes(), _StrictLoader) or {}
+        require(isinstance(values, dict), "it must map sections to settings")
+        for name, count in Counter(_names(values)).items():
+            require(count == 1, f"{name} is given twice")
+        return flatten(values)
+    except (yaml.YAMLError, HaeError, RecursionError) as error:
+        raise HaeError(f"cannot read {file}: {one_line(error)}") from error
+
+
+def _settings(
+    kind: type[Settings], preset: str, files: list[Path], flags: list[str], start: Start | None = None
+) -> dict[str, Any]:
+    parser = jsonargparse.ArgumentParser(exit_on_error=False, usage="... [--SETTING VALUE ...]")
+    parser.add_class_arguments(kind, skip={"origin"})
+    parser.set_defaults({k: v for k, v in flatten(asdict(PRESETS[preset])).items() if k != "origin"})
+    parser.set_defaults(start.defaults(PRESETS[preset]) if start else {})
+    known = flatten(asdict(kind())).keys() - {"origin"}
+    given = {name: value for file in files for name, value in _read_config(file).items()}
+    given = {name: value for name, value in given.items() if not (value is None and name in asdict(kind()))}
+    if "origin.digest" in given:  # A study wrote the file, with every setting of its recipe.
+        require(
+            start and (start.digest, start.tuned) == (given["origin.digest"], given.get("origin.tuned")),
+            f"these settings were chosen with {'--init' if given.get('origin.tuned') else '--from'}: "
+            "pass it again with the same weights, or delete `origin` from the file",
+        )
+        given = {name: value for name, value in given.items() if not name.startswith("origin.")}
+    named = [*given, *(flag[2:].partition("=")[0] for flag in flags if flag.startswith("--") and flag != "--help")]
+    for name in named:
+        require(name in known, f"{name} is not a known option: --help and --help-settings list them")
+    # As in `generate`, a setting that belongs to a method selects it.
+    if any(flag.startswith("--generate.keep") for flag in flags):
+        given.pop("generate.method", None)  # The flag outranks a file.
+    if "generate.keep" in named:
+        parser.set_defaults({"generate.method": "warp"})
+    elif kind.PAPER_FIRST or {"generate.radius", "generate.step"} & set(named):
+        parser.set_defaults({"generate.method": "geodesic"})
+    try:
+        return parser.parse_args(flags, parser.parse_object(given)).as_dict()
+    except argparse.ArgumentError as error:
+        message = one_line(error).replace("Parser key", "the option")
+        raise HaeError(message.replace("<class 'tuple'>", "list in [brackets]")) from error
+
+
+def model_name(name: str | None, data: str | None) -> str:
+    if name is None:
+        if data is None:
+            return "hae"
+        last = data.rstrip("/").rpartition("/")[2] if data.startswith("s3://") else Path(data).resolve().name
+        return "hae-" + re.sub(
+            r"[^\w.-]+", "-", re.sub(r"(?i)\.(zip|parquet|npy|[ct]sv|tgz|tar(\.(gz|bz2|xz))?)$", "", last)
+        )
+    require(re.fullmatch(r"\w[\w.-]*", name), f"--name may hold only letters, digits, '.', '-' and '_', not {name!r}")
+    return name
+
+
+def parse(parser: Parser, kind: type[Kind], arguments: Sequence[str], any_command: str) -> tuple[Options, Kind]:
+    """The options, and all the settings of a `kind`. Several commands are joined by spaces."""
+    if "--help-settings" in arguments:
+        rest = [argument for argument in arguments if argument != "--help-settings"]
+        _settings(kind, parser.parse_known_args([any_command, *rest])[0].preset, [], ["--help"])
+    flags, rest = parser.parse_known_args(arguments)
+    origin, final = flags.kept if flags.init is None else flags.init, getattr(flags, "final", False)
+    require(origin != "", "--from and --init need a model or a checkpoint")
+    require(not final or flags.command in ("all", "status"), "--final goes with all or status")
+    start = Start.read(origin, tuned=flags.init is not None) if origin else None
+    values = _settings(kind, flags.preset, flags.config, rest, start)
+    settings = start.settle(kind, values) if start else build(kind, values)
+    out = open_storage(flags.out or os.environ.get("HAE_OUT") or f"runs/{flags.preset}")
+    options = Options(
+        command=flags.command if isinstance(flags.command, str) else " ".join(flags.command),
+        preset=flags.preset,
+        data=flags.data,
+        unseen=flags.unseen,
+        name=model_name(flags.name, flags.data),
+        out=out,
+        store=open_storage(flags.store or os.environ.get("HAE_STORE") or f"{out.uri}/store"),
+        redo=frozenset(flags.redo),
+        device=flags.device,
+        precision=flags.precision,
+        recipe=Recipe(**{section.name: getattr(settings, section.name) for section in fields(Recipe)}),
+        cluster=settings.cluster,
+        weights=settings.weights,
+        origin=origin,
+        final=final,
+    )
+    return options, settings
+
+
+def parse_options(arguments: Sequence[str]) -> Options:
+    return parse(_flags(), Settings, arguments, "all")[0]

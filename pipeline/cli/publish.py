@@ -1,0 +1,82 @@
+"""How every run ends: results are copied to --out, and MLflow is brought up to date from the store."""
+
+import json
+import logging
+import shlex
+from collections.abc import Mapping
+
+import mlflow
+
+from hae.errors import one_line
+from pipeline.cli.options import Options
+from pipeline.execution.scheduler import Build
+from pipeline.stages.geodesic.geometry_page import summary
+from pipeline.store.artifacts import Artifact
+from pipeline.store.backends import Folder
+from pipeline.tracking.registry import register
+from pipeline.tracking.runs import Tracker
+from pipeline.tracking.server import MLFLOW_FAILURES, without_password
+
+log = logging.getLogger(__name__)
+
+
+def _report(builds: Mapping[str, Build]) -> Artifact | None:
+    """What holds the model, the scores and the page."""
+    build = builds.get("final") or builds.get("report")
+    return build.artifact if build else None
+
+
+def record(tracker: Tracker, builds: Mapping[str, Build], name: str | None = None) -> str | None:
+    """End the run in MLflow. Given a name, register the report's model under it, and return a line for the user."""
+    try:
+        tracker.sync(builds)
+        report = _report(builds)
+        registered = register(tracker, name, report) if name and report else None
+        tracker.client.set_terminated(tracker.parent)
+    except MLFLOW_FAILURES as error:
+        log.warning(
+            "MLflow's record is not complete (%s): when it is back, the same command completes it, and trains nothing",
+            one_line(error)[:120],
+        )
+        return None
+    return registered
+
+
+def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build], data: Artifact | None = None) -> None:
+    """`data` is the stage whose split the scores rest on, if that is not among the builds."""
+    artifacts = {stage: build.artifact for stage, build in builds.items() if build.artifact}
+    store, report = tracker.store, _report(builds)
+    options.out.put("validation.txt", store.fetch(data or artifacts["data"]) / "validation.txt")
+    if report:
+        for file in report.files:
+            options.out.put(file, store.fetch(report) / file)
+
+    if geometry := artifacts.get("geometry"):
+        for file in geometry.files:
+            options.out.put(f"geometry/{file}", store.fetch(geometry) / file)
+
+    registered = record(tracker, builds, options.name if report else None)
+
+    out, tracking = options.out.uri, without_password(mlflow.get_tracking_uri())
+    log.info("")
+    if report:
+        log.info("Report    %s/report.html", out)
+        log.info("Model     %s/model", out)
+    elif geometry:
+        log.info("%s\n", "\n".join(summary(json.loads((store.fetch(geometry) / "geometry.json").read_text()))))
+        log.info("Report    %s/geometry/report.html", out)
+    else:
+        log.info("Outputs   %s/%s", store.storage.uri, artifacts[options.command].name_of(""))
+    if registered:
+        log.info("Registry  %s", registered)
+    log.info(
+        "MLflow    %s",
+        tracking if tracking.startswith("http") else f"mlflow ui --backend-store-uri {shlex.quote(tracking)}",
+    )
+    if report:
+        model = f"{out}/model" if isinstance(options.out, Folder) else f"models:/{options.name}@champion"
+        log.info("Next      hae generate %s YOUR_IMAGE --out generated", shlex.quote(model))
+        if options.data is None:
+            log.info("          python -m pipeline.run all --preset cpu --data YOUR_CLASS_FOLDERS")
+    elif not geometry:
+        log.info("Next      the same command with `all` builds the rest")

@@ -1,0 +1,83 @@
+"""What `pipeline.run` and `sweeps.run` share: the log, the exit code, and the checks before Ray starts."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterable
+
+from hae.errors import HaeError, one_line, require
+from hae.networks.pretrained import Pretrained
+from hae.saving.registry import quiet_mlflow
+from hae.training.distributed import ProcessGroup
+from pipeline.cli.options import Options
+from pipeline.cli.progress import Display
+from pipeline.cluster.loopback import LOOPBACK_ENVIRONMENT
+from pipeline.execution.job import ORIGIN
+from pipeline.graph import Stage, skipped
+from pipeline.inputs.files import ensure_weights
+from pipeline.inputs.origin import ensure_origin
+from pipeline.store.artifacts import Artifact, Store
+from pipeline.store.backends import Folder
+
+
+def run_command(work: Callable[[Display], None]) -> int:
+    """A failure that the user can act on becomes one line."""
+    display = Display()
+    for log in map(logging.getLogger, ("pipeline", "sweeps")):
+        log.handlers, log.propagate = [display], False
+        log.setLevel(logging.INFO)
+    try:
+        work(display)
+    except (HaeError, OSError) as error:
+        display.close()
+        print(f"error: {one_line(error)}", file=sys.stderr)
+        return getattr(error, "exit_code", 1)
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        display.close()
+    return 0
+
+
+def prepare_environment() -> None:
+    """Call it before Ray and MLflow are imported, which is when they read these."""
+    quiet_mlflow()
+    os.environ.setdefault("MLFLOW_UV_AUTO_DETECT", "false")
+    if not os.environ.get("RAY_ADDRESS"):
+        os.environ.update(LOOPBACK_ENVIRONMENT)
+
+
+def networks_of(stages: Iterable[Stage], options: Options) -> set[Pretrained]:
+    return {name for stage in stages for name in stage.networks(options.recipe)}
+
+
+def gather_weights(options: Options, store: Store, names: set[Pretrained]) -> dict[str, Artifact]:
+    """With the networks of --from or --init."""
+    weights: dict[str, Artifact] = {name: ensure_weights(store, name, options.weights) for name in sorted(names)}
+    if options.recipe.origin and options.origin:
+        weights[ORIGIN] = ensure_origin(store, options.recipe.origin, options.origin)
+    return weights
+
+
+def check_request(options: Options, stages: list[Stage]) -> None:
+    for name in skipped(options.recipe):
+        require(name not in (options.command, *options.redo), f"--from skips {name}: use --init to train on from it")
+    for name in options.redo:
+        require(name in [stage.name for stage in stages], f"--redo {name} is not needed for {options.command}")
+    for stage in stages:
+        if stage.train and stage.name != "warp":  # Its batch is small, and it takes as many workers as it can use.
+            try:
+                ProcessGroup(size=options.cluster.workers or 1).share(stage.loop(options.recipe).micro_batches)
+            except HaeError as error:
+                raise HaeError(f"{stage.name}: {error}") from None
+    for flag, storage in (("--out", options.out), ("--store", options.store)):
+        require(
+            not (isinstance(storage, Folder) and "working_dir_files" in storage.root.parts),
+            f"{flag} {storage.uri} is inside this job's temporary folder, which Ray deletes: "
+            "give s3://... or an absolute path",
+        )
+
+
+def check_writable(options: Options) -> None:
+    options.out.write(".writable", b"")
+    options.out.delete(".writable")

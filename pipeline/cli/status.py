@@ -1,0 +1,51 @@
+"""`status`: what is done, and why the rest would run. It changes nothing, and starts no Ray."""
+
+from collections.abc import Iterator
+
+from pipeline.cli.options import Options
+from pipeline.execution.job import ORIGIN, Source
+from pipeline.execution.plan import Plan
+from pipeline.graph import CHOSEN, STAGES, Stage, final_stages, skipped, stages_for, with_skipped
+from pipeline.inputs.files import stored_weights
+from pipeline.inputs.origin import stored_origin
+from pipeline.store.artifacts import Artifact, Store
+
+Line = tuple[str, str, str]
+
+
+def _states(
+    stages: list[Stage], options: Options, store: Store, source: Source, known: dict[str, Artifact]
+) -> Iterator[Line]:
+    """`known` gains each stage that is done."""
+    for stage in stages:
+        name = stage.name
+        needs = [*stage.needs, *sorted(stage.networks(options.recipe))]
+        if missing := [ORIGIN if need in skipped(options.recipe) else need for need in needs if need not in known]:
+            awaited = (need if need in STAGES else f"the {need} weights" for need in dict.fromkeys(missing))
+            yield name, "to do", f"waits for {', '.join(awaited)}"
+            continue
+        plan = Plan(stage, options.recipe, store, source, {need: known[need] for need in needs}, name in options.redo)
+        if found := plan.reusable():
+            known[name] = found
+            yield name, "done", found.attempt.folder
+        elif checkpoint := plan.checkpoint(store.next_number(name, plan.key)):
+            yield name, "partial", f"at step {checkpoint.step} of {stage.loop(options.recipe).steps}; {plan.reason()}"
+        else:
+            yield name, "to do", plan.reason()
+
+
+def stage_states(options: Options, store: Store, source: Source) -> Iterator[Line]:
+    """Yield each stage's name, its state (skipped, done, partial or to do) and a remark."""
+    recipe = options.recipe
+    stages = stages_for("all", recipe)
+    networks = {name for stage in stages for name in stage.networks(recipe)}
+    stored: dict[str, Artifact | None] = {name: stored_weights(store, name, options.weights) for name in networks}
+    stored[ORIGIN] = stored_origin(store, recipe.origin) if recipe.origin else None
+    given = with_skipped(recipe, {name: artifact for name, artifact in stored.items() if artifact})
+    for name in skipped(recipe):
+        yield name, "skipped", f"--from {options.origin}"
+    yield from _states(stages, options, store, source, known := dict(given))
+    if options.final:
+        given |= {name: known[name] for name in CHOSEN if name in known}
+        for name, state, remark in _states(final_stages(recipe), options, store, source.all_seen(), given):
+            yield name, state, f"on every class: {remark}"

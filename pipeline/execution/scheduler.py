@@ -1,0 +1,157 @@
+"""Build the stages that the store lacks, side by side where they do not depend on each other."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from pipeline.cli.options import Options
+from pipeline.cli.progress import Display, duration
+from pipeline.cluster.lease import Interrupted, Lease
+from pipeline.cluster.session import Cluster
+from pipeline.execution.job import Job, Source
+from pipeline.execution.plan import Plan, warn_if_outdated
+from pipeline.execution.training import Assignment, stop_request
+from pipeline.graph import Stage, with_skipped
+from pipeline.store.artifacts import Artifact, Attempt
+from pipeline.store.backends import StorageError
+from pipeline.store.checkpoints import prune
+from pipeline.store.record import Progress
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Build:
+    """A stage's place in this run. It has an artifact once it is done or found in the store."""
+
+    attempt: Attempt
+    facts: dict
+    artifact: Artifact | None = None
+
+
+def _in_thread(work: Callable[[], Artifact | None]) -> Future[Artifact | None]:
+    """A daemon thread, unlike a pool's, cannot keep a stopped run from exiting."""
+    future: Future[Artifact | None] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+class Scheduler:
+    """`builds` may be read from other threads while it runs."""
+
+    def __init__(self, options: Options, lease: Lease, source: Source, given: Mapping[str, Artifact]) -> None:
+        """`given` holds the pretrained weights, and the results of any stages that `run` will not be asked for."""
+        self.options, self.lease, self.store, self.source = options, lease, lease.store, source
+        self.artifacts = with_skipped(options.recipe, given)
+        self.builds: dict[str, Build] = {}
+
+    def finds(self, stages: list[Stage]) -> bool:
+        """Whether the store has them all. If so, `artifacts` has them now."""
+        found = dict(self.artifacts)
+        for stage in stages:
+            plan = self._plan(stage, found)
+            if plan.redo or not (artifact := self.store.find(stage.name, plan.key)):
+                return False
+            found[stage.name] = artifact
+        for stage in stages:
+            warn_if_outdated(stage, found[stage.name])
+        self.artifacts = found
+        return True
+
+    def run(self, stages: list[Stage], display: Display) -> None:
+        """Ray is started only when a stage must be built."""
+        waiting, trainers = list(stages), {stage.name for stage in stages if stage.train}
+        running: dict[Future[Artifact | None], str] = {}
+        failure: BaseException | None = None
+        while (waiting and not failure) or running:
+            for stage in [] if failure else list(waiting):
+                # Training takes the whole cluster, and would give up waiting for another stage's share.
+                crowded = running and (stage.train or any(name in trainers for name in running.values()))
+                if crowded or not all(need in self.artifacts for need in stage.needs):
+                    continue
+                waiting.remove(stage)
+                plan = self._plan(stage, self.artifacts)
+                if found := plan.reusable():
+                    log.info("%s: already done", stage.name)
+                    self._finish(found)
+                    continue
+                running[_in_thread(partial(self._build, plan, self.lease.cluster()))] = stage.name
+            for future in wait(running, 0.5, FIRST_COMPLETED).done:
+                display.remove(running.pop(future))
+                # A stage that runs beside a failed one is left to finish: its work is kept.
+                failure = failure or future.exception()
+            if self.lease.stopping.is_set():
+                self._stop(running)
+            for name in running.values():
+                self._show(name, display)
+        if failure:
+            raise failure
+
+    def _plan(self, stage: Stage, known: Mapping[str, Artifact]) -> Plan:
+        recipe = self.options.recipe
+        inputs = {name: known[name] for name in (*stage.needs, *stage.networks(recipe))}
+        return Plan(stage, recipe, self.store, self.source, inputs, stage.name in self.options.redo)
+
+    def _finish(self, artifact: Artifact) -> None:
+        self.builds[artifact.attempt.stage] = Build(artifact.attempt, artifact.facts, artifact)
+        self.artifacts[artifact.attempt.stage] = artifact
+
+    def _show(self, name: str, display: Display) -> None:
+        with suppress(StorageError):  # The stage meets the same failure, and reports it.
+            if (build := self.builds.get(name)) and (progress := Progress.read(self.store, build.attempt)):
+                display.update(name, progress)
+
+    def _stop(self, running: dict[Future[Artifact | None], str]) -> None:
+        log.info("stopping: waiting up to %g s for a checkpoint", self.options.cluster.grace_seconds)
+        for name in running.values():
+            if build := self.builds.get(name):
+                self.store.storage.write(stop_request(build.attempt), b"")
+        wait(running, self.options.cluster.grace_seconds)
+        raise Interrupted(self.lease.signal, sorted(self.options.redo & self.artifacts.keys()))
+
+    def _build(self, plan: Plan, cluster: Cluster) -> Artifact | None:
+        from pipeline.cluster.tasks import run_task
+        from pipeline.cluster.train import run_training
+
+        stage, started, facts = plan.stage, time.monotonic(), plan.facts() | {"device": cluster.device}
+        number = self.store.next_number(stage.name, plan.key)
+        source = None if stage.needs else plan.source
+        job = Job(stage.visible(plan.recipe), plan.inputs, self.store, source, cluster.device, cluster.precision)
+        job = replace(job, compiles=cluster.config.compile)
+        log.info("%s: building (%s)", stage.name, plan.reason())
+
+        def begin() -> Attempt:
+            self.builds[stage.name] = Build(Attempt.begin(stage.name, plan.key, number), facts)
+            return self.builds[stage.name].attempt
+
+        def assign() -> Assignment:
+            if checkpoint := plan.checkpoint(number):
+                log.info("%s: resumed from step %d", stage.name, checkpoint.step)
+            return Assignment(job, begin(), facts, checkpoint, cluster.config.checkpoint_seconds)
+
+        if stage.train:
+            placed = replace(cluster, config=self.options.cluster)
+            made = run_training(placed, stage.name, stage.loop(plan.recipe).micro_batches, assign)
+        else:
+            made = run_task(cluster, stage, job, begin(), facts)
+        if made is None:
+            return None
+        seconds = time.monotonic() - started
+        artifact = self.store.commit(replace(made, facts=made.facts | {"seconds": round(seconds, 1)}))
+        # The last checkpoint stays, for a longer run to go on from.
+        prune(self.store, f"{stage.name}/{plan.key}/", keep=1)
+        log.info("%s: done in %s", stage.name, duration(seconds))
+        self._finish(artifact)
+        return artifact

@@ -1,0 +1,32 @@
+"""Self-contained HTML pages. Every value that a template prints is escaped."""
+
+import base64
+import html
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from hae.figures.tables import heading, with_interval
+
+SECTIONS = Path(__file__).with_name("sections.html.jinja")
+
+
+def inline(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def with_notice(page: str, text: str) -> str:
+    """With a paragraph under its title."""
+    return page.replace("</h1>", f"</h1>\n<p><b>{html.escape(text)}</b>", 1)
+
+
+def render(template: Path, **values: Any) -> str:
+    """A template can include `pages.css.jinja`, the shared style."""
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    templates.filters["inline"] = inline
+    return templates.get_template(template.name).render(heading=heading, with_interval=with_interval, **values)

@@ -1,0 +1,28 @@
+"""`latents`: W+ of each training image and of its mirror, so that `hae` never runs the encoder."""
+
+from collections.abc import Callable
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from hae.data.dataset import Dataset
+from hae.data.table import write_shards
+from pipeline.execution.job import Job
+from pipeline.stages import parts
+
+BATCH = 64
+
+
+def _encoder(job: Job) -> Callable[[range], np.ndarray]:
+    invert = parts.inverter(job, job.recipe.psp.encoder)
+    return lambda items: invert(torch.tensor(items)).cpu().numpy()
+
+
+def run(job: Job, out: Path) -> None:
+    dataset = Dataset(job.input("data"))
+    data = dataset.training()
+    ids = [dataset.ids[row] + mark for mark in ("", " mirrored")[: 1 + data.mirror] for row in data.rows.tolist()]
+    batches = [range(len(data))[start : start + BATCH] for start in range(0, len(data), BATCH)]
+    write_shards(out / "w_plus", zip(ids, chain.from_iterable(job.map(_encoder, batches)), strict=True))

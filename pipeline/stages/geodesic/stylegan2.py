@@ -1,0 +1,38 @@
+"""`stylegan2`: train the GAN on the seen classes."""
+
+from pathlib import Path
+
+import torch
+from PIL import Image
+
+from hae.data.images import quantise
+from hae.figures.grids import grid
+from hae.methods.geodesic.training import stylegan2
+from hae.model import save_weights
+from hae.seeding import stream
+from hae.training.distributed import ProcessGroup
+from pipeline.execution.job import ORIGIN, Job, Training
+from pipeline.stages import parts
+
+
+def train(job: Job, group: ProcessGroup) -> Training:
+    config, seed, compute = job.recipe.stylegan2, job.recipe.seed, job.compute
+    state = stylegan2.start(config, job.recipe.data.resolution, seed, compute)
+    nets, average = state.networks, state.networks.average
+    if weights := parts.network_in(job, ORIGIN, "generator"):
+        nets.generator.load_state_dict(weights)
+        average.load_state_dict(weights)
+    if weights := parts.network_in(job, ORIGIN, "discriminator"):
+        nets.adversary.discriminator.load_state_dict(weights)
+    z = torch.randn(2 * parts.PICTURED, average.width, generator=stream(seed, "picture")).to(compute.device)
+
+    def picture() -> Image.Image:
+        w_plus = average.map(z)[:, None].expand(-1, average.rows, -1)
+        return grid(quantise(average(w_plus)).unflatten(0, (2, -1)))
+
+    def export(out: Path) -> None:
+        save_weights(average, out / "generator.safetensors")
+        save_weights(nets.adversary, out / "adversary.safetensors")
+
+    losses = stylegan2.train(state, config, parts.training_images(job), seed, compute, group)
+    return Training(state, losses, picture, export)

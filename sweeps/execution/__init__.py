@@ -1,0 +1,1 @@
+"""Trials, and how they run on Ray Tune."""

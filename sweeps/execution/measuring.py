@@ -1,0 +1,126 @@
+"""What trials do to a model. A worker serves many trials, and keeps its networks and real features between them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from PIL import Image
+from torch import Tensor
+
+from hae.data.dataset import Dataset
+from hae.data.splits import Role
+from hae.editor import Editor
+from hae.figures.sheets import sheet
+from hae.methods.geodesic.perturbation import Sampling
+from hae.metrics.baselines import Maker, make_outputs
+from hae.metrics.protocol import held_out, sizes
+from hae.metrics.scores import Evaluator, Scorer
+from pipeline.execution.inline import build_here
+from pipeline.execution.job import Job, Source, Training
+from pipeline.execution.plan import Plan
+from pipeline.graph import EVERY_STAGE, WARP
+from pipeline.stages import parts
+from pipeline.store.checkpoints import prune
+from sweeps.execution.trials import Trial
+from sweeps.methods import is_warp
+from sweeps.warps import WarpAlone
+
+CLASSES_SHOWN, OUTPUTS_SHOWN = 6, 6
+
+Thing = TypeVar("Thing")
+
+_held: dict[str, tuple[Any, Any]] = {}
+
+
+def held(kind: str, identity: Any, make: Callable[[], Thing]) -> Thing:
+    """This process's one thing of a kind, made anew only when its identity changes."""
+    if kind not in _held or _held[kind][0] != identity:
+        _held.pop(kind, None)
+        _held[kind] = identity, make()
+    return _held[kind][1]
+
+
+def digests(job: Job, *inputs: str) -> list[str]:
+    return [job.device, *(job.inputs[name].digest for name in inputs)]
+
+
+def dataset_of(job: Job) -> Dataset:
+    return held("data", (job.store, digests(job, "data")), lambda: Dataset(job.input("data")))
+
+
+def load_model(job: Job, trained: Path | None = None) -> Editor:
+    """Of the recipe's method. `trained` is a folder to read in place of the `hae` or the `warp` stage's."""
+    return WarpAlone(job, trained) if is_warp(job.recipe) else parts.model(job, trained)
+
+
+def model_of(job: Job) -> Editor:
+    """Its stored default edit may be another trial's: always name the edit."""
+    stages = [name for name in ("psp", "hae", *WARP) if name in job.inputs]
+    return held("model", (digests(job, *stages), job.recipe.hae.network), lambda: load_model(job))
+
+
+def evaluator_of(job: Job) -> Evaluator:
+    config = job.recipe.metrics
+    identity = config, digests(job, *sorted(config.networks))
+    return held("judge", identity, lambda: Evaluator(config, job.weights, job.compute.device))
+
+
+def with_trained(trial: Trial, name: str, after_step: Callable[[Training], None] = lambda _: None) -> Job:
+    """The trial's job, with a training stage as a further input. If the store lacks that, this process trains it."""
+    stage, job, store = EVERY_STAGE[name], trial.job, trial.job.store
+    inputs = {need: job.inputs[need] for need in (*stage.needs, *stage.networks(job.recipe))}
+    plan = Plan(stage, job.recipe, store, Source(None, "", {}), inputs, redo=bool(trial.retrain_before))
+    artifact = store.find(stage.name, plan.key)
+    if not artifact or artifact.attempt.begun < trial.retrain_before:
+        artifact = build_here(plan, job, trial.checkpoint_seconds, after_step)
+        prune(store, f"{stage.name}/{plan.key}/", keep=1)
+    return replace(job, inputs={**job.inputs, stage.name: artifact})
+
+
+def flat_scores(scores: dict[str, Any]) -> dict[str, float]:
+    """A `Scorer`'s result as one row of numbers."""
+    row: dict[str, float] = {}
+    for name, (low, high) in scores["intervals"].items():
+        row |= {name: scores[name], f"{name}_low": low, f"{name}_high": high}
+    return row | {"images": scores["images"], "pairs": scores["pairs"]}
+
+
+def sample_grid(names: Sequence[str], references: Sequence[Tensor], outputs: Sequence[Tensor]) -> Image.Image:
+    """For the first classes, one reference [3, H, W] and its first outputs."""
+    rows = [[reference[None], made[:OUTPUTS_SHOWN]] for reference, made in zip(references, outputs, strict=True)]
+    return sheet(rows[:CLASSES_SHOWN], names[:CLASSES_SHOWN], ["Reference", "Outputs"])
+
+
+def measure(
+    job: Job, model: Editor, role: Role, edit: Sampling, maker: Maker = "hae"
+) -> tuple[dict[str, float], Image.Image]:
+    """The scores that the `metrics` stage would give this edit, and a sample grid."""
+    recipe, data, evaluator = job.recipe, dataset_of(job), evaluator_of(job)
+    classes = held_out(data, role, recipe.generate, recipe.metrics, recipe.seed)
+    scorer = held(
+        "scorer",
+        (evaluator, data, [each.real.tolist() for each in classes]),
+        lambda: Scorer(recipe.metrics, [evaluator.features(data.pixels(each.real)) for each in classes]),
+    )
+    measured, references, shown = [], [], []
+    for each in classes:
+        pixels = data.pixels(each.references)
+        outputs = make_outputs(maker, model, pixels, each.outputs, edit, data.mirror, recipe.seed)
+        measured.append(evaluator.measure(outputs, each.outputs))
+        references.append(pixels[0].clone())
+        shown.append(outputs[0][:OUTPUTS_SHOWN].clone())
+    picture = sample_grid([each.name for each in classes], references, shown)
+    return flat_scores(scorer.scores(measured)) | sizes(classes), picture
+
+
+def trace(
+    job: Job, model: Editor, role: Role, edits: Sequence[Sampling]
+) -> tuple[list[dict[str, float]], list[Image.Image]]:
+    """A row of scores and a sample grid for each edit."""
+    rows, pictures = [], []
+    for edit in edits:
+        values, picture = measure(job, model, role, edit)
+        rows.append(edit.options | values)
+        pictures.append(picture)
+    return rows, pictures

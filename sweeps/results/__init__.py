@@ -1,0 +1,1 @@
+"""What is made of the trials' results: fronts, plots, pages and dashboards."""

@@ -1,0 +1,121 @@
+"""The trade of class retention against diversity."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+
+from hae.errors import require, require_between
+from hae.methods.geodesic.perturbation import LARGEST_RADIUS, Sampling
+from sweeps.methods import OF_GEODESIC
+
+MOST_POINTS = 1000
+GEODESIC_RETENTION = 0.5
+
+Point = tuple[float, float]
+"""Retention and diversity."""
+
+
+def require_distinct(name: str, values: Sequence[object]) -> None:
+    require(values, f"{name} needs at least one value")
+    require(len(values) <= MOST_POINTS, f"{name} has over {MOST_POINTS} values")
+    require(len(set(values)) == len(values), f"{name} names a value twice: {list(values)}")
+
+
+def require_radii(radii: Sequence[float]) -> None:
+    require_distinct("radii", radii)
+    require(
+        all(0 < radius <= LARGEST_RADIUS for radius in radii),
+        f"radii must be above 0 and at most 6.2126, not {list(radii)}",
+    )
+
+
+def require_keeps(keeps: Sequence[float]) -> None:
+    require_distinct("keeps", keeps)
+    require(all(0 <= keep <= 1 for keep in keeps), f"keeps must be between 0 and 1, not {list(keeps)}")
+
+
+@dataclass(frozen=True)
+class Aim:
+    """The retention at which diversity is read. Where that is None, it is `keep` times the references' own."""
+
+    retention: float | None
+    keep: float
+
+    @classmethod
+    def of(cls, asked: float | None, edit: Sampling) -> "Aim":
+        return cls(GEODESIC_RETENTION if asked is None and edit.method == "geodesic" else asked, edit.keep)
+
+    def given(self, own: float) -> float:
+        """`own` is the references' retention. It is rounded down, so that a copy always reaches it."""
+        return math.floor(1000 * self.keep * own) / 1000 if self.retention is None else self.retention
+
+    def __str__(self) -> str:
+        return f"{self.keep:g} of the references' own" if self.retention is None else f"{self.retention:g}"
+
+
+@dataclass(frozen=True)
+class EditGrid:
+    """Edits to choose among, on the validation classes.
+
+    Args:
+        radii: Of `geodesic`: each is tried with each step.
+        steps: Of `geodesic`: hyperbolic distances from the reference to the output.
+        retention: The share of outputs that must keep their class. The most diverse edit that reaches it is chosen.
+            By default 0.5 for `geodesic`, and for `warp` generate.keep times the references' own.
+    """
+
+    radii: tuple[float, ...] = field(default=(6.21, 6.0, 5.75, 5.5, 5.0, 4.5, 4.0), metadata=OF_GEODESIC)
+    steps: tuple[float, ...] = field(default=(6.0, 7.0, 8.0, 9.0), metadata=OF_GEODESIC)
+    retention: float | None = None
+
+    def __post_init__(self) -> None:
+        require_radii(self.radii)
+        require_distinct("steps", self.steps)
+        require(all(0 <= step < 100 for step in self.steps), f"steps must be between 0 and 100, not {list(self.steps)}")
+        require(len(self.radii) * len(self.steps) <= MOST_POINTS, f"radii and steps make over {MOST_POINTS} edits")
+        require_between(0, 1, retention=self.retention or 0)
+
+    @property
+    def edits(self) -> list[Sampling]:
+        return [Sampling(radius=radius, step=step) for radius, step in product(self.radii, self.steps)]
+
+
+def point(values: Mapping[str, float], names: Mapping[str, str]) -> Point:
+    return values[names["retention"]], values[names["diversity"]]
+
+
+def front(points: Sequence[Point]) -> list[int]:
+    """The places of the points that no other beats on both, from the highest retention down."""
+    kept: list[int] = []
+    for place in sorted(range(len(points)), key=points.__getitem__, reverse=True):
+        if not kept or points[place][1] > points[kept[-1]][1]:
+            kept.append(place)
+    return kept
+
+
+def recommend(points: Sequence[Point], retention: float) -> int:
+    """The place of the most diverse point that reaches the retention or, if none does, of the nearest."""
+    places = front(points)
+    return max((place for place in places if points[place][0] >= retention), key=places.index, default=places[0])
+
+
+def crosses(points: Sequence[Point], retention: float) -> bool:
+    """Whether the front has points on both sides of the retention. Only then is `variety_at` a true reading."""
+    places = front(points)
+    return points[places[-1]][0] <= retention <= points[places[0]][0]
+
+
+def variety_at(points: Sequence[Point], retention: float) -> float:
+    """The diversity at which the front crosses the retention, or minus the shortfall where it never gets there.
+
+    Reading between two points keeps the score from jumping when one of them slips across the line.
+    """
+    places, chosen = front(points), recommend(points, retention)
+    kept, variety = points[chosen]
+    if kept < retention:
+        return kept - retention
+    if chosen == places[-1]:
+        return variety
+    less_kept, more_variety = points[places[places.index(chosen) + 1]]
+    return variety + (more_variety - variety) * (kept - retention) / (kept - less_kept)

@@ -1,0 +1,129 @@
+"""The studies' plots, as PNG files."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hae.figures.canvas import BLUE, GREY, ORANGE, panels, plot_png
+from hae.figures.tables import heading, with_interval
+from hae.metrics.intervals import Estimate
+from sweeps.results.front import Point, front
+
+
+def _reach(estimates: Sequence[Estimate]) -> np.ndarray:
+    return np.array(
+        [(0, 0) if e.low is None or e.high is None else (e.value - e.low, e.high - e.value) for e in estimates]
+    ).T
+
+
+def heat_maps(
+    radii: Sequence[float],
+    steps: Sequence[float],
+    cells: Mapping[tuple[float, float], Mapping[str, float]],
+    names: Sequence[str],
+    chosen: tuple[float, float],
+) -> bytes:
+    """Darker is better. A failed trial leaves a blank."""
+    figure, panes = panels(len(names), min(1.2 + 0.4 * len(radii), 14))
+    for axes, name in zip(panes, names, strict=True):
+        grid = np.array([[cells.get((r, s), {}).get(name, math.nan) for s in steps] for r in radii])
+        image = axes.imshow(grid, cmap="Blues" if heading(name).endswith("↑") else "Blues_r", aspect="auto")
+        for (row, column), value in np.ndenumerate(grid):
+            if not math.isnan(value) and len(steps) <= 6:
+                dark = sum(image.to_rgba(value)[:3]) < 1.7
+                axes.text(
+                    column, row, with_interval(value), ha="center", va="center", color="white" if dark else "black"
+                )
+        x, y = steps.index(chosen[1]), radii.index(chosen[0])
+        axes.plot(
+            x + np.array([-1, 1, 1, -1, -1]) / 2, y + np.array([-1, -1, 1, 1, -1]) / 2, color=ORANGE, clip_on=False
+        )
+        axes.set_xticks(range(len(steps)), [f"{step:g}" for step in steps])
+        axes.set_yticks(range(len(radii)), [f"{radius:g}" for radius in radii])
+        axes.set(xlabel="step", ylabel="radius", title=heading(name))
+        if len(steps) > 6:
+            figure.colorbar(image)
+    return plot_png(figure)
+
+
+def _trade_axes(axes: Any, names: Mapping[str, str], retention: float) -> None:
+    axes.axvline(retention, color=GREY, linestyle=":", linewidth=1)
+    axes.set(xlabel=heading(names["retention"]), ylabel=heading(names["diversity"]), xlim=(0, 1.03))
+
+
+def trade_off(
+    points: Mapping[str, Point], chosen: str, baselines: Mapping[str, Point], names: Mapping[str, str], retention: float
+) -> bytes:
+    figure, (axes,) = panels(1, 4.8)
+    labels, places = list(points), front(list(points.values()))
+    axes.scatter(*zip(*points.values(), strict=True), s=16, color="#a9c7da")
+    axes.plot(*zip(*(points[labels[place]] for place in places), strict=True), "o-", color=BLUE, markersize=5)
+    axes.scatter(*points[chosen], s=170, facecolors="none", edgecolors=ORANGE, linewidths=2, zorder=3)
+    axes.scatter(*zip(*baselines.values(), strict=True), marker="s", color=GREY)
+    named, line = list[Point](), max(y for _, y in [*points.values(), *baselines.values()]) / 30
+    for label in (chosen, *(labels[place] for place in places)):
+        x, y = points[label]
+        if all(abs(x - other[0]) > 0.06 or abs(y - other[1]) > line for other in named):  # Else they would overlap.
+            named.append(points[label])
+            axes.annotate(label, (x, y), (6, 5), textcoords="offset points", fontsize=8, color=BLUE)
+    for label, at in baselines.items():
+        axes.annotate(label, at, (0, 7), textcoords="offset points", fontsize=8, ha="center", color=GREY)
+    _trade_axes(axes, names, retention)
+    return plot_png(figure)
+
+
+def fronts(curves: Mapping[str, Sequence[Sequence[Point]]], names: Mapping[str, str], retention: float) -> bytes:
+    """For each variant, a faint line for each seed and a firm one for their mean."""
+    figure, (axes,) = panels(1, 4.8)
+    for place, (label, seeds) in enumerate(curves.items()):
+        for curve in seeds:
+            axes.plot(*np.array(curve).T, color=f"C{place}", alpha=0.25, linewidth=1)
+        axes.plot(*np.mean(np.array(seeds), 0).T, "o-", color=f"C{place}", label=label, markersize=4)
+    axes.legend(frameon=False)
+    _trade_axes(axes, names, retention)
+    return plot_png(figure)
+
+
+def along(setting: str, titled: Mapping[str, tuple[Mapping[float, Estimate], Mapping[str, float]]]) -> bytes:
+    """For each title: a score at each value of the setting, and the baselines' levels."""
+    figure, panes = panels(len(titled), 3.4)
+    for axes, (title, (scores, levels)) in zip(panes, titled.items(), strict=True):
+        values = list(scores.values())
+        axes.errorbar(
+            list(scores), [e.value for e in values], _reach(values), fmt="o-", color=BLUE, label="HAE", capsize=2
+        )
+        for place, (label, level) in enumerate(levels.items(), 1):
+            axes.axhline(level, color=f"C{place}", linestyle="--", linewidth=1, label=label)
+        axes.set(xlabel=setting, title=title)
+        axes.invert_xaxis()
+    figure.legend(*panes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    return plot_png(figure)
+
+
+def by_setting(rows: Sequence[Mapping[str, Any]], settings: Sequence[str]) -> bytes:
+    """Each row has its `score`, its `state` and some of the settings."""
+    figure, panes = panels(len(settings), 3)
+    for axes, name in zip(panes, settings, strict=True):
+        for state, colour in (("stopped", "#b9c2c9"), ("finished", BLUE)):
+            shown = [row for row in rows if row["state"] == state and row.get(name)]
+            axes.scatter([row[name] for row in shown], [row["score"] for row in shown], s=18, color=colour, label=state)
+        axes.set(xlabel=name, xscale="log" if any(row.get(name) for row in rows) else "linear")
+        axes.tick_params(which="minor", labelbottom=False)
+    panes[0].set_ylabel("score")
+    figure.legend(*panes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
+    return plot_png(figure)
+
+
+def spectra(by_size: Mapping[int, Mapping[str, Sequence[Mapping[str, float]]]]) -> bytes:
+    """For each size, each model's singular values over its largest."""
+    figure, panes = panels(len(by_size), 3.8)
+    for axes, (size, models) in zip(panes, by_size.items(), strict=True):
+        for place, (label, curve) in enumerate(models.items()):
+            ranks = range(1, len(curve) + 1)
+            axes.plot(ranks, [row["singular"] for row in curve], color=f"C{place}", label=label)
+            axes.plot(ranks, [row["singular_null"] for row in curve], ":", color=f"C{place}", linewidth=0.8)
+        axes.set(xlabel="singular value", yscale="log", title=f"{size} dimensions")
+        axes.legend(frameon=False, fontsize=8, loc="lower left")
+    return plot_png(figure)

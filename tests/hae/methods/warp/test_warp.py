@@ -1,0 +1,200 @@
+import json
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from torch.testing import assert_close
+
+import hae
+from hae.cli import main
+from hae.data.dataset import Dataset, TrainingImages
+from hae.data.glyphs import render_glyph
+from hae.data.images import to_pixels, to_signed
+from hae.data.same_class import SameClassSampler
+from hae.errors import HaeError
+from hae.methods.geodesic.perturbation import Calibration
+from hae.methods.warp.hierarchy import families
+from hae.methods.warp.networks import WarpDecoder, WarpNetworkConfig
+from hae.methods.warp.pairs import Pairs
+from hae.metrics.calibration import CalibrateConfig, calibrate
+from hae.recipes.presets import SMOKE
+from hae.seeding import seeded, stream
+from hae.training.distributed import ProcessGroup
+from pipeline.cli.options import parse_options
+from pipeline.cli.startup import check_request
+from pipeline.graph import STAGES, stages_for
+from pipeline.stages import parts
+from tests.helpers import changed
+
+A, B = render_glyph("A", 0, 32), render_glyph("B", 1, 32)
+PIXELS = to_pixels([A, B])
+
+
+@pytest.fixture(scope="module")
+def model(built):
+    return parts.model(built.job("generate"))
+
+
+@pytest.fixture(scope="module")
+def warper(model):
+    return model.warp(0.9)[0]
+
+
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=20))
+def test_a_classmate_is_any_other_item_of_the_class(groups):
+    items = torch.arange(len(groups))
+    drawn = SameClassSampler(torch.tensor(groups)).of(items[:, None].expand(-1, 400), stream(0))
+    for item, group in enumerate(groups):
+        others = {other for other, its in enumerate(groups) if its == group and other != item}
+        assert set(drawn[item].tolist()) == (others or {item})
+
+
+def test_pairs_share_a_class_and_never_teach_a_flip(built):
+    seen = Dataset(built.folder("data")).training()
+    data = TrainingImages(seen.images, seen.rows[:17], seen.labels[:17], mirror=True)
+    pairs = Pairs(data)
+    assert len(pairs.items) == 32  # The third class has one image.
+    first, second = pairs.draw(torch.arange(32)).chunk(2)
+    assert (first != second).all()
+    assert torch.equal(data.classes(first), data.classes(second))
+    assert torch.equal(first >= 17, second >= 17)
+    with pytest.raises(HaeError, match="no seen class has two images"):
+        Pairs(TrainingImages(seen.images, seen.rows[::8], seen.labels[::8], mirror=True))
+
+
+@pytest.mark.parametrize(("resolution", "channels"), [(32, (8, 8, 4, 4, 4)), (128, (8, 8, 4, 4, 4))])
+def test_no_edit_gives_the_image_back_at_any_size(resolution, channels):
+    with seeded(0):
+        painter = WarpDecoder(WarpNetworkConfig(dim=4, channels=channels, width=8), resolution)
+        images, codes = torch.rand(2, 3, resolution, resolution) * 2 - 1, torch.randn(2, 4)
+    assert_close(painter(images, codes, 0 * codes).images, images, atol=1e-4, rtol=0)
+    assert (painter(images, codes, codes).images - images).abs().mean() > 1e-3
+
+
+def test_edits_are_differences_between_classmates_near_the_reference(warper):
+    code = warper.codes(PIXELS[:1])[0]
+    near = warper.neighbours(code)
+    same = warper.seen_groups[near, None] == warper.seen_groups
+    allowed = (warper.seen_codes - warper.seen_codes[near, None])[same]
+    edits = warper.edits(code, 50, 0.5, stream(0)) / 0.5
+    assert (edits[:, None] - allowed).norm(dim=2).min(1).values.max() < 1e-5
+    assert edits.norm(dim=1).min() > 0
+    free = warper.edits(code, 50, 1.0, stream(0))
+    assert warper.forecast(code, edits).mean() < warper.forecast(code, free).mean()
+
+
+def test_interpolation_joins_its_ends_and_an_edit_can_be_carried(warper):
+    frames = warper.interpolate(PIXELS, 5)
+    assert torch.equal(frames[[0, -1]], PIXELS)
+    assert not torch.equal(frames[2], PIXELS.float().mean(0).round().byte())
+    assert torch.equal(warper.transfer(PIXELS, PIXELS[[0, 0]]), PIXELS)
+    assert not torch.equal(warper.transfer(PIXELS, PIXELS), PIXELS)
+
+
+def test_several_references_are_used_in_turn(warper):
+    assert torch.equal(warper.generate(PIXELS, 5, 0.0, stream(0)), PIXELS[[0, 1, 0, 1, 0]])
+    assert torch.equal(warper.generate(PIXELS, 1, 0.0, stream(0)), PIXELS[:1])
+
+
+def test_an_option_selects_its_method(model):
+    default = model.generate([A], 2)
+    assert default == model.generate([A], 2, method="warp") == model.generate([A], 2, keep=0.9)
+    assert default != model.generate([A], 2, method="geodesic") == model.generate([A], 2, step=8)
+    for mixed in ({"keep": 0.9, "radius": 5}, {"method": "warp", "step": 8}, {"method": "geodesic", "keep": 0.9}):
+        with pytest.raises(HaeError, match="keep belongs to the method 'warp'"):
+            model.generate([A], **mixed)
+    with pytest.raises(HaeError, match="keep must be between 0 and 1, not 90"):
+        model.generate([A], keep=90)
+
+
+@pytest.mark.parametrize(
+    ("flags", "method"),
+    [("", "warp"), ("--generate.radius 5", "geodesic"), ("--generate.radius 5 --generate.method warp", "warp")],
+)
+def test_a_setting_selects_its_method_in_training_too(flags, method):
+    recipe = parse_options(["all", *flags.split()]).recipe
+    assert recipe.generate.method == method
+    assert ("warp" in [stage.name for stage in stages_for("all", recipe)]) == (method == "warp")
+
+
+def test_a_keep_on_the_command_line_outranks_a_files_method(tmp_path):
+    (tmp_path / "best.yaml").write_text("generate: {method: geodesic, radius: 5}")
+    flags = ["all", "--config", str(tmp_path / "best.yaml")]
+    assert parse_options(flags).recipe.generate.method == "geodesic"
+    assert parse_options([*flags, "--generate.keep", "0.8"]).recipe.generate.method == "warp"
+
+
+def test_workers_beyond_the_warps_micro_batches_are_not_refused():
+    options = parse_options(["all", "--preset", "gpu", "--cluster.workers", "8", "--stylegan2.micro_batch", "4"])
+    assert options.recipe.warp.micro_batches < 8
+    check_request(options, stages_for("all", options.recipe))
+
+
+def test_a_model_of_the_papers_method_says_that_it_has_no_other(built):
+    paper = parts.model(built.job("generate", changed(SMOKE, "generate.method", "geodesic")))
+    with pytest.raises(HaeError, match="only the method 'geodesic'"):
+        paper.generate([A], keep=0.9)
+
+
+@pytest.mark.parametrize(("keep", "strength"), [(1, 0.2), (0.9, 0.4), (0.8, 0.8), (0.6, 0.9), (0.1, 1)])
+def test_keep_gives_the_greatest_strength_that_reaches_it(keep, strength):
+    assert Calibration((0.2, 0.6, 0.8, 1), (1, 0.8, 0.8, 0.4), 0.9).strength(keep) == pytest.approx(strength)
+
+
+def test_calibration_measures_the_validation_classes_and_reads_no_unseen_image(built, monkeypatch):
+    data = Dataset(built.folder("data"))
+    names = {row: name for name, rows in data.rows.items() for row in rows.tolist()}
+    order, read = list(data.rows), set()
+
+    def pixels(rows):
+        read.update(data.roles[names[row]] for row in rows.tolist())
+        return torch.tensor([order.index(names[row]) for row in rows.tolist()])
+
+    class Spoiler:
+        """It turns a known share of its outputs into another class."""
+
+        def generate(self, references, n, strength, draw):
+            made = references.repeat(n // len(references))
+            made[: round(strength * n)] = next(i for i in map(order.index, data.scored("validation")) if i != made[0])
+            return made
+
+    monkeypatch.setattr(data, "pixels", pixels)
+    config = CalibrateConfig(strengths=(0.25, 0.5), references=4, classes=4)
+    curve = calibrate(Spoiler(), lambda classes: torch.eye(len(order))[classes], data, config, 0)
+    assert curve == Calibration((0.25, 0.5), (0.75, 0.5), 1.0)
+    assert read == {"seen", "validation"}
+
+
+def test_families_are_found_only_where_the_codes_hold_them():
+    names = [f"{family}-{member}" for family in "abc" for member in range(4)]
+    codes = 3 * torch.eye(3).repeat_interleave(4, 0) + 0.01 * torch.randn(12, 3, generator=stream(0))
+    found = families(names, codes, torch.eye(4).repeat(3, 1))
+    assert found["ball"] == 1 and found["pixels"] < 0
+    assert families([name.replace("-", "") for name in names], codes, codes) is None
+
+
+def test_training_learns_to_paint_one_image_into_its_classmate(built):
+    recipe = changed(changed(SMOKE, "warp.steps", 40), "warp.disguise", 0)
+    training = STAGES["warp"].train(built.job("warp", recipe), ProcessGroup())
+    nets = training.state.networks
+    nets.unlike.zero_()
+    images = to_signed(Dataset(built.folder("data")).training().pixels(torch.arange(32)))
+    others = images.unflatten(0, (4, 8)).roll(1, 1).flatten(0, 1)
+    list(training.losses)
+    codes = nets.coder(images)
+    painted = nets.painter(images, codes, nets.coder(others) - codes).images.clamp(-1, 1)
+    assert (painted - others).abs().mean() < (images - others).abs().mean()
+
+
+def test_the_command_shows_inversions_and_warns_of_poor_ones(model_folder, tmp_path, capsys):
+    A.save(tmp_path / "a.png")
+    command = ["generate", str(model_folder), str(tmp_path / "a.png"), "-n", "1", "--inversions", "--out"]
+    assert main([*command, str(tmp_path / "warp"), "--keep", "0.8"]) == 0
+    assert (printed := capsys.readouterr()).err == "" and "loses 0%" in printed.out
+    assert main([*command, str(tmp_path / "paper"), "--method", "geodesic"]) == 0
+    assert "a.png inverts poorly" in capsys.readouterr().err
+    with Image.open(tmp_path / "paper/a-inversion.png") as inversion:
+        assert inversion.tobytes() == hae.load(model_folder).reconstruct([A])[0].tobytes()
+    assert json.loads((model_folder / "config.json").read_text())["format"] == 2

@@ -1,0 +1,84 @@
+import json
+from itertools import islice
+
+import pytest
+import torch
+
+from hae.bench import checks
+from hae.bench.meters import FlopCounter
+from hae.bench.speed import measure
+from hae.bench.workloads import LOOPS, Workshop
+from hae.cli import main
+from hae.compute import Compute
+from hae.methods.geodesic.training.adversary import Adversary
+from hae.recipes.presets import SMOKE
+from hae.training.batches import Feed, LoopConfig, micro_batches
+from hae.training.distributed import MetricMeter, ProcessGroup
+from tests.helpers import changed
+
+QUICK = changed(changed(SMOKE, "stylegan2.adversary.r1_every", 2), "stylegan2.path_every", 2)
+
+
+def test_the_command_prints_json_for_the_rows_asked_for(capsys):
+    assert main(["bench", "--preset", "smoke", "--json", "--seconds", "0", "--only", "hae", "--only", "invert"]) == 0
+    rows = json.loads(capsys.readouterr().out)
+    assert {name: row["batch"] for name, row in rows.items()} == {"hae": SMOKE.hae.batch, "invert": 32}
+    assert all(row["peak_memory_mb"] > 100 for row in rows.values())
+
+
+@pytest.mark.parametrize("name", ["stylegan2", "psp", "warp", "generate"])
+def test_each_other_row_is_measured(name):
+    row = measure(name, QUICK, Compute(), 2, 0)
+    assert row["images_per_second"] > 0 and row["gflop_per_image"] > 0 and 0 < row["matmul_share"] < 1
+
+
+@pytest.mark.parametrize("flags", [["--preset", "huge"], ["--only", "gan"], ["--batch", "1"], ["--seconds", "nan"]])
+def test_a_bad_flag_is_named(flags, capsys):
+    assert main(["bench", *flags]) == 1
+    assert flags[0][2:] in capsys.readouterr().err
+
+
+def test_flops_are_counted_forward_and_backward():
+    x, weight = torch.ones(2, 3, 8, 8), torch.ones(5, 3, 3, 3, requires_grad=True)
+    with FlopCounter() as counter:
+        torch.conv2d(x, weight, padding=1).sum().backward()
+    assert counter.flops == 2 * (2 * 2 * 5 * 64 * 27)
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_no_loop_reads_from_its_device_before_a_steps_end(name, tmp_path, monkeypatch):
+    """A tensor on the meta device has no values, so whatever would wait for a GPU raises."""
+    monkeypatch.setattr(MetricMeter, "means", lambda meter: dict.fromkeys(meter.sums, 0.0))
+    monkeypatch.setattr(Adversary, "read_probability", lambda adversary: setattr(adversary, "probability", 0.5))
+    monkeypatch.setattr(ProcessGroup, "step", lambda *_: None)  # Fused optimisers do not run there.
+    monkeypatch.setattr(Compute, "autocast", lambda _: torch.autocast("cpu", enabled=False))
+    monkeypatch.setattr(torch, "autocast", lambda *_, real=torch.autocast, **__: real("cpu", enabled=False))
+    work = getattr(Workshop(QUICK, Compute(torch.device("meta")), tmp_path, 2), name)()
+    assert next(work.steps) and work.state.step == 1
+    with pytest.raises(RuntimeError, match="meta"):
+        float(next(work.state.networks.parameters()).detach().sum())
+
+
+def test_reading_ahead_gives_the_same_batches_and_noise():
+    config, read, group = LoopConfig(batch=6, micro_batch=2), [], ProcessGroup(1, 2)
+    feed = Feed(lambda items: read.append(items.tolist()) or [items], config, 10, 0, group, torch.device("meta"))
+    noise = [float(torch.rand(())) for step in (4, 5) for phase in "ab" for _ in feed(step, phase)]
+    feed.reader.shutdown()
+    assert read == [items.tolist() for step in (4, 5, 6) for items in micro_batches(config, 10, 0, step, "", group)]
+    plain = (micro_batches(config, 10, 0, step, phase, group) for step in (4, 5) for phase in "ab")
+    assert noise == [float(torch.rand(())) for batches in plain for _ in batches]
+
+
+def test_the_checks_fail_on_a_device_that_miscalculates_or_does_not_learn(monkeypatch):
+    monkeypatch.setattr(checks, "RECIPE", changed(QUICK, "psp.blend", 0.0))
+    monkeypatch.setattr(checks, "COMPARED", ("hae", "generate"))
+    assert [verdict.passed for verdict in checks.agreement(Compute())] == [True, True]
+
+    class Faulty(Compute):
+        def place(self, *networks):
+            for weight in (p for network in networks for p in network.parameters()):
+                weight.data *= 1.2
+
+    assert not next(checks.agreement(Faulty())).passed
+    monkeypatch.setattr(ProcessGroup, "step", lambda *_: None)
+    assert [verdict.passed for verdict in islice(checks.learning(Compute(), steps=2), 2)] == [False, False]

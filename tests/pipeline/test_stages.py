@@ -1,0 +1,97 @@
+import json
+import re
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.testing import assert_close
+
+import hae
+from hae.data.dataset import Dataset
+from hae.data.images import to_pil
+from hae.data.table import Shards
+from hae.errors import HaeError
+from hae.recipes.presets import SMOKE
+from tests.helpers import build_in_process, changed, write_classes
+
+RARE = "<img src=x onerror=alert(1)> & co"
+PAPERS = changed(SMOKE, "generate.method", "geodesic")
+COUNTS = dict.fromkeys("abcdefg", 6) | {RARE: 1}
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    (folder / "unseen.txt").write_text("a\nd\n")
+    data = write_classes(folder / "data", COUNTS)
+    return build_in_process(SMOKE, folder / "store", data=data, unseen=folder / "unseen.txt")
+
+
+def test_no_unseen_or_validation_image_affects_the_weights(photos, tmp_path):
+    data = write_classes(tmp_path / "data", COUNTS)
+    (tmp_path / "unseen.txt").write_text("a\nd\n")
+    noise = np.random.default_rng(0)
+    for name, role in photos.source.roles.items():
+        for index in range(9 if role != "seen" else 0):
+            Image.fromarray(noise.integers(0, 255, (32, 32, 3), np.uint8)).save(data / name / f"{index}.png")
+    other = build_in_process(SMOKE, tmp_path / "store", data=data, unseen=tmp_path / "unseen.txt")
+    ours, theirs = photos.artifacts["report"].files, other.artifacts["report"].files
+    assert ours["metrics.json"] != theirs["metrics.json"]
+    assert ours["model/model.safetensors"] == theirs["model/model.safetensors"]
+    configs = [json.loads((each.folder("report") / "model/config.json").read_text()) for each in (photos, other)]
+    assert configs[0] | {"calibration": None} == configs[1] | {"calibration": None}
+
+    Image.new("RGB", (32, 32)).save(data / RARE / "0.png")
+    control = build_in_process(SMOKE, tmp_path / "control", "stylegan2", data, tmp_path / "unseen.txt")
+    assert control.artifacts["stylegan2"].digest != photos.artifacts["stylegan2"].digest
+
+
+def test_latents_are_the_inversions_of_each_image_and_its_mirror(photos):
+    data, latents = Dataset(photos.folder("data")).training(), Shards(photos.folder("latents") / "w_plus")
+    assert len(latents) == 2 * (3 * 6 + 1)
+    items = torch.arange(len(latents))
+    model = hae.load(photos.folder("report") / "model", "cpu")
+    assert_close(latents.read(items), model.invert(to_pil(data.pixels(items))), atol=1e-4, rtol=1e-4)
+
+
+def test_the_report_leads_with_rare_classes_is_self_contained_and_keeps_names_as_text(photos):
+    page = (photos.folder("report") / "report.html").read_text()
+    assert re.search("<h2>(.*?)</h2>", page)[1] == "Rare classes"
+    assert RARE not in page
+    assert "&lt;img src=x onerror=alert(1)&gt; &amp; co" in page
+    assert {link[:22] for link in re.findall(r'(?:src|href)="(.*?)"', page)} == {"data:image/png;base64,"}
+
+
+def test_scores_stand_beside_their_baselines_with_sizes_and_networks(built):
+    metrics = json.loads((built.folder("report") / "metrics.json").read_text())
+    assert metrics["networks"] == {"retention": "dinov2", "diversity": "resnet18", "frechet": "dinov2"}
+    for role in ("validation", "unseen"):
+        result, scores = metrics[role], metrics[role]["scores"]
+        assert (result["classes"], result["references"], result["real_images"]) == (2, 4, 12)
+        assert {name: row["images"] for name, row in scores.items()} == {
+            "hae": 8,
+            "copy": 4,
+            "inversion": 4,
+            "crop_flip": 8,
+        }
+        assert scores["copy"]["diversity_resnet18"] < 1e-4 < 0.01 < scores["crop_flip"]["diversity_resnet18"]
+        assert scores["copy"]["fd_dinov2"] < scores["inversion"]["fd_dinov2"]
+    conditions = metrics["classifier"]["conditions"]
+    assert {name: row["train_images"] for name, row in conditions.items()} == {"real": 4, "crop_flip": 8, "hae": 8}
+    assert all(row["mean"] == pytest.approx(np.mean(row["accuracies"])) for row in conditions.values())
+
+
+def test_a_diverging_classifier_is_an_error_and_no_score(built):
+    with pytest.raises(HaeError, match=r"lower --classify\.lr"):
+        built.build("classify", changed(changed(SMOKE, "classify.lr", 1e30), "classify.steps", 3))
+
+
+def test_the_euclidean_ablation_trains_and_generates_outside_the_ball(tmp_path):
+    built = build_in_process(changed(PAPERS, "hae.network.geometry", "euclidean"), tmp_path)
+    model, images = (
+        hae.load(built.folder("report") / "model"),
+        to_pil(Dataset(built.folder("data")).pixels(torch.arange(9))),
+    )
+    assert model.embed(images).norm(dim=1).max() > 1
+    assert len({image.tobytes() for image in model.generate(images[:1], 4, method="geodesic")[0]}) > 1

@@ -1,0 +1,305 @@
+"""What the studies compute, with a plain loop in Tune's place. cluster/test_sweeps.py has them on Tune itself."""
+
+import csv
+import json
+import os
+import shutil
+import sys
+from dataclasses import replace
+
+import mlflow
+import pandas as pd
+import pytest
+import torch
+from torch.testing import assert_close
+
+import hae
+from hae import ball
+from hae.data.dataset import Dataset
+from hae.data.images import quantise
+from hae.data.table import Shards
+from hae.editor import Truncation
+from hae.errors import HaeError
+from hae.methods.geodesic.perturbation import Sampling
+from hae.methods.geodesic.training.autoencoder import latent_weight
+from hae.recipes.presets import SMOKE
+from pipeline.cli.options import parse_options
+from pipeline.execution.job import Job
+from pipeline.execution.plan import Plan
+from pipeline.inputs.files import read_source
+from pipeline.stages import parts
+from pipeline.store.artifacts import Attempt, Store
+from pipeline.store.backends import Folder
+from sweeps.execution import measuring
+from sweeps.execution.trials import Result, carry_out
+from sweeps.options import parse_sweep
+from sweeps.results.front import point, variety_at
+from sweeps.run import main
+from sweeps.studies import augmentation, geometry, losses, sampling
+from sweeps.warps import Strength, WarpAlone
+from tests.helpers import Built, build_in_process, changed, restore_logs, write_classes
+
+PAPER = changed(SMOKE, "generate.method", "geodesic")
+
+
+@pytest.fixture(scope="module")
+def copy(built, tmp_path_factory):
+    root = shutil.copytree(built.store.storage.root, tmp_path_factory.mktemp("studies") / "store")
+    return replace(built, recipe=PAPER, store=Store(Folder(root)), artifacts=dict(built.artifacts))
+
+
+@pytest.fixture
+def sweep(copy, monkeypatch, capsys):
+    """Runs a command, and returns its study's folder. `sweep.ran` lists the trials that did any work.
+
+    `home` is another store's folder.
+    """
+
+    def loop(_lease, _config, _gpus, search, ended, _tick):
+        for trial in map(search.trial_for, search.points):
+            call.ran.append(trial.params)
+            carry_out(trial, lambda *_: None)
+            ended(Result.read(trial))
+
+    def call(study, *flags, home=None):
+        call.ran = []
+        out = (home or copy.store.storage.root).parent
+        assert main([study, "--preset", "smoke", "--out", str(out), *flags]) == 0, capsys.readouterr()
+        return out / "sweeps" / study
+
+    monkeypatch.setattr("os.environ", dict(os.environ))
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started"))
+    monkeypatch.setattr("sweeps.execution.tuning.run_on_tune", loop)
+    yield call
+    restore_logs()
+    mlflow.set_tracking_uri(None)
+
+
+def test_sampling_scores_as_the_pipeline_does_loads_one_model_and_applies_its_choice(sweep, copy, monkeypatch):
+    for stage in ("generate", "metrics"):
+        copy.artifacts[stage] = copy.build(stage)
+    loads, load = [], parts.model
+    monkeypatch.setattr(parts, "model", lambda *given: loads.append(given) or load(*given))
+    monkeypatch.setattr(measuring, "_held", {})
+    grid = ["--sampling.radii", "[6.21, 4]", "--sampling.steps", "[8]", "--sampling.retention", "0"]
+    folder = sweep("sampling", *grid)
+    trials = pd.read_parquet(folder / "trials.parquet").set_index("radius")
+    own = json.loads((copy.folder("metrics") / "scores.json").read_text())["validation"]["scores"]["hae"]
+    assert {name: trials.loc[6.21, name] for name in own["intervals"]} == pytest.approx(
+        {name: own[name] for name in own["intervals"]}, 1e-3
+    )
+    assert trials.diversity_resnet18.idxmax() == 4
+    assert len(loads) == 1
+
+    best = parse_options(["all", "--config", str(folder / "best.yaml")]).recipe
+    assert best == sampling.with_edit(PAPER, {"radius": 4, "step": 8})
+    applied = replace(copy, artifacts=dict(copy.artifacts))
+    for stage in ("generate", "metrics", "classify", "report"):
+        applied.artifacts[stage] = applied.build(stage, best)
+    sweep("sampling", *grid, "--apply")
+    assert sweep.ran == []
+    image = [hae.read_image(folder.parents[1] / "store" / copy.artifacts["psp"].name_of("picture.png"), 32)]
+    assert hae.load("models:/hae/1").generate(image) == hae.load(copy.folder("report") / "model").generate(
+        image, radius=4
+    )
+    assert json.loads((folder.parents[1] / "model/config.json").read_text())["sampling"]["radius"] == 4
+
+    sweep("sampling", "--sampling.radii", "[6.21]", "--sampling.steps", "[8]", "--redo", "trials")
+    assert sweep.ran == [{"radius": 6.21, "step": 8}]
+    assert len(list((folder / "tensorboard").glob("*/events*"))) == 1
+
+
+def test_ablation_pairs_each_variant_with_the_ball_by_seed(sweep, copy):
+    before = len(list(copy.store.history("hae")))
+    flags = ["--ablation.seeds", "2", "--ablation.radii", "[5]", "--ablation.variants", "[hyperbolic, truncation]"]
+    flags += ["--ablation.retention", "0.99"]
+    folder = sweep("ablation", *flags)
+    assert len(list(copy.store.history("hae"))) == before + 1
+    fd = (
+        pd.read_parquet(folder / "trials.parquet")
+        .dropna(subset="seed")
+        .pivot(index="seed", columns="variant", values="fd_dinov2")
+    )
+    assert fd.stack().nunique() == 4
+    table = pd.read_csv(folder / "table2.csv").set_index("Variant")
+    assert table.loc["W+ truncation", "fd_dinov2"] == pytest.approx(fd.truncation.mean())
+    claim = pd.read_csv(folder / "claims.csv").set_index("Claim").loc["Hyperbolic beats “W+ truncation” on fd_dinov2"]
+    assert set(table.variety_at_retention) == {"not crossed"}
+    assert "on diversity at retention 0.99: not measured" in (folder / "report.html").read_text()
+    gains = fd.truncation - fd.hyperbolic
+    assert claim["By how much"] == pytest.approx(gains.mean())
+    assert claim["By how much_high"] == pytest.approx(gains.mean() + 12.706 * gains.sem(), 1e-3)
+
+
+def test_benchmark_states_its_sizes_and_keeps_other_networks_out_of_the_published_columns(sweep, copy, tmp_path):
+    data = write_classes(tmp_path / "=a_b", dict.fromkeys("abcdef", 6))
+    build_in_process(PAPER, copy.store.storage.root, "hae", data)
+    folder = sweep("benchmark", "--benchmark.seeds", "1", "--benchmark.sets", json.dumps([{"data": str(data)}]))
+    rows = {
+        (row["Data"], row["Method"]): row for row in csv.DictReader((folder / "table1.csv").read_text().splitlines())
+    }
+    ours, theirs = rows["'-a_b", "HAE"], rows["Flowers", "HAE (published)"]
+    assert [ours[name] for name in ("References a class", "Images", "Real images", "fid_legacy")] == [
+        "3",
+        "256",
+        "6",
+        "",
+    ]
+    assert (theirs["fid_legacy"], theirs["fd_dinov2"]) == ("50.10", "")
+    assert r"-a\_b & HAE & 1 & 3 & 256" in (folder / "table1.tex").read_text()
+
+
+def test_a_broken_off_trial_goes_on_from_its_checkpoint_and_scoring_does_not_change_its_weights(copy, monkeypatch):
+    inputs = copy.plan("hae").inputs | copy.plan("metrics").inputs
+    job = replace(copy.job("hae"), recipe=PAPER, inputs={name: inputs[name] for name in inputs if name != "hae"})
+    trial = losses._trial_for(job, losses.LossesConfig(radii=(5,), steps=(8,), rungs=2), {"lambda3": 0.05})
+    trial, reported, steps = replace(trial, checkpoint_seconds=0), [], []
+    monkeypatch.setattr("pipeline.execution.training.TRAINING_PER_SAVING", 0)
+    monkeypatch.setattr(
+        "hae.methods.geodesic.training.autoencoder.latent_weight",
+        lambda *given: steps.append(1) or latent_weight(*given),
+    )
+
+    with pytest.raises(SystemExit):
+        carry_out(trial, lambda *_: sys.exit())
+    assert Result.read(trial) is None
+    carry_out(trial, lambda rung, values: reported.append((rung, values["steps"])))
+    assert (reported, len(steps)) == ([(1, 3), (2, 6)], 6)
+    measuring.with_trained(replace(trial, retrain_before="2000"), "hae")
+    assert len(steps) == 6
+    measuring.with_trained(replace(trial, retrain_before="3000"), "hae")
+    assert len(steps) == 12
+    plan = copy.plan("hae", changed(SMOKE, "hae.lambda3", 0.05))
+    scored, plain = (a for a in copy.store.history("hae") if a.attempt.key == plan.key)
+    assert scored.digest == plain.digest
+
+
+def test_truncation_is_the_inversion_at_the_rim_and_the_mean_at_the_centre(built):
+    seen = Shards(built.folder("latents") / "w_plus").read(torch.arange(20))
+    model = Truncation(*parts.model_parts(built.job("generate")), torch.device("cpu"), seen)
+    pixels = Dataset(built.folder("data")).pixels(torch.tensor([0]))
+    for radius, w_plus in (
+        (ball.BOUNDARY, model.w_plus(pixels)),
+        (ball.BOUNDARY / 2, (model.w_plus(pixels) + seen.mean(0)) / 2),
+    ):
+        made = model.outputs(pixels[0], 1, 0, Sampling(radius=radius, step=0))
+        assert_close(made.int(), quantise(model.synthesize(w_plus)).int(), atol=1, rtol=0)
+
+
+def test_geometry_takes_few_classes_names_the_small_ones_and_measures_again_without_training(
+    sweep, copy, tmp_path, capsys
+):
+    data = write_classes(tmp_path / "few", {"a": 8, "<b>": 8, "lone": 1})
+    flags = ["--data", str(data), "--geometry.models", "[vae, jha]", "--geometry.sizes", "[4]"]
+    Built(SMOKE, copy.store, read_source(str(data), None, SMOKE.data, 0, geometry.split)).build("data")
+    capsys.readouterr()
+    folder = sweep("geometry", *flags)
+    assert "left out, with under 4 images: 1 class(es), lone (1)" in "".join(capsys.readouterr())
+    trials = pd.read_parquet(folder / "trials.parquet").set_index(["model", "activation"])
+    assert (trials.state == "finished").all() and trials.margin.nunique() == 4
+    assert pd.read_csv(folder / "table1.csv").Margin.tolist() == pytest.approx(trials.margin[:, "elu"].tolist())
+    claims = pd.read_csv(folder / "claims.csv").Models
+    assert claims[0] == f"{int(trials.margin['jha', 'elu'] > trials.margin['vae', 'elu'])} of 1"
+
+    sweep("geometry", *flags, "--geometry.activations", "[elu]", "--survey.pairs", "3")
+    assert (len(sweep.ran), len(list(copy.store.history("disentangle")))) == (2, 4)
+    sweep("geometry", *flags, "--geometry.activations", "[relu]", "--redo", "disentangle")
+    assert len(list(copy.store.history("disentangle"))) == 6
+    with pytest.raises(HaeError, match=r"needs 2 seen classes .* too few: lone \(1\)"):
+        geometry.split(["lone/0", *(f"a/{i}" for i in range(4))], SMOKE.data, 0, None)
+
+
+def test_a_file_may_name_the_method_and_the_flag_overrides_it(tmp_path):
+    (file := tmp_path / "warp.yaml").write_text("generate: {method: warp}")
+
+    def method(*flags):
+        return parse_sweep(["sampling", "--out", str(tmp_path), *flags])[0].recipe.generate.method
+
+    assert method("--config", str(file), "--method", "geodesic") == "geodesic"
+    assert method("--config", str(file)) == "warp"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("sampling --generate.method geodesic", "--method and --generate.method differ"),
+        ("sampling --sampling.keeps [90]", "sampling.keeps must be between 0 and 1"),
+        ("losses --losses.warp.lr [0,1]", "losses.warp.lr must be [least, most]"),
+        ("losses --warp.steps 3", "warp.steps (3) is too few"),
+        ("ablation --ablation.parts [disguise] --warp.disguise 0", "nothing to turn off"),
+        ("benchmark --redo hae", "--redo hae is not needed"),
+    ],
+)
+def test_a_bad_sweep_of_the_warp_is_refused(tmp_path, capsys, monkeypatch, arguments, message):
+    monkeypatch.setattr("os.environ", dict(os.environ))
+    assert main(["--method", "warp", *arguments.split(), "--preset", "smoke", "--out", str(tmp_path)]) == 1
+    restore_logs()
+    assert message in capsys.readouterr().err
+
+
+def test_the_warp_alone_gives_the_whole_models_pixels(built):
+    job, pixels = built.job("generate"), Dataset(built.folder("data")).pixels(torch.tensor([0]))
+    alone, whole = WarpAlone(job), parts.model(job)
+    for keep in (0.9, 0):
+        expected, strength = whole.outputs(pixels[0], 3, 1, Sampling("warp", keep=keep)), whole.warp(keep)[1]
+        assert torch.equal(alone.outputs(pixels[0], 3, 1, Sampling("warp", keep=keep)), expected)
+    assert torch.equal(alone.outputs(pixels[0], 3, 1, Strength(strength=strength)), expected)
+    assert torch.equal(alone.outputs(pixels[0], 3, 1, Strength(strength=0)), pixels)
+
+
+def test_sampling_of_the_warp_scores_as_the_pipeline_does_and_recommends_a_keep(sweep, built, capsys):
+    flags = ["--sampling.keeps", "[0.9, 0]", "--sampling.retention", "0", "--sampling.radii", "[5]"]
+    folder = sweep("sampling", "--method", "warp", *flags)
+    assert "sampling.radii is read only with --method geodesic" in "".join(capsys.readouterr())
+    trials = pd.read_parquet(folder / "trials.parquet").set_index("keep")
+    own = json.loads((built.folder("metrics") / "scores.json").read_text())["validation"]["scores"]["hae"]
+    assert trials.loc[0.9, "fd_dinov2"] == pytest.approx(own["fd_dinov2"], 1e-3)
+    best = parse_options(["all", "--config", str(folder / "best.yaml")]).recipe
+    assert best == changed(SMOKE, "generate.keep", best.generate.keep)
+    assert trials.diversity_resnet18[best.generate.keep] == trials.diversity_resnet18.max()
+
+
+def test_three_studies_of_the_warp_need_none_of_the_papers_networks(sweep, copy, tmp_path, monkeypatch):
+    monkeypatch.setattr("hae.metrics.protocol.FIELD_OUTPUTS", 10)
+    home = shutil.copytree(copy.store.storage.root, tmp_path / "store")
+    for stage in ("stylegan2", "psp", "latents", "hae"):
+        shutil.rmtree(home / stage)
+    store = Store(Folder(home))
+
+    flags = ["--method", "warp", "--ablation.seeds", "1", "--ablation.parts", "[adversarial_weight]"]
+    folder = sweep("ablation", *flags, "--ablation.strength", "1", home=home)
+    weights = [artifact.facts["settings"]["warp.adversarial_weight"] for artifact in store.history("warp")]
+    assert sorted(weights) == [0, SMOKE.warp.adversarial_weight]
+    table, curves = (pd.read_csv(folder / f"{name}.csv").set_index("Variant") for name in ("parts", "strengths"))
+    assert curves.Strength["No critic"].tolist() == [0, *SMOKE.calibrate.strengths]
+    assert table.fd_dinov2.equals(curves[curves.Strength == 1].fd_dinov2)
+    gain = pd.read_csv(folder / "claims.csv").set_index("Claim")["By how much"]
+    expected = table.fd_dinov2["No critic"] - table.fd_dinov2["The whole warp"]
+    assert gain["The whole warp beats “No critic” on fd_dinov2"] == pytest.approx(expected)
+
+    folder = sweep("benchmark", "--method", "warp", "--benchmark.seeds", "1", "--benchmark.published", "[]", home=home)
+    assert pd.read_csv(folder / "table1.csv").Method.tolist() == ["HAE (warp)", "The reference, copied", "Crop+flip"]
+
+    inputs = copy.plan("warp").inputs
+    plan = Plan(augmentation.TRUNK, SMOKE, store, copy.source, inputs, False)
+    (out := tmp_path / "trunk").mkdir()
+    plan.stage.run(Job(SMOKE, inputs, store), out)
+    store.commit(store.stage_outputs(Attempt.begin("trunk", plan.key, 1), out, plan.facts()))
+    folder = sweep(
+        "augmentation", "--method", "warp", "--augmentation.seeds", "1", "--augmentation.keeps", "[0]", home=home
+    )
+    assert pd.read_csv(folder / "table5.csv").Added.tolist() == ["Real images only", "Crop+flip", "Keep 0"]
+    assert pd.read_parquet(folder / "trials.parquet").train_images.tolist() == [4, 8, 8]
+
+
+def test_a_trial_of_the_warps_losses_is_scored_along_the_strengths_at_each_rung(copy):
+    inputs = copy.plan("warp").inputs | copy.plan("calibrate").inputs
+    job = Job(SMOKE, {name: inputs[name] for name in inputs if name != "warp"}, copy.store)
+    trial = losses._trial_for(job, losses.LossesConfig(rungs=2), {"class_weight": 0.77})
+    carry_out(trial, lambda *_: None)
+    result = Result.read(trial)
+    assert [values["steps"] for values in result.history.values()] == [3, 6]
+    assert [row["strength"] for row in result.curve] == [0, *SMOKE.calibrate.strengths]
+    points = [point(row, SMOKE.metrics.names) for row in result.curve]
+    assert result.values["score"] == pytest.approx(variety_at(points, 0.9 * points[0][0]), abs=1e-3)
+    assert copy.plan("warp", changed(SMOKE, "warp.class_weight", 0.77)).reusable()
