@@ -61,6 +61,34 @@ def geodesic(x: Tensor, y: Tensor, t: Tensor) -> Tensor:
     return gyro.geodesic(t, x, y, k=_curvature(x))
 
 
+def step_angle(radius: float, step: float) -> float:
+    """The angle between two points of one radius that are `step` apart: sinh(d/2) = sinh(r) sin(θ/2).
+
+    No two such points are further apart than twice the radius. A longer step gives a half turn.
+    """
+    return 2 * math.asin(math.sinh(min(step / 2, radius)) / math.sinh(radius))
+
+
+def plane(z: Tensor, partner: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Unit vectors along z and across it towards the partner, and the angle [..., 1] to the partner."""
+    along, target = F.normalize(z, dim=-1), F.normalize(partner, dim=-1)
+    cosine = (along * target).sum(-1, keepdim=True)
+    across = target - cosine * along
+    return along, F.normalize(across, dim=-1), torch.atan2(across.norm(dim=-1, keepdim=True), cosine)
+
+
+def turn(z: Tensor, partner: Tensor, angle: float) -> Tensor:
+    """Unit vectors at an angle from z [..., dim] towards the partner. One that is nearer is reached, not passed."""
+    along, across, between = plane(z, partner)
+    turned = between.clamp(max=angle)
+    return turned.cos() * along + turned.sin() * across
+
+
+def relatives_angle(parent_radius: float) -> float:
+    """From a parent to its relatives, a step of 7 away (Appendix F): 16° at radius 5.5, and 43° at 4.5."""
+    return step_angle(parent_radius, 7.0)
+
+
 class MobiusLinear(nn.Module):
     """Eq. 4: Euclidean features [N, dim] to the ball, as exp0(W v) ⊕ b.
 

@@ -38,3 +38,13 @@ def build(kind: type[Config], values: Mapping[str, Any], prefix: str = "") -> Co
         return kind(**arguments)
     except HaeError as error:
         raise HaeError(f"{prefix}{error}") from None
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = list(value) if isinstance(value, tuple) else value
+    return flat

@@ -19,7 +19,8 @@ from pipeline.cli.startup import (
 )
 from pipeline.cli.status import stage_states
 from pipeline.execution.job import Source
-from pipeline.graph import CHOSEN, Stage, final_stages, skipped, stages_for
+from pipeline.execution.stage import Stage
+from pipeline.graph import CHOSEN, final_stages, skipped, stages_for
 from pipeline.inputs.files import local_copy, read_source, upload_data, upload_file
 from pipeline.inputs.origin import upload_origin
 from pipeline.store.artifacts import Artifact, Store

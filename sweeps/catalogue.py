@@ -8,19 +8,21 @@ from typing import Any
 
 import mlflow
 
+from hae.configs import flatten
 from hae.data.splits import Splitter, split_classes
-from hae.recipes.presets import Recipe
+from hae.recipes.recipe import Recipe
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
 from pipeline.cli.startup import check_request, check_writable, gather_weights, networks_of
 from pipeline.cluster.lease import Interrupted, Lease
-from pipeline.graph import Stage, flatten, stages_for
+from pipeline.execution.stage import Stage
+from pipeline.graph import stages_for
 from pipeline.inputs.files import read_source
 from pipeline.store.artifacts import Store, digest_of, timestamp
 from pipeline.store.backends import Folder
 from pipeline.tracking.server import open_experiment, usable, without_password
+from sweeps.axes import Studied, warn_of_unread
 from sweeps.execution.sweep import Sweep
-from sweeps.methods import is_warp, method_of, warn_of_unread
 from sweeps.options import SweepSettings
 from sweeps.results.dashboards import MlflowStudy, trials_parquet
 from sweeps.results.findings import Findings, page
@@ -53,16 +55,17 @@ class Study:
 
 def studies(recipe: Recipe) -> dict[str, Study]:
     """As they are for the recipe's method."""
-    method, ablating = method_of(recipe), warp_ablation if is_warp(recipe) else ablation
+    method = Studied(recipe)
+    ablating = {each.STAGE: each for each in (ablation, warp_ablation)}[method.trains]
     return {
         "sampling": Study(sampling.run, stages_for("metrics", recipe), gpus=0.25),
         "losses": Study(losses.run, stages_for("all", recipe), lambda _, config: config.rung_steps(recipe)),
         "ablation": Study(
             ablating.run, stages_for(method.trains, recipe), lambda _, config: ablating.variants(recipe, config)
         ),
-        "benchmark": Study(benchmark.run, method.stages(recipe), benchmark.data_sets, benchmark.in_the_field),
+        "benchmark": Study(benchmark.run, method.up_to(method.stages.own), benchmark.data_sets, benchmark.in_the_field),
         "augmentation": Study(
-            augmentation.run, [*method.stages(recipe), augmentation.TRUNK], scored_as=benchmark.in_the_field
+            augmentation.run, [*method.up_to(method.stages.own), augmentation.TRUNK], scored_as=benchmark.in_the_field
         ),
         "geometry": Study(
             geometry.run,
@@ -139,7 +142,7 @@ def run_studies(options: Options, settings: SweepSettings, apply: bool, display:
                 settings.trials,
                 apply,
                 study.gpus,
-                study.trains or method_of(options.recipe).trains,
+                study.trains or Studied(options.recipe).trains,
                 source,
                 weights,
                 lease,

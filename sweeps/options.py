@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, get_args
+from typing import ClassVar
 
 from hae.cli import Parser
 from hae.errors import require
-from hae.methods.geodesic.perturbation import Method
+from hae.methods import METHODS
 from pipeline.cli.options import Options, Settings, parse, with_shared_flags
 from pipeline.graph import STAGES
 from sweeps.execution.resources import TrialsConfig
@@ -51,7 +51,7 @@ def parse_sweep(arguments: Sequence[str]) -> tuple[Options, SweepSettings, bool]
     short = Parser(add_help=False, allow_abbrev=False)
     short.add_argument(
         "--method",
-        choices=get_args(Method),
+        choices=METHODS,
         help="short for --generate.method (default: geodesic, the paper's); it has no bearing on geometry",
     )
     method = short.parse_known_args(arguments)[0].method

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hae.data.glyphs import CHARACTERS, render_glyph
 from hae.networks.pretrained import WeightsConfig
-from hae.recipes.presets import Recipe
+from hae.recipes.recipe import Recipe
 from pipeline.execution.inline import build_here
 from pipeline.execution.job import ORIGIN, Job, Source
 from pipeline.execution.plan import Plan

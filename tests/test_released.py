@@ -11,13 +11,13 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import hae
-from hae.configs import build
+from hae.configs import build, flatten
 from hae.data.dataset import Dataset
 from hae.data.images import to_pil, to_pixels
 from hae.metrics.references import Samples
-from hae.recipes.presets import Recipe
+from hae.recipes.recipe import Recipe
 from hae.training.distributed import ProcessGroup as Team
-from pipeline.graph import STAGES, flatten
+from pipeline.graph import STAGES
 from pipeline.inputs.files import read_source
 from pipeline.store.artifacts import Store
 from pipeline.store.backends import Folder

@@ -11,18 +11,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from hae.bench.workloads import LOOPS, Workload, Workshop
+from hae.bench.workloads import Benchmark, Workload, Workshop, benchmarks
 from hae.compute import Compute
-from hae.data.images import to_pixels, to_signed
-from hae.methods.geodesic.training.stylegan2 import mixed_styles
 from hae.recipes.presets import DEMO
 
 # Blends and the GAN draw noise on the device, and no two devices draw alike. `psp` runs the GAN's networks and R1.
 RECIPE = replace(DEMO, psp=replace(DEMO.psp, blend=0.0), hae=replace(DEMO.hae, lr=1e-3))
-COMPARED = ("psp", "hae", "warp", "invert", "generate")
-FALLING = {"psp": "pixel", "hae": "classification", "warp": "classes"}
 BATCH, STEPS = 8, 80
-MOST_APART, MOST_LEFT = 0.02, 0.8
+MOST_DIFFERENT, MOST_LEFT = 0.02, 0.8
 
 
 @dataclass(frozen=True)
@@ -37,46 +33,36 @@ class Verdict:
 
 
 @contextmanager
-def _workshop(name: str, compute: Compute) -> Iterator[Workshop]:
-    with tempfile.TemporaryDirectory() as scratch, compute.training() if name in LOOPS else nullcontext():
-        yield Workshop(RECIPE, compute, Path(scratch), BATCH)
+def _workload(row: Benchmark, compute: Compute) -> Iterator[Workload]:
+    with tempfile.TemporaryDirectory() as scratch, compute.training() if row.trains else nullcontext():
+        yield row.workload(Workshop(RECIPE, compute, Path(scratch), BATCH))
 
 
-def _first_result(name: str, compute: Compute) -> Tensor:
+def _first_result(row: Benchmark, compute: Compute) -> Tensor:
     """A model's outputs, or a loop's gradients, which Adam holds as its first moments."""
-    with _workshop(name, compute) as workshop:
-        work: Workload = getattr(workshop, name)()
+    with _workload(row, compute) as work:
         result = next(work.steps)
     if work.state:
         return torch.cat([t.flatten() for key, t in work.state.tensors().items() if key.endswith("exp_avg")]).cpu()
-    return to_signed(to_pixels(result[0])) if name == "generate" else result
+    return result
 
 
 def agreement(compute: Compute) -> Iterator[Verdict]:
-    for name in COMPARED:
-        exact, found = _first_result(name, Compute()), _first_result(name, compute)
-        what = f"{name}: its {'gradients' if name in LOOPS else 'outputs'} differ from the CPU's by"
-        yield Verdict(what, float((found - exact).norm() / exact.norm()), MOST_APART)
-
-
-@torch.no_grad()
-def _gap(work: Workload, real: Tensor) -> float:
-    """Between the mean of the GAN's images and that of the real ones."""
-    assert work.state
-    generator = work.state.networks.generator
-    return float((generator(mixed_styles(generator, 64, 0)).mean(0).cpu() - real.mean(0)).abs().mean())
+    for name, row in benchmarks(RECIPE).items():
+        if row.repeatable:
+            exact, found = _first_result(row, Compute()), _first_result(row, compute)
+            what = f"{name}: its {'gradients' if row.trains else 'outputs'} differ from the CPU's by"
+            yield Verdict(what, float((found - exact).norm() / exact.norm()), MOST_DIFFERENT)
 
 
 def learning(compute: Compute, steps: int = STEPS) -> Iterator[Verdict]:
-    for name in LOOPS:
-        with _workshop(name, compute) as workshop:
-            work: Workload = getattr(workshop, name)()
-            if name in FALLING:
-                losses = [each[FALLING[name]] for each in islice(work.steps, steps)]
-                what, before, after = f"{FALLING[name]} loss", *map(statistics.mean, (losses[:4], losses[-8:]))
-            else:
-                real = to_signed(workshop.data.pixels(torch.arange(len(workshop.data))))
-                what, before = "mean image's error", _gap(work, real)
+    for name, row in [item for item in benchmarks(RECIPE).items() if item[1].trains]:
+        with _workload(row, compute) as work:
+            if work.error:
+                what, before = work.error.__name__.replace("_", " "), work.error()
                 list(islice(work.steps, steps))
-                after = _gap(work, real)
+                after = work.error()
+            else:
+                losses = [each[work.loss] for each in islice(work.steps, steps)]
+                what, before, after = f"{work.loss} loss", *map(statistics.mean, (losses[:4], losses[-8:]))
         yield Verdict(f"{name}: the share of its {what} that {steps} steps leave is", after / before, MOST_LEFT)

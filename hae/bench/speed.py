@@ -8,18 +8,18 @@ from pathlib import Path
 import torch
 
 from hae.bench.meters import FlopCounter, matmul_rate, median_seconds, peak_memory_mb
-from hae.bench.workloads import LOOPS, Workshop
+from hae.bench.workloads import Workshop, benchmarks
 from hae.compute import Compute
 from hae.errors import HaeError
-from hae.recipes.presets import Recipe
+from hae.recipes.recipe import Recipe
 
 
 def measure(name: str, recipe: Recipe, compute: Compute, batch: int | None, seconds: float) -> dict[str, float]:
     """One workload's row. Call it through `isolated`, for its memory to be its own."""
-    trains = name in LOOPS
-    compute = compute if trains else replace(compute, bfloat16=False, compiles=False)
-    with tempfile.TemporaryDirectory() as scratch, compute.training() if trains else nullcontext():
-        work = getattr(Workshop(recipe, compute, Path(scratch), batch), name)()
+    row = benchmarks(recipe)[name]
+    compute = compute if row.trains else replace(compute, bfloat16=False, compiles=False)
+    with tempfile.TemporaryDirectory() as scratch, compute.training() if row.trains else nullcontext():
+        work = row.workload(Workshop(recipe, compute, Path(scratch), batch))
 
         def period() -> None:
             for _ in range(work.period):

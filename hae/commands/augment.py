@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import hae
-from hae.commands.shared import edit_flags, edit_settings, model_argument, progress
+from hae.commands.shared import edit_flags, given_options, model_argument, progress
 from hae.commands.source import DATA_HELP, source_flags, source_settings
 from hae.data.records import printable
 from hae.errors import require_at_least
@@ -41,7 +41,8 @@ def run(options: argparse.Namespace) -> None:
             require_at_least(1, **{"--check-steps": options.check_steps})
             folds = deal(filling.classes, options.seed)
             trunk = resnet18(getattr(options, "weights.resnet18") or download("resnet18"))
-        model, settings = hae.load(options.model, options.device), edit_settings(options)
+        model = hae.load(options.model, options.device)
+        settings = {"seed": options.seed, "method": options.method} | given_options(options)
         size = model.resolution
         made = filling.write(
             size, lambda images, n: model.generate([images], n, **settings)[0], options.seed, model.fit

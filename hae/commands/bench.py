@@ -30,7 +30,7 @@ def speeds(options: argparse.Namespace) -> tuple[str, dict[str, dict[str, float]
 
     from hae.bench.meters import isolated
     from hae.bench.speed import measure
-    from hae.bench.workloads import names_for
+    from hae.bench.workloads import benchmarks
     from hae.compute import Compute
     from hae.recipes.presets import PRESETS
 
@@ -38,7 +38,7 @@ def speeds(options: argparse.Namespace) -> tuple[str, dict[str, dict[str, float]
     cuda = compute.device.type == "cuda"
     preset = options.preset or ("gpu" if cuda else "demo")
     require(preset in PRESETS, f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    known = names_for(PRESETS[preset])
+    known = list(benchmarks(PRESETS[preset]))
     names = options.only or known
     require(set(names) <= set(known), f"--only must be one of {', '.join(known)}")
     require_between(0, 3600, seconds=options.seconds)

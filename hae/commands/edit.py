@@ -3,16 +3,17 @@
 import argparse
 from pathlib import Path
 
+import hae
 from hae.commands.files import (
     check_inversion,
     find_images,
     images_argument,
     out_flags,
-    read_pixels,
+    read_photos,
     require_free,
-    write_pixels,
+    write_images,
 )
-from hae.commands.shared import asked_edit, method_flags, model_argument, open_model, progress
+from hae.commands.shared import asked_edit, edit_flags, model_argument, progress
 from hae.errors import require_between
 
 STRONGEST = 10
@@ -33,20 +34,18 @@ def flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--strength", type=float, default=1.0, metavar="S", help="0.5 goes half as far, -1 the other way (default: 1)"
     )
-    method_flags(command)
+    edit_flags(command, generates=False)
 
 
 def run(options: argparse.Namespace) -> None:
-    from hae.edits import transfer
-
     require_between(-STRONGEST, STRONGEST, strength=options.strength)
     paths, stems = find_images(options.images)
     files = [options.out / f"{stem}-edited.png" for stem in stems]
     require_free(files, options.overwrite)
-    model = open_model(options)
-    edit, pixels = asked_edit(model, options), read_pixels(model, [options.start, options.end, *paths])
-    ends, images = pixels[:2], pixels[2:].split(1)
-    for path, image, file in progress(zip(paths, images, files, strict=True), "editing", len(paths)):
-        write_pixels(transfer(model, image, ends, options.strength, edit), [file])
-        check_inversion(path, image, model.unedited(image, edit))
+    model = hae.load(options.model, options.device)
+    method = model.method((edit := asked_edit(model, options)).method)
+    start, end = model.photo(options.start), model.photo(options.end)
+    for path, photo, file in progress(zip(paths, read_photos(model, paths), files, strict=True), "editing", len(paths)):
+        write_images([method.transfer(photo, start, end, options.strength, edit.options)], [file])
+        check_inversion(path, photo, method)
     print(f"wrote {len(files)} images to {options.out}")

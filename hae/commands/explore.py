@@ -3,7 +3,8 @@
 import argparse
 from importlib.util import find_spec
 
-from hae.commands.shared import model_argument, open_model
+import hae
+from hae.commands.shared import model_argument
 from hae.errors import require, require_between
 
 
@@ -21,4 +22,4 @@ def run(options: argparse.Namespace) -> None:
 
     from hae.explorer.server import serve
 
-    serve(open_model(options), options.model, options.port, browser=not options.no_browser)
+    serve(hae.load(options.model, options.device), options.model, options.port, browser=not options.no_browser)

@@ -3,11 +3,10 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import hae
 from hae.commands.shared import overwrite_flag, progress
 from hae.data.records import free_stem, printable
 from hae.errors import require
@@ -15,6 +14,8 @@ from hae.errors import require
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from hae.data.photos import Photo
+    from hae.methods.base import Method
     from hae.model import Model
 
 
@@ -58,28 +59,24 @@ def require_free(files: Iterable[Path], overwrite: bool) -> None:
         require(above.is_dir(), f"{above} is not a folder: choose another --out")
 
 
-def read_pixels(model: "Model", paths: Sequence[Path]) -> "Tensor":
-    """uint8 [N, 3, H, W]. All are read first, so that a damaged file stops a command before it writes."""
-    from hae.data.images import to_pixels
-
-    return to_pixels(
-        hae.read_image(path, model.resolution, model.fit) for path in progress(paths, "reading", len(paths))
-    )
+def read_photos(model: "Model", paths: Sequence[Path]) -> Iterator["Photo"]:
+    """All are read first, so that a damaged file stops a command before it writes."""
+    return iter([model.photo(path) for path in progress(paths, "reading", len(paths))])
 
 
-def write_pixels(pixels: "Tensor", files: Sequence[Path]) -> None:
+def write_images(images: Iterable["Tensor"], files: Sequence[Path]) -> None:
     from hae.data.images import to_pil
 
-    for image, file in zip(to_pil(pixels), files, strict=True):
+    for image, file in zip(images, files, strict=True):
         file.parent.mkdir(parents=True, exist_ok=True)
-        image.save(file)
+        to_pil(image[None])[0].save(file)
 
 
-def check_inversion(path: Path, pixels: "Tensor", inversion: "Tensor", report: bool = False) -> None:
-    """Warn if the inversion [1, 3, H, W] has lost much of the image. With `report`, say how much in any case."""
+def check_inversion(path: Path, photo: "Photo", method: "Method", report: bool = False) -> None:
+    """Warn if the method loses much of the photo before any edit. With `report`, say how much in any case."""
     from hae.metrics.inversion import POOR, inversion_error
 
-    name, lost = printable(str(path)), float(inversion_error(pixels, inversion))
+    name, lost = printable(str(path)), float(inversion_error(photo.pixels, method.reconstruct(photo)[None]))
     if lost > POOR:
         print(f"warning: {name} inverts poorly: {lost:.0%} of its variance is lost", file=sys.stderr)
     elif report:

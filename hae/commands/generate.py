@@ -1,18 +1,21 @@
 """Make new images of each image's class."""
 
 import argparse
+from itertools import chain
 
+import hae
 from hae.commands.files import (
     check_inversion,
     find_images,
     images_argument,
     out_flags,
-    read_pixels,
+    read_photos,
     require_free,
-    write_pixels,
+    write_images,
 )
-from hae.commands.shared import asked_edit, edit_flags, model_argument, open_model, progress
+from hae.commands.shared import asked_edit, edit_flags, given_options, model_argument, progress
 from hae.errors import require_at_least
+from hae.methods.geodesic import require_radius
 
 
 def flags(command: argparse.ArgumentParser) -> None:
@@ -35,27 +38,24 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    import torch
-
-    from hae.edits import relatives
-
     require_at_least(1, n=options.n)
     paths, stems = find_images(options.images)
     endings = [f"{index:03}" for index in range(options.n)] + ["inversion"] * options.inversions
     targets = [[options.out / f"{stem}-{ending}.png" for ending in endings] for stem in stems]
     require_free((file for files in targets for file in files), options.overwrite)
-    if options.parent_radius is not None and options.method is None and options.keep is None:
-        options.method = "geodesic"
 
-    model = open_model(options)
-    edit = asked_edit(model, options)
-    work = zip(paths, read_pixels(model, paths).split(1), targets, strict=True)
-    for path, pixels, files in progress(work, "generating", len(paths)):
+    model = hae.load(options.model, options.device)
+    if options.parent_radius is not None:
+        require_radius(options.parent_radius, "the parent's radius")
+        if not (options.method or given_options(options)):
+            options.method = model.methods[0]  # The paper's, if the model holds it.
+    method = model.method((edit := asked_edit(model, options)).method)
+    work = zip(paths, read_photos(model, paths), targets, strict=True)
+    for path, photo, files in progress(work, "generating", len(paths)):
         if options.parent_radius is None:
-            made = model.outputs(pixels[0], options.n, options.seed, edit)
+            made = model.sample([photo], options.n, options.seed, edit)
         else:
-            made = relatives(model, pixels[0], options.n, options.seed, options.parent_radius, edit)
-        inversion = model.unedited(pixels, edit)
-        check_inversion(path, pixels, inversion, report=options.inversions)
-        write_pixels(torch.cat([made, inversion]) if options.inversions else made, files)
+            made = method.relatives(photo, options.n, options.seed, options.parent_radius, edit.options)
+        check_inversion(path, photo, method, report=options.inversions)
+        write_images(chain(made, [method.reconstruct(photo)] if options.inversions else []), files)
     print(f"wrote {len(paths) * options.n} images to {options.out}")

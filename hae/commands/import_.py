@@ -55,19 +55,21 @@ def _seen_codes(model: "Model", options: argparse.Namespace) -> "Tensor":
 def run(options: argparse.Namespace) -> None:
     from hae.compute import Compute
     from hae.methods.geodesic.importing import read_checkpoint
-    from hae.methods.geodesic.importing.models import config_of
-    from hae.model import Model, save_model
+    from hae.methods.geodesic.importing.models import model_parts
+    from hae.model import Model
+    from hae.saving.folder import write_model
 
     out = options.out.resolve()
     require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} exists: choose another --out")
     imported = read_checkpoint(options.checkpoint)
-    config, weights = config_of(imported), dict(imported.weights)
+    config, weights = model_parts(imported)
     if options.data:
         require(imported.autoencoder, f"--data is for an HAE's seen codes, and {options.checkpoint} has no autoencoder")
-        weights["seen_codes"] = _seen_codes(Model(config, weights, Compute.choose("auto").device), options)
+        model = Model(config, weights, Compute.choose("auto").device)
+        weights["geodesic"]["seen_codes"] = _seen_codes(model, options)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as scratch:  # So that a failure leaves no half of a model.
-        save_model(config, weights, Path(scratch, "model"))
+        write_model(config, weights, Path(scratch, "model"))
         Path(scratch, "model").replace(out)
     print(f"wrote {options.out}: {', '.join(imported.networks)}, for images of {imported.resolution} px")
     if not options.data:

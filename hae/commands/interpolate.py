@@ -3,8 +3,10 @@
 import argparse
 from pathlib import Path
 
-from hae.commands.files import check_inversion, out_flags, read_pixels, require_free, write_pixels
-from hae.commands.shared import asked_edit, method_flags, model_argument, open_model, progress
+import hae
+from hae.commands.files import check_inversion, out_flags, read_photos, require_free, write_images
+from hae.commands.shared import asked_edit, edit_flags, model_argument, progress
+from hae.errors import require_at_least
 
 
 def flags(command: argparse.ArgumentParser) -> None:
@@ -14,21 +16,20 @@ def flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("end", type=Path, metavar="TO", help="the image of the last frame")
     out_flags(command)
     command.add_argument("-n", type=int, default=11, help="frames, with both ends (default: 11)")
-    method_flags(command)
+    edit_flags(command, generates=False)
 
 
 def run(options: argparse.Namespace) -> None:
-    from hae.edits import between
-
+    require_at_least(2, n=options.n)
     paths = [options.start, options.end]
     digits = max(len(str(options.n - 1)), 3)
     files = [options.out / f"{paths[0].stem}-to-{paths[1].stem}-{index:0{digits}}.png" for index in range(options.n)]
     require_free(files, options.overwrite)
-    model = open_model(options)
-    edit, ends = asked_edit(model, options), read_pixels(model, paths)
-    frames = between(model, ends, options.n, edit)
-    for path, pixels in zip(paths, ends.split(1), strict=True):
-        check_inversion(path, pixels, model.unedited(pixels, edit))
-    for frame, file in progress(zip(frames.split(1), files, strict=True), "writing", len(files)):
-        write_pixels(frame, [file])
+    model = hae.load(options.model, options.device)
+    method = model.method((edit := asked_edit(model, options)).method)
+    start, end = read_photos(model, paths)
+    frames = method.interpolate(start, end, options.n, edit.options)
+    for path, photo in zip(paths, (start, end), strict=True):
+        check_inversion(path, photo, method)
+    write_images(progress(frames, "writing", len(files)), files)
     print(f"wrote {len(files)} frames to {options.out}")

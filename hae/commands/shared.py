@@ -3,11 +3,12 @@
 import argparse
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+from hae.methods import METHODS, Edit, declared_options, taking
 
 if TYPE_CHECKING:
-    from hae.editor import Editor
-    from hae.methods.geodesic.perturbation import Sampling
+    from hae.model import Model
 
 Item = TypeVar("Item")
 
@@ -16,45 +17,24 @@ def model_argument(command: argparse.ArgumentParser) -> None:
     command.add_argument("model", metavar="MODEL", help="a model folder, or an address such as models:/hae@champion")
 
 
-def open_model(options: argparse.Namespace) -> "Editor":
-    from hae.editor import Editor
-    from hae.model import load_as
-
-    return load_as(Editor, options.model, options.device)
-
-
-def method_flags(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--method", metavar="M", help="warp, or geodesic, the paper's (default: the model's)")
-    command.add_argument(
-        "--radius",
-        type=float,
-        metavar="R",
-        help="of geodesic, which it selects: up to 6.2126; smaller is more abstract and keeps the class less",
-    )
+def edit_flags(command: argparse.ArgumentParser, generates: bool = True) -> None:
+    """With the methods' own options. Interpolation and edit transfer read only some, and no seed."""
+    if generates:
+        command.add_argument("--seed", type=int, default=0, help="the same seed gives the same images (default: 0)")
+    summaries = "; ".join(f"{name} {declaration.summary}" for name, declaration in METHODS.items())
+    command.add_argument("--method", metavar="M", help=f"{summaries} (default: the model's)")
+    for name, option in declared_options().items():
+        if generates or option.interpolates:
+            selects = f"It selects {' or '.join(taking(name))}."
+            command.add_argument(f"--{name}", type=float, metavar=name[0].upper(), help=f"{option.help} {selects}")
 
 
-def edit_flags(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--seed", type=int, default=0, help="the same seed gives the same images (default: 0)")
-    method_flags(command)
-    command.add_argument(
-        "--step", type=float, metavar="S", help="of geodesic too: hyperbolic distance from the reference to each output"
-    )
-    command.add_argument(
-        "--keep",
-        type=float,
-        metavar="K",
-        help="of warp, which it selects: how often outputs keep their class, against real images, such as 0.9",
-    )
+def given_options(options: argparse.Namespace) -> dict[str, float]:
+    return {name: value for name, value in vars(options).items() if name in declared_options() and value is not None}
 
 
-def edit_settings(options: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of `generate` that `edit_flags` stand for."""
-    return {name: getattr(options, name) for name in ("seed", "method", "keep", "radius", "step")}
-
-
-def asked_edit(model: "Editor", options: argparse.Namespace) -> "Sampling":
-    """The model's defaults under `edit_flags`, or under `method_flags`, which has no `keep` or `step`."""
-    return model.defaults.asked(*map(vars(options).get, ("method", "keep", "radius", "step")))
+def asked_edit(model: "Model", options: argparse.Namespace) -> Edit:
+    return model.edit(options.method, **given_options(options))
 
 
 def overwrite_flag(command: argparse.ArgumentParser) -> None:

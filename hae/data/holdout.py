@@ -31,12 +31,6 @@ class Labelled:
     def labels(self) -> Tensor:
         return torch.repeat_interleave(self.counts)
 
-    def classmates(self, items: Tensor) -> Tensor:
-        """For each place in `rows`, another of its class, drawn by torch's global generator."""
-        count = self.counts[self.labels[items]]
-        first = self.counts.cumsum(0)[self.labels[items]] - count
-        return first + (items - first + 1 + (torch.rand(len(items)) * (count - 1)).long()) % count
-
 
 class Holdout:
     """Classes of under four images take no part.

@@ -18,3 +18,8 @@ class SameClassSampler:
         sizes = self.sizes[items]
         onward = 1 + (torch.rand(items.shape, generator=generator) * (sizes - 1)).long()
         return self._order[self._first[items] + (self.places[items] + onward) % sizes]
+
+
+def partners(values: Tensor) -> Tensor:
+    """Each image's partner's, where the second half of a batch holds the partners of the first."""
+    return values.roll(len(values) // 2, 0)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hae.data.holdout import Holdout
 from hae.disentangling.networks import Codes, Disentangler
-from hae.disentangling.training import sampled
+from hae.disentangling.training import reparameterised
 from hae.geometry import measures
 from hae.geometry.config import SurveyConfig, pairs_of, some_of
 from hae.geometry.decoding import Decode, path_length
@@ -38,10 +38,8 @@ class Appraisal:
     def __init__(self, model: Disentangler, data: Holdout, config: SurveyConfig) -> None:
         self.model, self.data, self.config, self.device = model, data, config, next(model.parameters()).device
         self.tested = _some(len(data.held_out.rows), MOST_HELD_OUT)
-        self.codes, self.sample = (
-            self.encode(data.held_out.rows[self.tested]),
-            some_of(data.held_out.groups, config.images),
-        )
+        self.codes = self.encode(data.held_out.rows[self.tested])
+        self.sample = some_of(data.held_out.groups, config.images)
         self.style, self.points = self.codes.z.mean(0), self.encode(self.sample.rows).s
         self.decode = at_style(model, self.style)
 
@@ -61,7 +59,7 @@ class Appraisal:
             read["z"] = [codes.z for codes in both]
         if self.model.gaussian_style:
             with seeded("sampled z"):
-                read["sampled_z"] = [sampled(codes.z.cpu(), codes.log_variance.cpu()) for codes in both]
+                read["sampled_z"] = [reparameterised(codes.z.cpu(), codes.log_variance.cpu()) for codes in both]
         probe = partial(
             probe_accuracy, labels=self.data.fitted.labels[chosen], truth=truth, steps=self.config.probe_steps
         )
@@ -106,10 +104,8 @@ class Appraisal:
 
     @torch.no_grad()
     def numbers(self) -> dict[str, float]:
-        labels, apart = (
-            self.sample.labels,
-            pairwise_distances(self.decode, self.points, neighbours=self.config.neighbours),
-        )
+        labels = self.sample.labels
+        apart = pairwise_distances(self.decode, self.points, neighbours=self.config.neighbours)
         found = self._angles() | {
             "margin": measures.normalised_margin(apart.euclidean, labels),
             "correlation": measures.residual_correlation(apart),

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from hae.compute import Compute
 from hae.data.holdout import Holdout
+from hae.data.same_class import SameClassSampler, partners
 from hae.disentangling.networks import Activation, Codes, Disentangler, Kind, reader
 from hae.errors import require_at_least, require_between
-from hae.methods.warp.pairs import other
 from hae.seeding import seeded
 from hae.training.batches import DecayingLoopConfig, micro_batches
 from hae.training.distributed import MetricMeter, ProcessGroup
@@ -102,7 +102,7 @@ def start(config: DisentangleConfig, data: Holdout, seed: int, compute: Compute)
     return State(nets, dict(optimisers))
 
 
-def sampled(mean: Tensor, log_variance: Tensor) -> Tensor:
+def reparameterised(mean: Tensor, log_variance: Tensor) -> Tensor:
     return mean + torch.randn_like(mean) * (log_variance / 2).exp()
 
 
@@ -115,21 +115,21 @@ Pass = tuple[dict[str, Tensor], tuple[Tensor, Tensor] | None]
 
 
 def _vae(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
-    drawn = model.decode(sampled(codes.s, codes.log_variance), codes.z)
+    drawn = model.decode(reparameterised(codes.s, codes.log_variance), codes.z)
     return {"pixel": F.mse_loss(drawn, x), "kl": _kl(codes.s, codes.log_variance, x)}, None
 
 
 def _szabo(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
     half = len(x) // 2
     z3 = codes.z[:half].roll(1, 0)
-    drawn = model.decode(torch.cat([other(codes.s), codes.s[:half]]), torch.cat([codes.z, z3]))
+    drawn = model.decode(torch.cat([partners(codes.s), codes.s[:half]]), torch.cat([codes.z, z3]))
     return {"pixel": F.mse_loss(drawn[: len(x)], x)}, (x[:half], drawn[len(x) :])
 
 
 def _mathieu(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
-    half, quarter, z = len(x) // 2, len(x) // 4, sampled(codes.z, codes.log_variance)
-    # A quarter of the images are drawn from their own s, and the rest from a classmate's.
-    s = torch.cat([codes.s[:quarter], other(codes.s)[quarter:]])
+    half, quarter, z = len(x) // 2, len(x) // 4, reparameterised(codes.z, codes.log_variance)
+    # A quarter of the images are drawn from their own s, and the rest from that of another image of their class.
+    s = torch.cat([codes.s[:quarter], partners(codes.s)[quarter:]])
     foreign = torch.cat([z[:half].roll(1, 0)[:quarter], torch.randn_like(z[quarter:half])])
     drawn = model.decode(torch.cat([s, codes.s[:half]]), torch.cat([z, foreign]))
     losses = {"pixel": F.mse_loss(drawn[: len(x)], x), "kl": _kl(codes.z, codes.log_variance, x)}
@@ -138,7 +138,7 @@ def _mathieu(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
 
 def _jha(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
     pairs = len(x) // 4
-    drawn = model.decode(other(codes.s), sampled(codes.z, codes.log_variance))
+    drawn = model.decode(partners(codes.s), reparameterised(codes.z, codes.log_variance))
     with torch.no_grad():  # The reverse cycle trains the encoder alone.
         unrelated = model.decode(codes.s[: 2 * pairs], torch.randn_like(codes.z[:pairs]).repeat(2, 1))
     z = model.encode(unrelated).z
@@ -174,6 +174,8 @@ def train(
         "reverse": config.reverse_weight,
     }
 
+    same_class = SameClassSampler(training.labels)
+
     while state.step < config.steps:
         if config.drop_idle and model.gaussian_style and state.step == config.steps // 2:
             _drop_idle(model, data, compute, group)
@@ -181,7 +183,7 @@ def train(
             config.schedule(optimiser, state.step)
         meter, verdicts = MetricMeter(group, config.micro_batches), []
         for items in micro_batches(config, len(training.rows), seed, state.step, "disentangle", group):
-            x = data.images(training.rows[torch.cat([items, training.classmates(items)])], compute.device)
+            x = data.images(training.rows[torch.cat([items, same_class.of(items)])], compute.device)
             with compute.autocast():
                 losses, judged = PASSES[config.model](model, x, model.encode(x))
                 if discriminator and judged:

@@ -6,13 +6,13 @@ from typing import Any
 
 import gradio as gr
 import torch
-from torch import Tensor
 
-from hae.data.images import decode_image, to_pixels
-from hae.edits import between
+from hae.data.images import decode_image
+from hae.data.photos import Photo
 from hae.errors import HaeError
 from hae.explorer.views import Views, hint
-from hae.methods.geodesic.perturbation import LARGEST_RADIUS, Method, Sampling
+from hae.methods import METHODS, Edit
+from hae.methods.declaration import Option
 
 RESULTS = 12
 STYLE = Path(__file__).with_name("page.css")
@@ -29,10 +29,12 @@ def _drop_zone(views: Views, label: str, elem_id: str) -> gr.State:
     zone, photo = gr.File(label=label, height=104, elem_id=elem_id, elem_classes="hae-drop"), gr.State()
 
     # Not gr.Image, which would read the file in its own way, and cannot read HEIC.
-    def read(path: str, before: Tensor | None) -> tuple[None, Tensor | None]:
+    def read(path: str, before: Photo | None) -> tuple[None, Photo | None]:
         try:
             with Path(path).open("rb") as file:
-                return None, to_pixels([decode_image(file, views.model.resolution, Path(path).name, views.model.fit)])
+                return None, views.model.photo(
+                    decode_image(file, views.model.resolution, Path(path).name, views.model.fit)
+                )
         except HaeError as error:
             gr.Warning(html.escape(str(error)))
             return None, before
@@ -42,8 +44,9 @@ def _drop_zone(views: Views, label: str, elem_id: str) -> gr.State:
 
 
 def build_page(views: Views, name: str) -> gr.Blocks:
-    model, stored = views.model, views.model.defaults
-    warping = stored.method == "warp"
+    model, stored = views.model, views.model.edit()
+    options = {option.name: option for name in model.methods for option in METHODS[name].options}
+    defaults = {name: value for method in model.methods for name, value in model.edit(method).options.items()}
     with gr.Blocks(title="HAE explorer", analytics_enabled=False) as page:
         gr.HTML(views.heading(name))
         with gr.Row(elem_id="columns"):
@@ -54,15 +57,11 @@ def build_page(views: Views, name: str) -> gr.Blocks:
                     list(model.methods),
                     value=stored.method,
                     label="Method",
-                    info="Warp moves and relights the pixels. " * ("warp" in model.methods)
-                    + "Geodesic is the paper's edit.",
+                    info=" ".join(f"{name.capitalize()} {METHODS[name].summary}." for name in model.methods),
                 )
-                keep = _slider("Keep", 0, 1, stored.keep, "Lower gives more variety.", warping)
-                # On the slider's grid, where the boundary is 6.21.
-                radius = _slider(
-                    "Radius", 0.01, round(LARGEST_RADIUS, 2), stored.radius, "Smaller is more abstract.", not warping
-                )
-                step = _slider("Step", 0, 12.5, stored.step, "Longer gives more variety.", not warping)
+                sliders = {
+                    name: _slider(each, defaults[name], name in stored.options) for name, each in options.items()
+                }
                 seed = gr.Slider(0, 99, 0, step=1, label="Seed")
             with gr.Column(scale=3, min_width=290):
                 with gr.Tab("New images") as new_tab:
@@ -77,45 +76,50 @@ def build_page(views: Views, name: str) -> gr.Blocks:
                         neighbours = gr.HTML(elem_id="neighbours")
         interpolating = gr.State(False)
 
-        def describe(photo: Tensor | None, method: Method) -> tuple[Any, Any]:
+        def describe(photo: Photo | None, method: str) -> tuple[Any, Any]:
             if photo is None:
                 return gr.skip(), gr.skip()
-            return gr.update(value=views.photo(photo, method), visible=True), views.neighbours(photo)
+            return gr.update(value=views.photo(photo, method), visible=True), views.neighbours(photo, method)
 
-        def update(given: dict[Any, Any]) -> dict[Any, Any]:
-            first, last = given[photo], given[second]
-            try:
-                edit = Sampling(given[method], given[radius], given[step], given[keep])
-            except (HaeError, TypeError):  # A number that is still being typed.
-                return {disk: gr.skip()}
-            if first is None:
-                return {disk: ""}
+        def show(first: Photo, last: Photo | None, edit: Edit, given: dict[Any, Any]) -> dict[Any, Any]:
             if not given[interpolating]:
-                results = model.outputs(first[0], RESULTS, int(given[seed] or 0), edit)
+                results = torch.stack([*model.sample([first], RESULTS, int(given[seed] or 0), edit)])
                 return {made: views.results(results, "new"), disk: views.disk(first, results, edit.method)}
             if last is None:
-                return {disk: views.disk(first, first[:0], edit.method)}
-            results = between(model, torch.cat([first, last]), RESULTS, edit)
+                return {disk: views.disk(first, first.pixels[:0], edit.method)}
+            results = torch.stack([*model.method(edit.method).interpolate(first, last, RESULTS, edit.options)])
             return {frames: views.results(results, "frame"), disk: views.disk(first, results, edit.method)}
 
-        def offer(method: Method, interpolating: bool) -> list[Any]:
+        def update(given: dict[Any, Any]) -> dict[Any, Any]:
+            try:
+                values = {name: float(given[sliders[name]]) for name in METHODS[given[method]].option_names}
+                edit = model.edit(given[method], **values)
+            except (ValueError, TypeError):  # A number that is still being typed.
+                return {disk: gr.skip()}
+            try:
+                return show(given[photo], given[second], edit, given) if given[photo] else {disk: ""}
+            except HaeError as error:
+                return {frames if given[interpolating] else made: hint(str(error))}
+
+        def offer(method: str, interpolating: bool) -> list[Any]:
             """Only the sliders that matter."""
-            warp, new = method == "warp", not interpolating
-            return [gr.update(visible=shown) for shown in (warp and new, not warp, not warp and new, new)]
+            shown = [option.name for option in METHODS[method].options if option.interpolates or not interpolating]
+            return [gr.update(visible=each) for each in (*(name in shown for name in sliders), not interpolating)]
 
         # While a slider is dragged, the positions that pass during an update are dropped, but never the last.
         live: dict[str, Any] = {"trigger_mode": "always_last", "show_progress": "hidden", "api_visibility": "private"}
-        controls: list[Any] = [photo, second, interpolating, method, keep, radius, step, seed]
+        controls: list[Any] = [photo, second, interpolating, method, *sliders.values(), seed]
         changes = [control.change for control in controls]
         # Gradio's own checks would report each half-typed number as an error.
         gr.on(changes, update, set(controls), [made, frames, disk], preprocess=False, **live)
         gr.on([photo.change, method.change], describe, [photo, method], [inversion, neighbours], **live)
-        gr.on([method.change, interpolating.change], offer, [method, interpolating], [keep, radius, step, seed], **live)
+        gr.on([method.change, interpolating.change], offer, [method, interpolating], [*sliders.values(), seed], **live)
         new_tab.select(lambda: False, None, interpolating, **live)
         between_tab.select(lambda: True, None, interpolating, **live)
     return page
 
 
-def _slider(label: str, least: float, most: float, value: float, info: str, visible: bool) -> gr.Slider:
+def _slider(option: Option, value: float, visible: bool) -> gr.Slider:
     """Wide enough for the model's stored value, whatever that is."""
-    return gr.Slider(min(least, value), max(most, value), value, step=0.01, label=label, info=info, visible=visible)
+    ends, label = (min(option.span[0], value), max(option.span[1], value)), option.name.capitalize()
+    return gr.Slider(*ends, value, step=0.01, label=label, info=option.help, visible=visible)

@@ -7,9 +7,9 @@ import time
 import webbrowser
 from contextlib import suppress
 
-from hae.editor import Editor
 from hae.errors import HaeError
 from hae.explorer.views import Views
+from hae.model import Model
 
 HOST = "127.0.0.1"
 LARGEST_UPLOAD = "200mb"
@@ -23,7 +23,7 @@ def _confine(uploads: str) -> None:
     os.environ["no_proxy"] = HOST  # It calls its own address on starting, which must not go through a proxy.
 
 
-def serve(model: Editor, name: str, port: int | None, browser: bool) -> None:
+def serve(model: Model, name: str, port: int | None, browser: bool) -> None:
     """Until it is interrupted or terminated. The uploaded photos are then deleted."""
     views = Views(model)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -1,9 +1,10 @@
 """Training curves."""
 
-import io
 import math
 
 from matplotlib.figure import Figure
+
+from hae.figures.canvas import BLUE, plot_png
 
 COLUMNS = 4
 
@@ -16,11 +17,9 @@ def curves_png(rows: list[dict[str, float]]) -> bytes:
     for place, name in enumerate(names, 1):
         axes = figure.add_subplot(lines, COLUMNS, place)
         steps, values = zip(*((row["step"], row[name]) for row in rows if name in row), strict=True)
-        axes.plot(steps, values, color="#2a6f97", linewidth=1.2, marker="." if len(steps) < 10 else "")
+        axes.plot(steps, values, color=BLUE, linewidth=1.2, marker="." if len(steps) < 10 else "")
         axes.set_title(name.replace("_", " "), fontsize=10, loc="left")
         axes.tick_params(labelsize=8)
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel("step", fontsize=9)
-    file = io.BytesIO()
-    figure.savefig(file, format="png")
-    return file.getvalue()
+    return plot_png(figure)

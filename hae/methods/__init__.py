@@ -1,1 +1,56 @@
-"""The generation methods."""
+"""The generation methods, and how a caller's options choose among them."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from hae.errors import require
+from hae.methods import geodesic, warp
+from hae.methods.declaration import Declaration, Option
+
+METHODS: dict[str, Declaration] = {"geodesic": geodesic.DECLARATION, "warp": warp.DECLARATION}
+PAPERS_METHOD = "geodesic"
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A method, with values for its options."""
+
+    method: str
+    options: dict[str, float]
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {value:g}" for name, value in self.options.items())
+
+
+def declared_options() -> dict[str, Option]:
+    """Methods may share an option."""
+    return {option.name: option for declaration in METHODS.values() for option in declaration.options}
+
+
+def taking(*options: str) -> list[str]:
+    """The methods that take all of these options."""
+    return [name for name, declaration in METHODS.items() if set(options) <= set(declaration.option_names)]
+
+
+def require_method(name: object, setting: str = "method") -> None:
+    require(name in list(METHODS), f"{setting} must be {' or '.join(map(repr, METHODS))}, not {name!r}")
+
+
+def select(options: Collection[str], default: str, among: Collection[str]) -> str:
+    """The default method if it takes the options, else the first that does, preferably of those `among`."""
+    able = taking(*options)
+    return min(able, key=lambda name: (name not in among, name != default), default=default)
+
+
+def checked_edit(method: str, given: Mapping[str, float], defaults: Mapping[str, float]) -> Edit:
+    require_method(method)
+    require(
+        method in taking(*given),
+        f"the method {method!r} does not take {' with '.join(given)}: "
+        + "; ".join(f"{name} takes {' and '.join(each.option_names) or 'no option'}" for name, each in METHODS.items()),
+    )
+    values = {}
+    for option in METHODS[method].options:
+        values[option.name] = given.get(option.name, defaults.get(option.name, option.default))
+        option.check(values[option.name])
+    return Edit(method, values)

@@ -1,18 +1,21 @@
 """The model's outputs, and the cheap ones that they must be compared with."""
 
-from typing import Literal
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
-from hae.editor import Editor
-from hae.methods.geodesic.perturbation import Sampling
+from hae.methods import METHODS, Edit
+from hae.model import Model
 from hae.seeding import derive_seed, seeded
 
 CROP_AREA = (0.6, 1.0)
+BASELINES = {"copy": "The reference, copied", "inversion": "Plain inversion", "crop_flip": "Crop+flip"}
 
-Maker = Literal["hae", "copy", "inversion", "crop_flip"]
-MAKERS: tuple[Maker, ...] = ("hae", "copy", "inversion", "crop_flip")
+
+def baselines_of(methods: Iterable[str]) -> list[str]:
+    inverts = any(METHODS[name].inverts for name in methods)
+    return [name for name in BASELINES if name != "inversion" or inverts]
 
 
 def crop_flip(pixels: Tensor, n: int, mirror: bool, seed: int) -> Tensor:
@@ -25,12 +28,14 @@ def crop_flip(pixels: Tensor, n: int, mirror: bool, seed: int) -> Tensor:
 
 
 def make_outputs(
-    maker: Maker, model: Editor, references: Tensor, counts: list[int], edit: Sampling, mirror: bool, seed: int
+    source: Edit | str, model: Model, references: Tensor, counts: list[int], mirror: bool, seed: int
 ) -> list[Tensor]:
-    """For each reference, [its count, 3, H, W]. A copy and an inversion give their one distinct image."""
-    if maker == "hae":
-        return [model.outputs(pixels, n, seed, edit) for pixels, n in zip(references, counts, strict=True)]
-    if maker == "crop_flip":
+    """By an edit or a baseline: for each reference, [its count, 3, H, W]. A copy and an inversion give one image."""
+    if isinstance(source, Edit):
+        return [model.outputs(pixels, n, seed, source) for pixels, n in zip(references, counts, strict=True)]
+    if source == "crop_flip":
         crops = crop_flip(references, max(counts), mirror, derive_seed(seed, references.numpy().tobytes()))
         return [each[:n] for each, n in zip(crops, counts, strict=True)]
-    return list((references if maker == "copy" else model.inversions(references))[:, None])
+    if source == "inversion":
+        references = next(model.method(name) for name in model.methods if METHODS[name].inverts).inversions(references)
+    return list(references[:, None])

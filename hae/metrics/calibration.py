@@ -1,4 +1,4 @@
-"""Measure how well each strength of the `warp` method keeps the class, on the validation classes."""
+"""Measure how well each strength of a method keeps the class, on the validation classes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from hae.data.dataset import Dataset
+from hae.data.photos import as_photos
 from hae.errors import require, require_at_least
-from hae.methods.geodesic.perturbation import Calibration
-from hae.methods.warp.method import Warper
+from hae.methods.base import Method
+from hae.methods.calibration import Calibration
 from hae.metrics.references import reference_rows
 from hae.metrics.scores import RetentionProbe
 from hae.seeding import derive_seed, stream
@@ -21,11 +22,11 @@ class CalibrateConfig:
     """The curve that turns `keep` into a strength.
 
     Args:
-        strengths: Those that are tried, in rising order. At 1, an edit is as large as those between classmates.
+        strengths: Those that are tried, in rising order. At 1, an edit is as large as those within a class.
         references: Of all validation classes together, and at most half of each.
         outputs: From each reference, at each strength.
         classes: Seen classes join the validation ones up to this many: among few, any image keeps its class.
-        real_images: The most of a class that the judge learns it from.
+        real_images: The most of a class that the evaluator learns it from.
         judge_size: Side in pixels at which DINOv2 sees the images, a multiple of 14.
     """
 
@@ -47,7 +48,7 @@ class CalibrateConfig:
 
 
 def calibrate(
-    warper: Warper, features: Callable[[Tensor], Tensor], data: Dataset, config: CalibrateConfig, seed: int
+    method: Method, features: Callable[[Tensor], Tensor], data: Dataset, config: CalibrateConfig, seed: int
 ) -> Calibration:
     """`features` is the evaluator. It scores whole strengths, and never sees an output that a user gets."""
     from sklearn.isotonic import isotonic_regression
@@ -70,7 +71,8 @@ def calibrate(
         for label, own in enumerate(references):
             pixels = data.pixels(own)
             if strength:
-                pixels = warper.generate(pixels, config.outputs * len(own), strength, stream(seed, "calibrate", label))
+                n, draw = config.outputs * len(own), stream(seed, "calibrate", label)
+                pixels = torch.stack([*method.generate(as_photos(pixels), n, draw, {"strength": strength})])
             kept.append(probe.kept(features(pixels), label))
         return float(torch.cat(kept).float().mean())
 

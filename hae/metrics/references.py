@@ -2,46 +2,63 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from hae.configs import ADDED
 from hae.data.dataset import Dataset
-from hae.data.images import to_pil, to_pixels
 from hae.data.table import Shards, write_shards
-from hae.editor import Editor
 from hae.errors import require, require_at_least
-from hae.methods.geodesic.perturbation import LARGEST_RADIUS, Sampling
+from hae.methods import PAPERS_METHOD, Edit, checked_edit, declared_options, require_method
+from hae.methods.calibration import KEEP
+from hae.methods.geodesic import RADIUS, STEP, require_radius
 from hae.seeding import stream
 
-PER_RADIUS = 4
+CLASSES_PICTURED = 6
 
 
 @dataclass(frozen=True)
-class GenerateConfig(Sampling):
-    """The model's default edit, and the samples that are drawn with it.
+class GenerateConfig:
+    """The model's defaults, and the samples that are drawn with them.
 
     Args:
+        method: The default one: `warp` moves and relights the reference's own pixels, and `geodesic` is the paper's.
+        radius: Of `geodesic`: distance from the ball's centre, up to 6.2126. Smaller gives more variety.
+        step: Of `geodesic`: hyperbolic distance from the rescaled reference to the output.
+        keep: Of `warp`: how often an output keeps its class, as a share of how often a real image does.
         references: References of a class, or half of its images if that is fewer.
         outputs: New images from each reference.
         radii: The radii that the report shows side by side.
     """
 
+    method: str = PAPERS_METHOD
+    radius: float = RADIUS.default
+    step: float = STEP.default
+    keep: float = field(default=KEEP.default, metadata=ADDED)
     references: int = 10
     outputs: int = 16
     radii: tuple[float, ...] = (6.21, 5.5, 5.0, 4.5)
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        require_method(self.method)
+        for name, value in self.options.items():
+            declared_options()[name].check(value)
         require_at_least(1, references=self.references)
         require_at_least(2, outputs=self.outputs)
-        require(
-            self.radii and all(0 < radius <= LARGEST_RADIUS for radius in self.radii),
-            f"radii must be above 0 and at most 6.2126, not {list(self.radii)}",
-        )
+        require(self.radii, "radii needs at least one value")
+        for radius in self.radii:
+            require_radius(radius, "radii")
+
+    @property
+    def options(self) -> dict[str, float]:
+        return {name: value for name, value in vars(self).items() if name in declared_options()}
+
+    def edit(self, method: str | None = None) -> Edit:
+        return checked_edit(method or self.method, {}, self.options)
 
 
 @dataclass(frozen=True)
@@ -69,29 +86,26 @@ def choose_references(data: Dataset, count: int, seed: int) -> list[Reference]:
     ]
 
 
-def sample(model: Editor, pixels: Tensor, config: GenerateConfig, seed: int) -> np.ndarray:
-    """For one reference [1, 3, H, W]: its inversion and reconstruction, its outputs, then some for each radius."""
-    image = to_pil(pixels)
-    made = to_pil(model.inversions(pixels)) + model.reconstruct(image)
-    made += model.generate(image, config.outputs, seed=seed)[0]
-    for radius in config.radii:
-        made += model.generate(image, PER_RADIUS, seed=seed, radius=radius)[0]
-    return to_pixels(made).numpy()
+def pictured_references(data: Dataset, seed: int) -> tuple[list[str], list[Tensor]]:
+    """The first unseen classes, each with up to two images [N, 3, H, W]. None is picked by its result."""
+    names = data.scored("unseen")[:CLASSES_PICTURED]
+    return names, [data.pixels(reference_rows(data, name, 2, seed)) for name in names]
 
 
 def write_samples(folder: Path, references: list[Reference], samples: Iterable[np.ndarray], outputs: int) -> None:
     write_shards(folder / "samples", zip((str(r.row) for r in references), samples, strict=True))
-    description = {"outputs": outputs, "references": [asdict(reference) for reference in references]}
+    description = {"first": 0, "outputs": outputs, "references": [asdict(reference) for reference in references]}
     (folder / "references.json").write_text(json.dumps(description))
 
 
 class Samples:
-    """Reads what `write_samples` wrote. Each method takes places in `references`, and gives uint8 pixels."""
+    """Reads what `write_samples` wrote. Its `places` are indices of `references`."""
 
     def __init__(self, folder: Path) -> None:
         description = json.loads((folder / "references.json").read_text())
         self.references = [Reference(**entry) for entry in description["references"]]
-        self._table, self._end = Shards(folder / "samples"), 2 + description["outputs"]
+        first = description.get("first", 2)  # Older stores have two inversions before the outputs.
+        self._table, self._columns = Shards(folder / "samples"), slice(first, first + description["outputs"])
 
     def places(self, group: str) -> Tensor:
         return torch.tensor([i for i, r in enumerate(self.references) if r.group == group], dtype=torch.long)
@@ -99,18 +113,6 @@ class Samples:
     def rows(self, places: Tensor) -> Tensor:
         return torch.tensor([self.references[place].row for place in places.tolist()])
 
-    def inversions(self, places: Tensor) -> Tensor:
-        """[N, 3, H, W], from W+ with no ball."""
-        return self._table.read(places)[:, 0]
-
-    def reconstructions(self, places: Tensor) -> Tensor:
-        """[N, 3, H, W], through the ball with no edit."""
-        return self._table.read(places)[:, 1]
-
     def outputs(self, places: Tensor) -> Tensor:
-        """[N, outputs, 3, H, W]."""
-        return self._table.read(places)[:, 2 : self._end]
-
-    def by_radius(self, places: Tensor) -> Tensor:
-        """[N, radii, PER_RADIUS, 3, H, W]."""
-        return self._table.read(places)[:, self._end :].unflatten(1, (-1, PER_RADIUS))
+        """uint8 [N, outputs, 3, H, W]."""
+        return self._table.read(places)[:, self._columns]

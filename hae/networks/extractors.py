@@ -2,7 +2,6 @@
 
 import warnings
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -70,23 +69,23 @@ class Inception(nn.Module):
     """
 
     def __init__(self, file: Path, legacy: bool = False) -> None:
-        from cleanfid import inception_pytorch
+        from cleanfid import inception_pytorch as fid
         from cleanfid.resize import build_resizer
+        from torchvision.models import Inception3
 
         super().__init__()
         with warnings.catch_warnings():  # The legacy resizer would turn all warnings off for good.
             self.resize = build_resizer("legacy_pytorch" if legacy else "clean")
         self.middle = 127.5 if legacy else 128
-        state = pretrained.read_weights(file)
-        try:
-            # The class has no argument for a local file.
-            local = patch.object(inception_pytorch, "load_state_dict_from_url", return_value=state)
-            with local, warnings.catch_warnings(action="ignore"):
-                self.net = inception_pytorch.InceptionV3(resize_input=False, normalize_input=False).eval()
-        except RuntimeError as error:
-            raise HaeError("the file given as the inception weights holds another network") from error
+        # clean-fid's own constructor can only download. These are its blocks that differ from torchvision's.
+        self.net = net = Inception3(aux_logits=False, init_weights=False)
+        net.Mixed_5b, net.Mixed_5c, net.Mixed_5d = map(fid.FIDInceptionA, (192, 256, 288), (32, 64, 64))
+        net.Mixed_6b, net.Mixed_6c, net.Mixed_6d, net.Mixed_6e = (
+            fid.FIDInceptionC(768, n) for n in (128, 160, 160, 192)
+        )
+        net.Mixed_7b, net.Mixed_7c, net.fc = fid.FIDInceptionE_1(1280), fid.FIDInceptionE_2(2048), nn.Identity()
+        pretrained.fill(net, pretrained.read_weights(file), "inception")
 
     def forward(self, pixels: Tensor) -> Tensor:
         resized = np.stack([self.resize(image) for image in pixels.permute(0, 2, 3, 1).cpu().numpy()])
-        x = torch.from_numpy(resized).permute(0, 3, 1, 2).to(pixels.device)
-        return self.net(x / self.middle - 1)[0].flatten(1)
+        return self.net(torch.from_numpy(resized).permute(0, 3, 1, 2).to(pixels.device) / self.middle - 1)

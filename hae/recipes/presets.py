@@ -1,17 +1,14 @@
-"""Every setting that affects a result, and the named sets of them. Presets fix steps, never minutes."""
+"""The named recipes. They fix steps, never minutes."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from hae.configs import ADDED
 from hae.data.dataset import DataConfig
 from hae.disentangling.training import DisentangleConfig
-from hae.errors import require, require_at_least
-from hae.figures.report import ReportConfig
 from hae.geometry.config import SurveyConfig
-from hae.methods.geodesic.importing.origin import Origin
 from hae.methods.geodesic.networks.autoencoder import AutoencoderConfig
-from hae.methods.geodesic.networks.encoder import EncoderConfig, row_groups
+from hae.methods.geodesic.networks.encoder import EncoderConfig
 from hae.methods.geodesic.networks.generator import GeneratorConfig
+from hae.methods.geodesic.report import ReportConfig
 from hae.methods.geodesic.training.adversary import AdversaryConfig
 from hae.methods.geodesic.training.autoencoder import HaeConfig
 from hae.methods.geodesic.training.psp import PspConfig
@@ -23,63 +20,7 @@ from hae.metrics.classifier import ClassifyConfig
 from hae.metrics.protocol import MetricsConfig
 from hae.metrics.references import GenerateConfig
 from hae.recipes import published
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """One section for each stage.
-
-    Args:
-        seed: Seeds the class split, the weights, the batches and the samples.
-        origin: The checkpoint or model that it starts from, if any.
-    """
-
-    seed: int = 0
-    data: DataConfig = field(default_factory=DataConfig)
-    stylegan2: StyleGan2Config = field(default_factory=StyleGan2Config)
-    psp: PspConfig = field(default_factory=PspConfig)
-    hae: HaeConfig = field(default_factory=HaeConfig)
-    warp: WarpConfig = field(default_factory=WarpConfig)
-    calibrate: CalibrateConfig = field(default_factory=CalibrateConfig)
-    generate: GenerateConfig = field(default_factory=GenerateConfig)
-    metrics: MetricsConfig = field(default_factory=MetricsConfig)
-    classify: ClassifyConfig = field(default_factory=ClassifyConfig)
-    report: ReportConfig = field(default_factory=ReportConfig)
-    disentangle: DisentangleConfig = field(default_factory=DisentangleConfig)
-    survey: SurveyConfig = field(default_factory=SurveyConfig)
-    origin: Origin | None = field(default=None, metadata=ADDED)
-
-    def __post_init__(self) -> None:
-        require_at_least(0, seed=self.seed)
-        require(
-            not (self.origin and self.origin.hae) or self.origin.hae == self.hae,
-            "--from keeps the autoencoder as it is, so its settings cannot be varied: use --init to train it",
-        )
-        generator = self.stylegan2.generator
-        size = generator.size or self.data.resolution
-        require(
-            not self.psp.encoder.shortcut
-            or (generator.width == generator.channels[0] and generator.width in range(16, 3073, 16)),
-            "psp.encoder.shortcut needs stylegan2.generator.width to equal its first channels, "
-            "and to be a multiple of 16 up to 3072",
-        )
-        inputs = [count * generator.width for count in row_groups(2 * size.bit_length() - 4)]
-        require(
-            not self.hae.principal_start
-            or all(widths[-1] <= most for widths, most in zip(self.hae.network.branches, inputs, strict=True)),
-            f"hae.principal_start needs the branches' last widths to be at most their inputs', {inputs}",
-        )
-        levels = size.bit_length() - 2
-        for name, network in (("generator", self.stylegan2.generator), ("adversary", self.stylegan2.adversary)):
-            require(
-                len(network.channels) >= levels,
-                f"stylegan2.{name}.channels needs {levels} entries for a generator of {size} px",
-            )
-
-    def keeps(self, network: str) -> bool:
-        """Whether the generator, the encoder or the autoencoder is imported, and not trained."""
-        return self.origin is not None and network in self.origin.networks and not self.origin.tuned
-
+from hae.recipes.recipe import Recipe
 
 # One micro-batch to a step: networks this small spend their time on the number of calls, not on their size.
 CPU = Recipe(

@@ -14,7 +14,7 @@ import torch
 from hae.bench.meters import isolated, peak_memory_mb
 from hae.data.glyphs import read_glyphs
 from hae.networks.pretrained import WeightsConfig
-from hae.recipes.presets import Recipe
+from hae.recipes.recipe import Recipe
 from pipeline.cli.options import Options
 from pipeline.execution.inline import build_here
 from pipeline.execution.job import Job
@@ -35,10 +35,7 @@ def _grown(recipe: Recipe, factor: int) -> Recipe:
     """The networks take one step: their weights do not change what the other stages cost."""
     return replace(
         recipe,
-        stylegan2=replace(recipe.stylegan2, steps=1),
-        psp=replace(recipe.psp, steps=1),
-        hae=replace(recipe.hae, steps=1),
-        warp=replace(recipe.warp, steps=1),
+        **{stage.name: replace(stage.loop(recipe), steps=1) for stage in STAGES.values() if stage.train},  # type: ignore[arg-type]
         calibrate=replace(recipe.calibrate, strengths=(1.0,), references=2, outputs=1, real_images=2),
         generate=replace(recipe.generate, references=factor * recipe.generate.references),
         metrics=replace(recipe.metrics, real_images=factor * recipe.metrics.real_images),
@@ -85,4 +82,4 @@ def growth(options: Options, weights: dict[str, Path]) -> dict[str, list[dict[st
     with tempfile.TemporaryDirectory() as scratch:
         (store := Store(Folder(Path(scratch, "store")))).initialise()
         sizes = [_at_size(options, factor, store, Path(scratch, f"images-{factor}")) for factor in (1, FACTOR)]
-    return {name: [rows[name] for rows in sizes] for name in MEASURED}
+    return {name: [rows[name] for rows in sizes] for name in MEASURED if name in sizes[0]}

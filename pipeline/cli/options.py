@@ -15,12 +15,14 @@ import yaml
 from hae.cli import Parser
 from hae.commands.source import DATA_HELP
 from hae.compute import DeviceName, Precision
-from hae.configs import build
+from hae.configs import build, flatten
 from hae.errors import HaeError, one_line, require
+from hae.methods import METHODS, PAPERS_METHOD, declared_options, select, taking
 from hae.networks.pretrained import WeightsConfig
-from hae.recipes.presets import PRESETS, Recipe
+from hae.recipes.presets import PRESETS
+from hae.recipes.recipe import Recipe
 from pipeline.cluster.resources import ClusterConfig
-from pipeline.graph import STAGES, flatten
+from pipeline.graph import STAGES
 from pipeline.inputs.origin import Start
 from pipeline.store.backends import Storage, open_storage
 
@@ -68,7 +70,7 @@ def _flags() -> Parser:
     parser = Parser(
         prog="python -m pipeline.run",
         description="Train HAE, generate images of unseen classes, score them and register the model.",
-        epilog="Any setting is a flag too, such as --hae.lambda3 0.1. --help-settings lists them.",
+        epilog="Any setting is a flag too, such as --methods '[warp]' or --hae.lr 1e-3. --help-settings lists them.",
         allow_abbrev=False,
     )
     parser.add_argument(
@@ -148,6 +150,18 @@ def _read_config(file: Path) -> dict[str, Any]:
         raise HaeError(f"cannot read {file}: {one_line(error)}") from error
 
 
+def _default_method(values: dict[str, Any], in_files: set[str], flagged: set[str], paper_first: bool) -> str:
+    """Unless it is named, an option selects it, as in `generate`. A flag that would go unread outranks a file."""
+    method, methods = values["generate"]["method"], values["methods"]
+    options = [name for name in declared_options() if f"generate.{name}" in in_files | flagged]
+    held = set(methods or (PAPERS_METHOD, method))
+    unread = [name for name in options if f"generate.{name}" in flagged and held.isdisjoint(taking(name))]
+    if "generate.method" in flagged or ("generate.method" in in_files and not unread):
+        return method
+    method = select((unread or options)[-1:], PAPERS_METHOD if paper_first else method, methods or METHODS)
+    return methods[0] if methods and method not in methods and not options else method
+
+
 def _settings(
     kind: type[Settings], preset: str, files: list[Path], flags: list[str], start: Start | None = None
 ) -> dict[str, Any]:
@@ -168,18 +182,14 @@ def _settings(
     named = [*given, *(flag[2:].partition("=")[0] for flag in flags if flag.startswith("--") and flag != "--help")]
     for name in named:
         require(name in known, f"{name} is not a known option: --help and --help-settings list them")
-    # As in `generate`, a setting that belongs to a method selects it.
-    if any(flag.startswith("--generate.keep") for flag in flags):
-        given.pop("generate.method", None)  # The flag outranks a file.
-    if "generate.keep" in named:
-        parser.set_defaults({"generate.method": "warp"})
-    elif kind.PAPER_FIRST or {"generate.radius", "generate.step"} & set(named):
-        parser.set_defaults({"generate.method": "geodesic"})
     try:
-        return parser.parse_args(flags, parser.parse_object(given)).as_dict()
+        values = parser.parse_args(flags, parser.parse_object(given)).as_dict()
     except argparse.ArgumentError as error:
         message = one_line(error).replace("Parser key", "the option")
         raise HaeError(message.replace("<class 'tuple'>", "list in [brackets]")) from error
+    flagged = {flag[2:].partition("=")[0] for flag in flags}
+    values["generate"]["method"] = _default_method(values, set(given), flagged, kind.PAPER_FIRST)
+    return values
 
 
 def model_name(name: str | None, data: str | None) -> str:

@@ -13,7 +13,8 @@ from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
 from pipeline.cluster.loopback import LOOPBACK_ENVIRONMENT
 from pipeline.execution.job import ORIGIN
-from pipeline.graph import Stage, skipped
+from pipeline.execution.stage import Stage
+from pipeline.graph import skipped
 from pipeline.inputs.files import ensure_weights
 from pipeline.inputs.origin import ensure_origin
 from pipeline.store.artifacts import Artifact, Store
@@ -65,7 +66,7 @@ def check_request(options: Options, stages: list[Stage]) -> None:
     for name in options.redo:
         require(name in [stage.name for stage in stages], f"--redo {name} is not needed for {options.command}")
     for stage in stages:
-        if stage.train and stage.name != "warp":  # Its batch is small, and it takes as many workers as it can use.
+        if stage.train and not stage.caps_workers:
             try:
                 ProcessGroup(size=options.cluster.workers or 1).share(stage.loop(options.recipe).micro_batches)
             except HaeError as error:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pipeline.cli.options import Options
 from pipeline.execution.job import ORIGIN, Source
 from pipeline.execution.plan import Plan
-from pipeline.graph import CHOSEN, STAGES, Stage, final_stages, skipped, stages_for, with_skipped
+from pipeline.execution.stage import Stage
+from pipeline.graph import CHOSEN, STAGES, final_stages, skipped, stages_for, with_skipped
 from pipeline.inputs.files import stored_weights
 from pipeline.inputs.origin import stored_origin
 from pipeline.store.artifacts import Artifact, Store

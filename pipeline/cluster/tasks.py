@@ -18,7 +18,7 @@ from pipeline.cluster.failures import final_error
 from pipeline.cluster.resources import live_nodes, room
 from pipeline.cluster.session import Cluster
 from pipeline.execution.job import Job
-from pipeline.graph import Stage
+from pipeline.execution.stage import Stage
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.record import ProgressWriter, Record, SystemMeter
 

@@ -11,7 +11,7 @@ import hae
 ROOT = Path(hae.__file__).parents[1]
 PACKAGES = ("hae", "pipeline", "sweeps")
 # These reach all of the code, and say nothing of what one stage computes.
-NOT_FOLLOWED = {"hae.recipes.presets", "pipeline.execution.job"}
+NOT_FOLLOWED = {"hae.recipes.recipe", "pipeline.execution.job"}
 
 
 def _digest(files: Iterable[Path]) -> str:
@@ -34,6 +34,7 @@ def source_digest(module: str) -> str:
     while waiting:
         name = waiting.pop()
         file = ROOT.joinpath(*name.split(".")).with_suffix(".py")
+        file = file if file.is_file() or name == "hae" else file.with_suffix("") / "__init__.py"
         if name.partition(".")[0] not in PACKAGES or name in NOT_FOLLOWED:
             continue
         if file.is_file() and file not in files:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from PIL import Image
 
 from hae.compute import Compute, DeviceName, Precision
-from hae.recipes.presets import Recipe
+from hae.recipes.recipe import Recipe
 from hae.training.state import State
 from pipeline.store.artifacts import Artifact, Store
 
@@ -84,9 +84,11 @@ class Training:
         losses: Takes a step for each item drawn.
         picture: A sample grid from the present weights.
         export: Writes the stage's outputs into a folder.
+        notes: What it has decided for itself, for the log and the report.
     """
 
     state: State[Any]
     losses: Iterator[dict[str, float]]
     picture: Callable[[], Image.Image]
     export: Callable[[Path], None]
+    notes: tuple[str, ...] = ()

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hae.recipes.presets import Recipe
+from hae.recipes.recipe import Recipe
 from pipeline.execution.code import code_version, source_digest
 from pipeline.execution.job import Source
-from pipeline.graph import Stage
+from pipeline.execution.stage import Stage
 from pipeline.store.artifacts import Artifact, Store, digest_of
 from pipeline.store.checkpoints import Checkpoint, list_checkpoints, newest_valid
 

@@ -15,8 +15,9 @@ from pipeline.cluster.lease import Interrupted, Lease
 from pipeline.cluster.session import Cluster
 from pipeline.execution.job import Job, Source
 from pipeline.execution.plan import Plan, warn_if_outdated
+from pipeline.execution.stage import Stage
 from pipeline.execution.training import Assignment, stop_request
-from pipeline.graph import Stage, with_skipped
+from pipeline.graph import with_skipped
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.backends import StorageError
 from pipeline.store.checkpoints import prune
@@ -152,6 +153,8 @@ class Scheduler:
         artifact = self.store.commit(replace(made, facts=made.facts | {"seconds": round(seconds, 1)}))
         # The last checkpoint stays, for a longer run to go on from.
         prune(self.store, f"{stage.name}/{plan.key}/", keep=1)
+        for note in artifact.facts.get("notes", ()):
+            log.info("%s: %s", stage.name, note)
         log.info("%s: done in %s", stage.name, duration(seconds))
         self._finish(artifact)
         return artifact

@@ -171,4 +171,5 @@ def train_stage(
             raise NonFiniteError(
                 f"{stage.name} diverged after step {state.step} ({error}): lower --{stage.name}.lr or the loss weights"
             ) from None
-        return recorder.outputs(assignment.facts | {"bfloat16": compute.bfloat16}) if recorder else None
+        facts = assignment.facts | {"bfloat16": compute.bfloat16, "notes": list(training.notes)}
+        return recorder.outputs(facts) if recorder else None

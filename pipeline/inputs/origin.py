@@ -10,15 +10,14 @@ from typing import Any, TypeVar
 
 from safetensors.torch import save_file
 
-from hae.configs import build
+from hae.configs import build, flatten
 from hae.errors import require
 from hae.methods.geodesic.importing import Imported, read_checkpoint
 from hae.methods.geodesic.importing.models import read_model
 from hae.methods.geodesic.importing.origin import Origin
-from hae.model import MODEL_FILES
-from hae.recipes.presets import Recipe
+from hae.recipes.recipe import Recipe
+from hae.saving.folder import MODEL_FILES
 from hae.saving.registry import registered_folder
-from pipeline.graph import flatten
 from pipeline.inputs.files import local_copy, upload_file
 from pipeline.store.artifacts import Artifact, Attempt, Store, digest_of
 from pipeline.store.backends import open_storage, sha256

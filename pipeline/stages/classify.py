@@ -10,12 +10,12 @@ import torch
 from torch import nn
 
 from hae.data.dataset import Dataset
-from hae.data.images import to_pil, to_pixels
 from hae.metrics.baselines import crop_flip
 from hae.metrics.classifier import fine_tune, split_images, train_on_seen
 from hae.networks.pretrained import resnet18
 from hae.seeding import derive_seed
 from pipeline.execution.job import Job
+from pipeline.methods import load_model
 from pipeline.stages import parts
 
 CONDITIONS = ("real", "crop_flip", "hae")
@@ -27,7 +27,7 @@ def seen_trainer(job: Job) -> Callable[[int], nn.Module]:
 
 
 def _fine_tuner(trunk: nn.Module, job: Job) -> Callable[[tuple[str, int]], dict[str, float]]:
-    config, data, model = job.recipe.classify, Dataset(job.input("data")), parts.model(job)
+    config, data, model = job.recipe.classify, Dataset(job.input("data")), load_model(job, [job.recipe.generate.method])
 
     def trial(item: tuple[str, int]) -> dict[str, float]:
         condition, seed = item
@@ -35,7 +35,7 @@ def _fine_tuner(trunk: nn.Module, job: Job) -> Callable[[tuple[str, int]], dict[
         if condition == "crop_flip":
             train = train.plus(crop_flip(train.pixels, config.added, data.mirror, seed))
         elif condition != "real":
-            made = torch.stack(list(map(to_pixels, model.generate(to_pil(train.pixels), config.added, seed=seed))))
+            made = torch.stack([model.outputs(pixels, config.added, seed, model.edit()) for pixels in train.pixels])
             if condition == "hae_crop_flip":
                 made[:, 1::2] = train.pixels[:, None]
                 made = crop_flip(made.flatten(0, 1), 1, data.mirror, seed).view_as(made)

@@ -10,7 +10,7 @@ from hae.data.holdout import Holdout
 from hae.data.images import quantise
 from hae.disentangling import training as disentangle
 from hae.figures.grids import grid
-from hae.model import save_weights
+from hae.saving.folder import save_weights
 from hae.training.distributed import ProcessGroup
 from pipeline.execution.job import Job, Training
 from pipeline.stages.parts import PICTURED

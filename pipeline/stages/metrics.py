@@ -1,4 +1,4 @@
-"""`metrics`: score the outputs beside three baselines, for the validation and the unseen classes."""
+"""`metrics`: score each method beside the baselines, for the validation and the unseen classes."""
 
 import json
 from collections.abc import Callable
@@ -10,31 +10,30 @@ import torch
 
 from hae.data.dataset import Dataset
 from hae.data.splits import Role
-from hae.metrics.baselines import MAKERS, make_outputs
+from hae.metrics.baselines import baselines_of, make_outputs
 from hae.metrics.protocol import HeldOut, held_out, sizes
 from hae.metrics.references import Samples
 from hae.metrics.scores import Evaluator, Features, Measured, Scorer
 from pipeline.execution.job import Job
-from pipeline.stages import parts
+from pipeline.methods import load_model
 
 ROLES: tuple[Role, ...] = ("validation", "unseen")
 
 
 def _measurer(job: Job) -> Callable[[HeldOut], tuple[Features, dict[str, Measured]]]:
     recipe, data, samples = job.recipe, Dataset(job.input("data")), Samples(job.input("generate"))
-    evaluator, model = Evaluator(recipe.metrics, job.weights, job.compute.device), parts.model(job)
+    evaluator, model = Evaluator(recipe.metrics, job.weights, job.compute.device), load_model(job)
     places = {r.row: place for place, r in enumerate(samples.references)}
 
     def measure(held: HeldOut) -> tuple[Features, dict[str, Measured]]:
         references, measured = data.pixels(held.references), dict[str, Measured]()
-        for maker in MAKERS:
-            if maker == "hae" and recipe.metrics.protocol == "standard":
+        for name in (*model.methods, *baselines_of(model.methods)):
+            if name == recipe.generate.method and recipe.metrics.protocol == "standard":
                 outputs = list(samples.outputs(torch.tensor([places[row] for row in held.references.tolist()])))
             else:
-                outputs = make_outputs(
-                    maker, model, references, held.outputs, recipe.generate, data.mirror, recipe.seed
-                )
-            measured[maker] = evaluator.measure(outputs, held.outputs)
+                source = model.edit(name) if name in model.methods else name
+                outputs = make_outputs(source, model, references, held.outputs, data.mirror, recipe.seed)
+            measured[name] = evaluator.measure(outputs, held.outputs)
         return evaluator.features(data.pixels(held.real)), measured
 
     return measure
@@ -52,6 +51,6 @@ def run(job: Job, out: Path) -> None:
     for role in ROLES:
         real, measured = zip(*islice(results, len(classes[role])), strict=True)
         scorer = Scorer(config, real)
-        scores = {maker: scorer.scores([each[maker] for each in measured]) for maker in MAKERS}
-        report[role] = sizes(classes[role]) | {"scores": scores}
+        scores = {name: scorer.scores([each[name] for each in measured]) for name in measured[0]}
+        report[role] = sizes(classes[role]) | {"scores": {"hae": scores[job.recipe.generate.method]} | scores}
     (out / "scores.json").write_text(json.dumps(report, indent=1))

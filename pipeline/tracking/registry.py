@@ -18,6 +18,7 @@ from mlflow.types.schema import Array, DataType
 
 import hae
 from hae.data.glyphs import render_glyph
+from hae.methods import METHODS, declared_options
 from hae.metrics.scores import merit
 from pipeline.store.artifacts import Artifact, digest_of
 from pipeline.tracking.runs import Tracker, numbers_in
@@ -52,15 +53,18 @@ def verdict(challenger: dict[str, str], champion: dict[str, str]) -> tuple[bool,
     return ours > theirs, f"its validation merit is {ours:.4f} against {theirs:.4f}"
 
 
-def _log_model(tracker: Tracker, folder: Path) -> Any:
+def signature() -> ModelSignature:
     # MLflow needs a default for each. An empty method and -1 stand for the model's own.
     defaults = [("n", "long", 8), ("seed", "long", 0), ("method", "string", "")]
-    defaults += [(name, "double", -1.0) for name in ("keep", "radius", "step")]
-    signature = ModelSignature(
+    defaults += [(name, "double", -1.0) for name in declared_options()]
+    return ModelSignature(
         Schema([ColSpec("string", "image")]),
         Schema([ColSpec(Array(DataType.string), "images")]),
         ParamSchema([ParamSpec(*entry) for entry in defaults]),
     )
+
+
+def _log_model(tracker: Tracker, folder: Path) -> Any:
     render_glyph("R", 0, 64).save(example := io.BytesIO(), "PNG")
     with tempfile.TemporaryDirectory() as scratch, mlflow.start_run(tracker.parent):
         code = shutil.copytree(
@@ -71,7 +75,7 @@ def _log_model(tracker: Tracker, folder: Path) -> Any:
             python_model=str(Path(__file__).with_name("served_model.py")),
             artifacts={"model": str(folder)},
             code_paths=[str(code)],
-            signature=signature,
+            signature=signature(),
             input_example=pd.DataFrame({"image": [base64.b64encode(example.getvalue()).decode()]}),
             pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in SERVING_NEEDS],
         )
@@ -93,7 +97,7 @@ def register(tracker: Tracker, name: str, report: Artifact) -> str:
         version = versions[-1]
     else:
         logged = _log_model(tracker, folder / "model")
-        shown = {score: f"{value:.6g}" for score, value in scores.items() if "/hae/" in score}
+        shown = {score: f"{value:.6g}" for score, value in scores.items() if score.split("/")[1] in ("hae", *METHODS)}
         with redirect_stderr(io.StringIO()):  # It would announce the version before we do.
             version = mlflow.register_model(logged.model_uri, name, tags=tags | shown | {"hae.model_digest": digest})
 

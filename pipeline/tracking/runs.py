@@ -17,12 +17,12 @@ import mlflow
 from mlflow.entities import Metric, Param, Run
 from PIL import Image
 
+from hae.configs import flatten
 from hae.errors import one_line
 from pipeline.cli.options import Options
 from pipeline.cluster.lease import Interrupted
 from pipeline.execution.code import code_version
 from pipeline.execution.scheduler import Build
-from pipeline.graph import flatten
 from pipeline.store.artifacts import Store
 from pipeline.store.record import Record
 from pipeline.tracking.server import MLFLOW_FAILURES

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 from PIL import Image
@@ -10,21 +9,21 @@ from torch import Tensor
 
 from hae.data.dataset import Dataset
 from hae.data.splits import Role
-from hae.editor import Editor
 from hae.figures.sheets import sheet
-from hae.methods.geodesic.perturbation import Sampling
-from hae.metrics.baselines import Maker, make_outputs
+from hae.methods import Edit
+from hae.metrics.baselines import make_outputs
 from hae.metrics.protocol import held_out, sizes
 from hae.metrics.scores import Evaluator, Scorer
+from hae.model import Model
 from pipeline.execution.inline import build_here
 from pipeline.execution.job import Job, Source, Training
 from pipeline.execution.plan import Plan
-from pipeline.graph import EVERY_STAGE, WARP
-from pipeline.stages import parts
+from pipeline.execution.stage import settings_of
+from pipeline.graph import EVERY_STAGE
+from pipeline.methods import load_model
 from pipeline.store.checkpoints import prune
+from sweeps.axes import Studied
 from sweeps.execution.trials import Trial
-from sweeps.methods import is_warp
-from sweeps.warps import WarpAlone
 
 CLASSES_SHOWN, OUTPUTS_SHOWN = 6, 6
 
@@ -49,15 +48,13 @@ def dataset_of(job: Job) -> Dataset:
     return held("data", (job.store, digests(job, "data")), lambda: Dataset(job.input("data")))
 
 
-def load_model(job: Job, trained: Path | None = None) -> Editor:
-    """Of the recipe's method. `trained` is a folder to read in place of the `hae` or the `warp` stage's."""
-    return WarpAlone(job, trained) if is_warp(job.recipe) else parts.model(job, trained)
-
-
-def model_of(job: Job) -> Editor:
-    """Its stored default edit may be another trial's: always name the edit."""
-    stages = [name for name in ("psp", "hae", *WARP) if name in job.inputs]
-    return held("model", (digests(job, *stages), job.recipe.hae.network), lambda: load_model(job))
+def model_of(job: Job) -> Model:
+    """With the recipe's default method alone. Its stored options may be another trial's: always name the edit."""
+    method = Studied(job.recipe)
+    inputs = digests(job, *(name for name in method.inputs if name in job.inputs))
+    return held(
+        "model", (inputs, settings_of(job.recipe, method.stages.sections)), lambda: load_model(job, [method.name])
+    )
 
 
 def evaluator_of(job: Job) -> Evaluator:
@@ -92,10 +89,8 @@ def sample_grid(names: Sequence[str], references: Sequence[Tensor], outputs: Seq
     return sheet(rows[:CLASSES_SHOWN], names[:CLASSES_SHOWN], ["Reference", "Outputs"])
 
 
-def measure(
-    job: Job, model: Editor, role: Role, edit: Sampling, maker: Maker = "hae"
-) -> tuple[dict[str, float], Image.Image]:
-    """The scores that the `metrics` stage would give this edit, and a sample grid."""
+def measure(job: Job, model: Model, role: Role, source: Edit | str) -> tuple[dict[str, float], Image.Image]:
+    """The scores that the `metrics` stage would give an edit or a baseline, and a sample grid."""
     recipe, data, evaluator = job.recipe, dataset_of(job), evaluator_of(job)
     classes = held_out(data, role, recipe.generate, recipe.metrics, recipe.seed)
     scorer = held(
@@ -106,7 +101,7 @@ def measure(
     measured, references, shown = [], [], []
     for each in classes:
         pixels = data.pixels(each.references)
-        outputs = make_outputs(maker, model, pixels, each.outputs, edit, data.mirror, recipe.seed)
+        outputs = make_outputs(source, model, pixels, each.outputs, data.mirror, recipe.seed)
         measured.append(evaluator.measure(outputs, each.outputs))
         references.append(pixels[0].clone())
         shown.append(outputs[0][:OUTPUTS_SHOWN].clone())
@@ -115,12 +110,12 @@ def measure(
 
 
 def trace(
-    job: Job, model: Editor, role: Role, edits: Sequence[Sampling]
+    job: Job, model: Model, role: Role, edits: Sequence[Edit]
 ) -> tuple[list[dict[str, float]], list[Image.Image]]:
     """A row of scores and a sample grid for each edit."""
     rows, pictures = [], []
     for edit in edits:
-        values, picture = measure(job, model, role, edit)
+        values, picture = measure(job, model, role, "copy" if edit.options.get("strength") == 0 else edit)
         rows.append(edit.options | values)
         pictures.append(picture)
     return rows, pictures

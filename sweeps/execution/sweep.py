@@ -8,22 +8,23 @@ from dataclasses import dataclass, field, replace
 
 from hae.errors import require
 from hae.networks.pretrained import Pretrained
-from hae.recipes.presets import Recipe
+from hae.recipes.recipe import Recipe
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
 from pipeline.cli.publish import publish, record
 from pipeline.cluster.lease import Lease
 from pipeline.execution.job import Job, Source
 from pipeline.execution.scheduler import Scheduler
-from pipeline.graph import EVERY_STAGE, STAGES, Stage, stages_for
+from pipeline.execution.stage import Stage
+from pipeline.graph import EVERY_STAGE, STAGES, stages_for
 from pipeline.store.artifacts import Artifact, digest_of
 from pipeline.store.backends import open_storage
 from pipeline.store.record import Progress
 from pipeline.tracking.runs import Tracker
 from pipeline.tracking.server import usable
+from sweeps.axes import Studied
 from sweeps.execution.resources import TrialsConfig
 from sweeps.execution.trials import Result, Search, Trial, finished, warn_of_changed_code
-from sweeps.methods import method_of
 from sweeps.results.dashboards import MlflowStudy, write_tensorboard
 
 log = logging.getLogger(__name__)
@@ -112,10 +113,10 @@ class Sweep:
         self, recipe: Recipe, shared: Mapping[str, Artifact], data: tuple[str | None, Source] | None = None
     ) -> dict[str, Artifact]:
         """The inputs of a model of the recipe's own seed, which is trained on the `shared` stages."""
-        method = method_of(recipe)
-        given = {name: shared[name] for name in method.shared}
-        built = self.build([STAGES[name] for name in method.own], recipe, given, data)
-        return {name: built[name] for name in method.model}
+        method = Studied(recipe)
+        given = {name: shared[name] for name in method.stages.shared}
+        built = self.build([STAGES[name] for name in method.stages.own], recipe, given, data)
+        return {name: built[name] for name in method.inputs}
 
     def register(self, recipe: Recipe) -> dict:
         """Build every stage of a recipe, register its model, and return its `metrics.json`.

@@ -13,7 +13,7 @@ from PIL import Image
 
 from pipeline.execution.code import source_digest
 from pipeline.execution.job import Job
-from pipeline.graph import MODEL_SECTIONS, settings_of
+from pipeline.execution.stage import settings_of
 from pipeline.store.artifacts import Artifact, Attempt, Store, digest_of
 
 # Raise it when a change of code must invalidate stored trials.
@@ -59,7 +59,7 @@ class Trial:
     job: Job
     work: Callable[["Trial", Callable[[int, Outcome], None]], Outcome]
     settings: Mapping[str, Any] = field(default_factory=dict)
-    sections: tuple[str, ...] = (*MODEL_SECTIONS, "metrics")
+    sections: tuple[str, ...] = ()
     rungs: int = 1
     retrain_before: str = ""
     checkpoint_seconds: float = 60.0

@@ -20,9 +20,9 @@ from pipeline.cluster.resources import Node, live_nodes
 from pipeline.cluster.session import Cluster
 from pipeline.store.artifacts import Attempt
 from pipeline.store.backends import Folder, StorageError
+from sweeps.axes import Studied
 from sweeps.execution.resources import Share, TrialsConfig, share_for, slots
 from sweeps.execution.trials import Params, Result, Search, Trial, carry_out
-from sweeps.methods import method_of
 
 TUNE_ENVIRONMENT = {
     # The dashboards are written from the store, so that they hold the trials of earlier commands too.
@@ -49,7 +49,7 @@ def _run_trial(config: Params, trial_for: Callable[[Params], Trial], reduction: 
     try:
         carry_out(trial, report)
     except Exception as error:  # Raising would end this worker, and the next trial would load everything again.
-        stage = method_of(trial.job.recipe).trains
+        stage = Studied(trial.job.recipe).trains
         final = final_error(error, stage, trains=True) if trial.rungs > 1 or isinstance(error, HaeError) else None
         failure = one_line(final or f"{type(error).__name__}: {error}")
         tune.report({"budget": reduction ** (trial.rungs - 1), "score": WORST_SCORE, "failure": failure, "done": True})

@@ -8,11 +8,9 @@ import yaml
 
 from hae.figures.sections import Cell, Section
 from hae.metrics.intervals import Estimate, mean_of
-from hae.recipes.presets import Recipe
+from hae.recipes.recipe import Recipe
 from pipeline.pages.html import render
 from sweeps.execution.trials import Result
-
-MAKER_LABELS = {"hae": "HAE", "copy": "The reference, copied", "inversion": "Plain inversion", "crop_flip": "Crop+flip"}
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
 
 from hae.errors import require, require_between
-from hae.methods.geodesic.perturbation import LARGEST_RADIUS, Sampling
-from sweeps.methods import OF_GEODESIC
+from hae.methods import taking
+from hae.methods.geodesic import require_radius
+from hae.metrics.references import GenerateConfig
+from sweeps.axes import of_option
 
 MOST_POINTS = 1000
-GEODESIC_RETENTION = 0.5
+RETENTION_WITHOUT_KEEP = 0.5
 
 Point = tuple[float, float]
 """Retention and diversity."""
@@ -24,10 +25,8 @@ def require_distinct(name: str, values: Sequence[object]) -> None:
 
 def require_radii(radii: Sequence[float]) -> None:
     require_distinct("radii", radii)
-    require(
-        all(0 < radius <= LARGEST_RADIUS for radius in radii),
-        f"radii must be above 0 and at most 6.2126, not {list(radii)}",
-    )
+    for radius in radii:
+        require_radius(radius, "radii")
 
 
 def require_keeps(keeps: Sequence[float]) -> None:
@@ -43,8 +42,8 @@ class Aim:
     keep: float
 
     @classmethod
-    def of(cls, asked: float | None, edit: Sampling) -> "Aim":
-        return cls(GEODESIC_RETENTION if asked is None and edit.method == "geodesic" else asked, edit.keep)
+    def of(cls, asked: float | None, edit: GenerateConfig) -> "Aim":
+        return cls(RETENTION_WITHOUT_KEEP if asked is None and edit.method not in taking("keep") else asked, edit.keep)
 
     def given(self, own: float) -> float:
         """`own` is the references' retention. It is rounded down, so that a copy always reaches it."""
@@ -65,8 +64,8 @@ class EditGrid:
             By default 0.5 for `geodesic`, and for `warp` generate.keep times the references' own.
     """
 
-    radii: tuple[float, ...] = field(default=(6.21, 6.0, 5.75, 5.5, 5.0, 4.5, 4.0), metadata=OF_GEODESIC)
-    steps: tuple[float, ...] = field(default=(6.0, 7.0, 8.0, 9.0), metadata=OF_GEODESIC)
+    radii: tuple[float, ...] = field(default=(6.21, 6.0, 5.75, 5.5, 5.0, 4.5, 4.0), metadata=of_option("radius"))
+    steps: tuple[float, ...] = field(default=(6.0, 7.0, 8.0, 9.0), metadata=of_option("step"))
     retention: float | None = None
 
     def __post_init__(self) -> None:
@@ -75,10 +74,6 @@ class EditGrid:
         require(all(0 <= step < 100 for step in self.steps), f"steps must be between 0 and 100, not {list(self.steps)}")
         require(len(self.radii) * len(self.steps) <= MOST_POINTS, f"radii and steps make over {MOST_POINTS} edits")
         require_between(0, 1, retention=self.retention or 0)
-
-    @property
-    def edits(self) -> list[Sampling]:
-        return [Sampling(radius=radius, step=step) for radius, step in product(self.radii, self.steps)]
 
 
 def point(values: Mapping[str, float], names: Mapping[str, str]) -> Point:

@@ -19,31 +19,31 @@ def _reach(estimates: Sequence[Estimate]) -> np.ndarray:
 
 
 def heat_maps(
-    radii: Sequence[float],
-    steps: Sequence[float],
-    cells: Mapping[tuple[float, float], Mapping[str, float]],
+    options: Mapping[str, Sequence[float]],
+    cells: Mapping[tuple[float, ...], Mapping[str, float]],
     names: Sequence[str],
-    chosen: tuple[float, float],
+    chosen: tuple[float, ...],
 ) -> bytes:
     """Darker is better. A failed trial leaves a blank."""
-    figure, panes = panels(len(names), min(1.2 + 0.4 * len(radii), 14))
+    (down, rows), (across, columns) = options.items()
+    figure, panes = panels(len(names), min(1.2 + 0.4 * len(rows), 14))
     for axes, name in zip(panes, names, strict=True):
-        grid = np.array([[cells.get((r, s), {}).get(name, math.nan) for s in steps] for r in radii])
+        grid = np.array([[cells.get((r, s), {}).get(name, math.nan) for s in columns] for r in rows])
         image = axes.imshow(grid, cmap="Blues" if heading(name).endswith("↑") else "Blues_r", aspect="auto")
         for (row, column), value in np.ndenumerate(grid):
-            if not math.isnan(value) and len(steps) <= 6:
+            if not math.isnan(value) and len(columns) <= 6:
                 dark = sum(image.to_rgba(value)[:3]) < 1.7
                 axes.text(
                     column, row, with_interval(value), ha="center", va="center", color="white" if dark else "black"
                 )
-        x, y = steps.index(chosen[1]), radii.index(chosen[0])
+        x, y = columns.index(chosen[1]), rows.index(chosen[0])
         axes.plot(
             x + np.array([-1, 1, 1, -1, -1]) / 2, y + np.array([-1, -1, 1, 1, -1]) / 2, color=ORANGE, clip_on=False
         )
-        axes.set_xticks(range(len(steps)), [f"{step:g}" for step in steps])
-        axes.set_yticks(range(len(radii)), [f"{radius:g}" for radius in radii])
-        axes.set(xlabel="step", ylabel="radius", title=heading(name))
-        if len(steps) > 6:
+        axes.set_xticks(range(len(columns)), [f"{value:g}" for value in columns])
+        axes.set_yticks(range(len(rows)), [f"{value:g}" for value in rows])
+        axes.set(xlabel=across, ylabel=down, title=heading(name))
+        if len(columns) > 6:
             figure.colorbar(image)
     return plot_png(figure)
 

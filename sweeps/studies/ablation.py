@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Literal, get_args
 import torch
 
 from hae.data.table import Shards
-from hae.editor import Editor, Truncation
 from hae.errors import HaeError, require, require_between
 from hae.figures.sections import Section
-from hae.methods.geodesic import figures as edits
+from hae.methods import Edit
+from hae.methods.geodesic import figures
 from hae.methods.geodesic.networks.autoencoder import AutoencoderConfig
-from hae.methods.geodesic.perturbation import Sampling
 from hae.metrics.references import reference_rows
-from hae.recipes.presets import Recipe
+from hae.model import Model
+from hae.recipes.recipe import Recipe
 from pipeline.execution.job import Job
-from pipeline.graph import EVERY_STAGE, MODEL_SECTIONS, stages_for
-from pipeline.stages import parts
+from pipeline.graph import EVERY_STAGE, stages_for
+from pipeline.methods import load_model
 from pipeline.stages.geodesic import geometry, geometry_page
 from pipeline.stages.geodesic.autoencoder import partner_items
+from sweeps.axes import Studied, of_option, of_stage
 from sweeps.execution.measuring import dataset_of, model_of, trace, with_trained
 from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
-from sweeps.methods import OF_GEODESIC, OF_WARP
 from sweeps.results import published
 from sweeps.results.findings import Findings
 from sweeps.results.front import Aim, crosses, point, require_distinct, require_radii, variety_at
@@ -31,6 +31,7 @@ from sweeps.studies.ablation_findings import SIZES, VARIETY, Comparison, by_vari
 if TYPE_CHECKING:
     from sweeps.execution.sweep import Sweep
 
+STAGE = "hae"
 Variant = Literal["hyperbolic", "euclidean", "truncation", "no_hyperbolic_loss"]
 LABELS = {
     "hyperbolic": "Hyperbolic",
@@ -59,12 +60,12 @@ class AblationConfig:
         seeds: Autoencoders or warps of each variant, each with its own references too.
     """
 
-    variants: tuple[Variant, ...] = field(default=get_args(Variant), metadata=OF_GEODESIC)
-    curvatures: tuple[float, ...] = field(default=(), metadata=OF_GEODESIC)
-    ball_sizes: tuple[int, ...] = field(default=(), metadata=OF_GEODESIC)
-    radii: tuple[float, ...] = field(default=(6.21, 5.75, 5.25, 4.75), metadata=OF_GEODESIC)
-    parts: tuple[Part, ...] = field(default=get_args(Part), metadata=OF_WARP)
-    strength: float = field(default=0.7, metadata=OF_WARP)
+    variants: tuple[Variant, ...] = field(default=get_args(Variant), metadata=of_stage("hae"))
+    curvatures: tuple[float, ...] = field(default=(), metadata=of_stage("hae"))
+    ball_sizes: tuple[int, ...] = field(default=(), metadata=of_stage("hae"))
+    radii: tuple[float, ...] = field(default=(6.21, 5.75, 5.25, 4.75), metadata=of_option("radius"))
+    parts: tuple[Part, ...] = field(default=get_args(Part), metadata=of_stage("warp"))
+    strength: float = field(default=0.7, metadata=of_stage("warp"))
     retention: float | None = None
     seeds: int = 3
 
@@ -109,17 +110,20 @@ def variants(recipe: Recipe, config: AblationConfig) -> dict[str, tuple[Params, 
     return found | {label: each for label, each in more.items() if each[0] not in [p for p, _ in found.values()]}
 
 
-def _truncation(job: Job) -> Editor:
+def _truncation(job: Job) -> Model:
     latents = Shards(job.input("latents") / "w_plus")
     seen = latents.read(partner_items(len(latents), job.recipe.seed))
-    return Truncation(*parts.model_parts(job), job.compute.device, seen)
+    (model := load_model(job, [job.recipe.generate.method])).geodesic.truncate(seen)
+    return model
 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     job, recipe, edit = trial.job, trial.job.recipe, trial.job.recipe.generate
     model = _truncation(job) if trial.params["variant"] == "truncation" else model_of(with_trained(trial, "hae"))
     radii = sorted({edit.radius, *trial.settings["radii"]}, reverse=True)
-    curve, grids = trace(job, model, "unseen", [Sampling(radius=radius, step=edit.step) for radius in radii])
+    curve, grids = trace(
+        job, model, "unseen", [Edit(edit.method, {"radius": radius, "step": edit.step}) for radius in radii]
+    )
     points, retention = [point(row, recipe.metrics.names) for row in curve], trial.settings["retention"]
     variety = {VARIETY: variety_at(points, retention)} if crosses(points, retention) else {}
 
@@ -128,15 +132,15 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     steps = sorted({max(edit.step + more, 0) for more in (-1, 0, 1)})
     pictures = {
         "samples": grids[own],
-        "interpolations": edits.interpolations(model, ends, radii),
-        "perturbations": edits.perturbations(model, ends[0], radii, steps, recipe.seed),
+        "interpolations": figures.interpolations(model.geodesic, ends, radii),
+        "perturbations": figures.perturbations(model.geodesic, ends[0], radii, steps, recipe.seed),
     }
     return Outcome(curve[own] | variety, pictures, curve)
 
 
 def _survey(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     job = with_trained(trial, "hae")
-    found, picture = geometry.survey(job, model_of(job))
+    found, picture = geometry.survey(job, model_of(job).geodesic)
     own = found["spaces"]["ball" if found["hyperbolic"] else "tangent"]
     return Outcome({name: each["estimate"][0] for name, each in own.items()}, {"samples": picture}, details=found)
 
@@ -156,17 +160,17 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
     recipe, names, built = sweep.recipe, sweep.recipe.metrics.names, sweep.build(stages_for("hae", sweep.recipe))
     inputs = {name: built[name] for name in ("data", "psp", "latents", "hae")}
     networks, compared = recipe.metrics.networks | {recipe.hae.perceptual}, variants(recipe, config)
-    aim = Aim.of(config.retention, recipe.generate)
+    aim, covered = Aim.of(config.retention, recipe.generate), Studied(recipe).sections
     settings = {"radii": config.radii, "retention": aim.retention}
     trials = [
-        Trial(params | {"seed": seed}, sweep.job(replace(own, seed=seed), inputs, networks), _work, settings)
+        Trial(params | {"seed": seed}, sweep.job(replace(own, seed=seed), inputs, networks), _work, settings, covered)
         for seed in range(recipe.seed, recipe.seed + config.seeds)
         for params, own in compared.values()
     ]
     surveyed = networks | EVERY_STAGE["geometry"].networks(recipe)
     surveys = [
         Trial(
-            {"survey": v}, sweep.job(compared[LABELS[v]][1], inputs, surveyed), _survey, {}, (*MODEL_SECTIONS, "survey")
+            {"survey": v}, sweep.job(compared[LABELS[v]][1], inputs, surveyed), _survey, {}, (*covered[:-1], "survey")
         )
         for v in config.variants
         if v in ("hyperbolic", "euclidean")

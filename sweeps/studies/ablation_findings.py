@@ -7,7 +7,7 @@ from statistics import fmean
 from hae.errors import require
 from hae.figures.sections import Cell, Section, Table, text, verdict
 from hae.metrics.intervals import Estimate, mean_of
-from hae.recipes.presets import Recipe
+from hae.recipes.recipe import Recipe
 from sweeps.execution.trials import Params, Result, finished
 from sweeps.results import plots
 from sweeps.results.findings import over_seeds, paired

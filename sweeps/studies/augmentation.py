@@ -10,32 +10,29 @@ import torch
 from hae.errors import require_between
 from hae.figures.sections import Cell, Section, Table, text, verdict
 from hae.figures.tables import heading
-from hae.metrics.baselines import make_outputs
+from hae.methods import taking
+from hae.metrics.baselines import BASELINES, baselines_of, make_outputs
 from hae.metrics.classifier import fine_tune, split_images
 from hae.metrics.intervals import Estimate, share_of
 from hae.metrics.scores import Scorer
-from hae.model import save_weights
 from hae.networks.pretrained import resnet18
+from hae.saving.folder import save_weights
 from hae.seeding import derive_seed
 from pipeline.execution.job import Job
-from pipeline.graph import Stage
+from pipeline.execution.stage import Stage
 from pipeline.stages.classify import seen_trainer
+from sweeps.axes import Studied, of_option
 from sweeps.execution.measuring import dataset_of, evaluator_of, flat_scores, held, model_of, sample_grid
 from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
-from sweeps.methods import OF_GEODESIC, OF_WARP, is_warp, method_of
 from sweeps.results import plots, published
-from sweeps.results.findings import MAKER_LABELS, Findings, over_seeds, paired
+from sweeps.results.findings import Findings, over_seeds, paired
 from sweeps.results.front import require_keeps, require_radii
 from sweeps.studies.benchmark import in_the_field
 
 if TYPE_CHECKING:
     from sweeps.execution.sweep import Sweep
 
-BASELINES = {
-    "nothing": "Real images only",
-    "inversion": MAKER_LABELS["inversion"],
-    "crop_flip": MAKER_LABELS["crop_flip"],
-}
+LABELS = {"nothing": "Real images only"} | {name: label for name, label in BASELINES.items() if name != "copy"}
 
 
 @dataclass(frozen=True)
@@ -48,8 +45,8 @@ class AugmentationConfig:
         seeds: Autoencoders or warps, each with its own split of the images.
     """
 
-    radii: tuple[float, ...] = field(default=(6.0, 5.5, 5.0, 4.5, 4.0, 3.5, 3.0), metadata=OF_GEODESIC)
-    keeps: tuple[float, ...] = field(default=(0.95, 0.9, 0.8, 0.7), metadata=OF_WARP)
+    radii: tuple[float, ...] = field(default=(6.0, 5.5, 5.0, 4.5, 4.0, 3.5, 3.0), metadata=of_option("radius"))
+    keeps: tuple[float, ...] = field(default=(0.95, 0.9, 0.8, 0.7), metadata=of_option("keep"))
     seeds: int = 3
 
     def __post_init__(self) -> None:
@@ -75,11 +72,9 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
 
     values, outputs, references = {}, list(train.pixels[:, None][:, :0]), train.pixels
     if added != "nothing":
-        dial = method_of(recipe).dial
-        edit = replace(recipe.generate, **{dial: trial.params[dial]}) if added == "hae" else recipe.generate
-        outputs = make_outputs(
-            added, model_of(job), references, [config.added] * len(references), edit, data.mirror, seed
-        )
+        varied = {name: value for name, value in trial.params.items() if taking(name)}
+        source = replace(recipe.generate, **varied).edit() if added == "hae" else added
+        outputs = make_outputs(source, model_of(job), references, [config.added] * len(references), data.mirror, seed)
         evaluator = evaluator_of(job)
 
         def scorer() -> Scorer:
@@ -110,12 +105,12 @@ def _gain(groups: dict[str, list[Result]], label: str, baseline: str) -> Estimat
 
 
 def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
-    recipe, method = in_the_field(sweep.recipe), method_of(sweep.recipe)
-    built, names, dial = sweep.build([*method.shared_stages(recipe), TRUNK]), recipe.metrics.names, method.dial
-    baselines = {added: label for added, label in BASELINES.items() if added in ("nothing", *method.makers)}
-    conditions: dict[str, Params] = {label: {"added": added, dial: None} for added, label in baselines.items()}
-    settings, tried = ("values of keep", config.keeps) if is_warp(recipe) else ("radii", config.radii)
-    conditions |= {f"{dial.capitalize()} {value:g}": {"added": "hae", dial: value} for value in tried}
+    recipe, method = in_the_field(sweep.recipe), Studied(sweep.recipe)
+    built, names = sweep.build([*method.up_to(method.stages.shared), TRUNK]), recipe.metrics.names
+    ((option, tried),) = method.axes(config).items()
+    baselines = {added: label for added, label in LABELS.items() if added in ("nothing", *baselines_of([method.name]))}
+    conditions: dict[str, Params] = {label: {"added": added, option: None} for added, label in baselines.items()}
+    conditions |= {f"{option.capitalize()} {value:g}": {"added": "hae", option: value} for value in tried}
     trials, sections = [], (*method.sections, "classify")
     for seed in range(recipe.seed, recipe.seed + config.seeds):
         seeded = replace(recipe, seed=seed)
@@ -134,10 +129,10 @@ def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
             "accuracy": over_seeds(values, "accuracy").within(0, 100),
         }
         for column, baseline in (("Over real only", "nothing"), ("Over crop+flip", "crop_flip")):
-            gain = None if label == BASELINES[baseline] else _gain(groups, label, BASELINES[baseline])
+            gain = None if label == LABELS[baseline] else _gain(groups, label, LABELS[baseline])
             rows[label][column] = gain or ""
         rows[label] |= {name: over_seeds(values, name) for name in scores if name in values[0]}
-    edits = {p[dial]: label for label, p in conditions.items() if p["added"] == "hae" and label in groups}
+    edits = {p[option]: label for label, p in conditions.items() if p["added"] == "hae" and label in groups}
 
     def panel(name: str) -> tuple[dict[float, Estimate], dict[str, float]]:
         means = {label: cell for label, row in rows.items() if isinstance(cell := row.get(name), Estimate)}
@@ -147,7 +142,7 @@ def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
     summary = [
         f"{label} helps: {verdict(gain)}, {text(gain)} points of accuracy over real images alone."
         for label in groups
-        if label != BASELINES["nothing"] and (gain := _gain(groups, label, BASELINES["nothing"]))
+        if label != LABELS["nothing"] and (gain := _gain(groups, label, LABELS["nothing"]))
     ]
     table, first, classifier = Table(list(rows.values())), finished(results)[0].values, recipe.classify
     report = [
@@ -156,9 +151,9 @@ def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
             f"A ResNet-18 from the seen classes is fine-tuned on up to {classifier.shots} real images of each unseen "
             f"class, with {classifier.added} added for each, and tested on {first['test_images']} others. Accuracy is "
             "in percent, and its gains are paired by seed. The other scores are of the added images, against "
-            f"{first['real_images']} real ones. Among many {settings}, one may seem to help by chance.",
+            f"{first['real_images']} real ones. Among many values of {option}, one may seem to help by chance.",
             table,
-            plots.along(dial, {heading(name): panel(name) for name in ("accuracy", *scores[:2])}) if edits else None,
+            plots.along(option, {heading(name): panel(name) for name in ("accuracy", *scores[:2])}) if edits else None,
         ),
         Section("The published accuracies", "At 224 px, with no seeds or intervals.", published.tables_3_to_6()),
         Section("What was added", sheets={label: found[0].picture().read_bytes() for label, found in groups.items()}),

@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING
 
 from hae.errors import require, require_between
 from hae.figures.sections import Cell, Section, Table, text
+from hae.metrics.baselines import BASELINES, baselines_of
 from hae.metrics.protocol import FIELD_OUTPUTS, MetricsConfig
-from hae.recipes.presets import Recipe
+from hae.recipes.recipe import Recipe
 from pipeline.cli.options import Options, model_name
 from pipeline.execution.job import Source
 from pipeline.inputs.files import read_source
+from sweeps.axes import Studied
 from sweeps.execution.measuring import measure, model_of, with_trained
 from sweeps.execution.trials import Outcome, Trial, finished
-from sweeps.methods import is_warp, method_of
 from sweeps.results import published
-from sweeps.results.findings import MAKER_LABELS, Findings, over_seeds
+from sweeps.results.findings import Findings, over_seeds
 from sweeps.results.published import DATA_SETS, DataSet
 
 if TYPE_CHECKING:
@@ -72,39 +73,41 @@ def data_sets(options: Options, config: BenchmarkConfig) -> dict[str, tuple[str 
 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
-    maker = trial.params["outputs"]
-    job = with_trained(trial, "hae") if maker == "hae" and not is_warp(trial.job.recipe) else trial.job
-    values, picture = measure(job, model_of(job), "unseen", job.recipe.generate, maker)
+    ours, method = trial.params["outputs"] == "hae", Studied(trial.job.recipe)
+    job = with_trained(trial, method.trains) if ours and not method.calibrated else trial.job
+    values, picture = measure(
+        job, model_of(job), "unseen", job.recipe.generate.edit() if ours else trial.params["outputs"]
+    )
     return Outcome(values, {"samples": picture})
 
 
 def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
     recipe, sets, trials = in_the_field(sweep.recipe), data_sets(sweep.options, config), []
-    names, method, warp = recipe.metrics.names, method_of(recipe), is_warp(recipe)
-    labels = MAKER_LABELS | {"hae": method.label}
+    names, method = recipe.metrics.names, Studied(recipe)
+    labels = {"hae": method.label} | {name: BASELINES[name] for name in baselines_of([method.name])}
     for name, data in sets.items():
-        built = sweep.build(method.stages(recipe), data=data)
-        inputs = {stage: built[stage] for stage in (*method.shared, *method.own)}
+        built = sweep.build(method.up_to(method.stages.own), data=data)
+        inputs = {stage: built[stage] for stage in (*method.stages.shared, *method.stages.own)}
         for seed in range(recipe.seed, recipe.seed + config.seeds):
-            # A trial can train its own autoencoder, but not calibrate a warp.
+            # A trial can train a method, but not calibrate it.
             seeded = replace(recipe, seed=seed)
-            job = sweep.job(seeded, sweep.build_own(seeded, built, data) if warp else inputs, method.networks(recipe))
+            job = sweep.job(
+                seeded, sweep.build_own(seeded, built, data) if method.calibrated else inputs, method.networks
+            )
             trials += [
-                Trial({"data": name, "outputs": maker, "seed": seed}, job, _work, sections=method.sections)
-                for maker in method.makers
+                Trial({"data": name, "outputs": source, "seed": seed}, job, _work, sections=method.sections)
+                for source in labels
             ]
     results = sweep.run(trials, list(names.values()))
-    groups = {(n, m): found for n in sets for m in method.makers if (found := finished(results, data=n, outputs=m))}
+    groups = {(n, m): found for n in sets for m in labels if (found := finished(results, data=n, outputs=m))}
 
-    field, leading = (
-        MetricsConfig(protocol="field").names,
-        [names[kind] for kind in ("frechet", "diversity", "retention")],
-    )
+    field = MetricsConfig(protocol="field").names
+    leading = [names[kind] for kind in ("frechet", "diversity", "retention")]
     rows: list[dict[str, Cell]] = []
     others: list[dict[str, Cell]] = []
-    for (name, maker), found in groups.items():
+    for (name, source), found in groups.items():
         first, values = found[0].values, [result.values for result in found]
-        row = {"Data": name, "Method": labels[maker]}
+        row = {"Data": name, "Method": labels[source]}
         sizes = {
             "Shots": "1",
             "References a class": f"{first['references'] / first['classes']:.3g}",
@@ -114,7 +117,7 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
         }
         rows.append({**row, **sizes, **{score: over_seeds(values, score) for score in leading}})
         others.append({**row, **{s: over_seeds(values, s) for s in names.values() if s not in leading}})
-    ours = [place for place, (_, maker) in enumerate(groups) if maker == "hae"]
+    ours = [place for place, (_, source) in enumerate(groups) if source == "hae"]
     summary = [
         f"{rows[place]['Data']}: " + ", ".join(f"{score} {text(rows[place][score])}" for score in leading) + "."
         for place in ours
@@ -130,12 +133,11 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
         "of their own. --metrics.protocol field uses Inception and VGG."
     )
     table = Table(rows, ours)
-    edit = " and ".join(f"{option} {value:g}" for option, value in recipe.generate.options.items())
     sections = [
         Section(
             "Table 1",
             f"The {recipe.metrics.protocol} protocol, at {recipe.data.resolution} px: {FIELD_OUTPUTS} outputs for each "
-            f"unseen class, at {edit}, against all of its "
+            f"unseen class, at {recipe.generate.edit()}, against all of its "
             "images that were not references. Diversity is between all outputs of a class, so a copy of each "
             "reference scores well on it. Intervals are across seeds, where there are several.",
             table,

@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from hae.editor import Editor
 from hae.errors import require, require_between
 from hae.figures.sections import Cell, Section, Table
 from hae.metrics.intervals import Estimate
-from hae.recipes.presets import Recipe
+from hae.model import Model
+from hae.recipes.recipe import Recipe
 from hae.seeding import derive_seed
 from pipeline.execution.job import Job, Training
+from pipeline.methods import load_model
 from pipeline.store.artifacts import digest_of, parse_record
-from sweeps.execution.measuring import flat_scores, load_model, model_of, trace, with_trained
+from sweeps.axes import Studied, of_option, of_stage
+from sweeps.execution.measuring import flat_scores, model_of, trace, with_trained
 from sweeps.execution.trials import Outcome, Params, Result, Search, Trial, finished
-from sweeps.methods import OF_GEODESIC, OF_WARP, is_warp, method_of
 from sweeps.results import plots
 from sweeps.results.findings import Findings, estimates, recipe_yaml
 from sweeps.results.front import Aim, EditGrid, point, recommend, require_distinct, variety_at
 from sweeps.studies.sampling import advice, in_short, in_words, unseen_section, with_edit
-from sweeps.warps import strengths
 
 if TYPE_CHECKING:
     from sweeps.execution.sweep import Sweep
@@ -78,15 +78,15 @@ class LossesConfig(EditGrid):
         reduction: Each rung has this many times the steps of the one before, and passes one trial in so many.
     """
 
-    radii: tuple[float, ...] = field(default=(6.21, 5.75, 5.25), metadata=OF_GEODESIC)
-    steps: tuple[float, ...] = field(default=(7.0, 8.5), metadata=OF_GEODESIC)
-    lambda1: Range = field(default=(0.1, 10.0), metadata=OF_GEODESIC)
-    adaptive_lambda2: tuple[bool, ...] = field(default=(True, False), metadata=OF_GEODESIC)
-    lambda2: Range = field(default=(1.0, 300.0), metadata=OF_GEODESIC)
-    lambda2_band: Range = field(default=(0.15, 2.4), metadata=OF_GEODESIC)
-    lambda3: Range = field(default=(0.01, 3.0), metadata=OF_GEODESIC)
-    lr: Range = field(default=(3e-5, 2e-3), metadata=OF_GEODESIC)
-    warp: WarpRanges = field(default_factory=WarpRanges, metadata=OF_WARP)
+    radii: tuple[float, ...] = field(default=(6.21, 5.75, 5.25), metadata=of_option("radius"))
+    steps: tuple[float, ...] = field(default=(7.0, 8.5), metadata=of_option("step"))
+    lambda1: Range = field(default=(0.1, 10.0), metadata=of_stage("hae"))
+    adaptive_lambda2: tuple[bool, ...] = field(default=(True, False), metadata=of_stage("hae"))
+    lambda2: Range = field(default=(1.0, 300.0), metadata=of_stage("hae"))
+    lambda2_band: Range = field(default=(0.15, 2.4), metadata=of_stage("hae"))
+    lambda3: Range = field(default=(0.01, 3.0), metadata=of_stage("hae"))
+    lr: Range = field(default=(3e-5, 2e-3), metadata=of_stage("hae"))
+    warp: WarpRanges = field(default_factory=WarpRanges, metadata=of_stage("warp"))
     trials: int = 16
     rungs: int = 3
     reduction: int = 2
@@ -100,7 +100,7 @@ class LossesConfig(EditGrid):
         require_between(2, 8, reduction=self.reduction)
 
     def rung_steps(self, recipe: Recipe) -> list[int]:
-        stage = method_of(recipe).trains
+        stage = Studied(recipe).trains
         steps = getattr(recipe, stage).steps
         found = [steps // self.reduction**back for back in reversed(range(self.rungs))]
         require(
@@ -109,7 +109,9 @@ class LossesConfig(EditGrid):
         return found
 
     def space(self, recipe: Recipe) -> Space:
-        return dict(vars(self.warp)) if is_warp(recipe) else {name: getattr(self, name) for name in (CHOICE, *RANGES)}
+        """A stage's ranges are in the section of its name, or else at the top level."""
+        section = getattr(self, Studied(recipe).trains, None)
+        return dict(vars(section)) if section else {name: getattr(self, name) for name in (CHOICE, *RANGES)}
 
 
 def _ranges_in_use(space: Space, adaptive: bool) -> Space:
@@ -124,10 +126,10 @@ def _suggest(space: Space, optuna_trial: Any) -> None:
 
 
 def _trial_for(job: Job, config: LossesConfig, drawn: Params) -> Trial:
-    method = method_of(job.recipe)
+    method = Studied(job.recipe)
     recipe = replace(job.recipe, **{method.trains: replace(getattr(job.recipe, method.trains), **drawn)})
     params = {name: drawn.get(name) for name in config.space(recipe)}
-    edits = {} if is_warp(recipe) else {"radii": config.radii, "steps": config.steps}
+    edits = {} if method.calibrated else {"radii": config.radii, "steps": config.steps}
     grid = {**edits, "retention": Aim.of(config.retention, recipe.generate).retention}
     settings = {"grid": grid, "rung_steps": config.rung_steps(recipe)}
     return Trial(params, replace(job, recipe=recipe), _work, settings, method.sections, config.rungs)
@@ -135,9 +137,12 @@ def _trial_for(job: Job, config: LossesConfig, drawn: Params) -> Trial:
 
 def _work(trial: Trial, reach: Callable[[int, Outcome], None]) -> Outcome:
     recipe, grid, rung_steps = trial.job.recipe, EditGrid(**trial.settings["grid"]), trial.settings["rung_steps"]
+    method = Studied(recipe)
 
-    def outcome(model: Editor, steps: int) -> Outcome:
-        curve, pictures = trace(trial.job, model, "validation", strengths(recipe) if is_warp(recipe) else grid.edits)
+    def outcome(model: Model, steps: int) -> Outcome:
+        curve, pictures = trace(
+            trial.job, model, "validation", method.strengths() if method.calibrated else method.grid(grid)
+        )
         points = [point(row, recipe.metrics.names) for row in curve]
         retention = Aim.of(grid.retention, recipe.generate).given(points[0][0])
         best = recommend(points, retention)
@@ -149,15 +154,15 @@ def _work(trial: Trial, reach: Callable[[int, Outcome], None]) -> Outcome:
         if (step := training.state.step) in rung_steps[:-1]:
             with tempfile.TemporaryDirectory() as scratch:
                 training.export(Path(scratch))
-                model = load_model(trial.job, Path(scratch))
+                model = load_model(trial.job, [method.name], Path(scratch))
             reach(rung_steps.index(step) + 1, outcome(model, step))
 
-    return outcome(model_of(with_trained(trial, method_of(recipe).trains, after_step)), rung_steps[-1])
+    return outcome(model_of(with_trained(trial, method.trains, after_step)), rung_steps[-1])
 
 
 def _own_point(recipe: Recipe, space: Space) -> list[Params]:
     """The recipe's own weights, if they lie in the space: the baseline that the search must beat."""
-    own = vars(getattr(recipe, method_of(recipe).trains))
+    own = vars(getattr(recipe, Studied(recipe).trains))
     choice = {CHOICE: own[CHOICE]} if CHOICE in space else {}
     ranges = _ranges_in_use(space, choice.get(CHOICE, False))
     inside = all(least <= own[name] <= most for name, (least, most) in ranges.items())
@@ -188,19 +193,19 @@ def _search(sweep: "Sweep", job: Job, config: LossesConfig) -> list[Result]:
 
 
 def run(sweep: "Sweep", config: LossesConfig) -> Findings:
-    recipe, names, method = sweep.recipe, sweep.recipe.metrics.names, method_of(sweep.recipe)
-    built, warp = sweep.build(method.shared_stages(recipe)), is_warp(recipe)
-    job = sweep.job(recipe, {name: built[name] for name in method.shared}, method.networks(recipe))
+    recipe, names, method = sweep.recipe, sweep.recipe.metrics.names, Studied(sweep.recipe)
+    built, calibrated = sweep.build(method.up_to(method.stages.shared)), method.calibrated
+    job = sweep.job(recipe, {name: built[name] for name in method.stages.shared}, method.networks)
     aim, ranges = Aim.of(config.retention, recipe.generate), [name for name in config.space(recipe) if name != CHOICE]
     results = [result for result in _search(sweep, job, config) if result.values]
     results.sort(key=lambda result: (result.values["steps"], result.values["score"]), reverse=True)
     best = finished(results)[0]
 
     def edit(result: Result) -> Params:
-        return {name: result.values[name] for name in (["strength"] if warp else ["radius", "step"])}
+        return {name: result.values[name] for name in (["strength"] if calibrated else method.axes(config))}
 
     # A model takes no strength: its own calibration finds one for the recipe's `keep`.
-    chosen = with_edit(best.trial.job.recipe, {} if warp else edit(best))
+    chosen = with_edit(best.trial.job.recipe, {} if calibrated else edit(best))
     unseen = sweep.register(chosen)["unseen"]
 
     def row(result: Result) -> dict[str, Cell]:
@@ -219,7 +224,7 @@ def run(sweep: "Sweep", config: LossesConfig) -> Findings:
         f"Its edit is {in_words(edit(best))}. "
         + advice(best.values, names, aim.given(best.curve[0][names["retention"]])),
     ]
-    if warp:
+    if calibrated:
         summary.append(f"The registered model is calibrated, and its default stays keep {recipe.generate.keep:g}.")
     summary += [
         f"The recipe's own weights score {r.values['score']:.3f} after {r.values['steps']} steps."
@@ -230,8 +235,8 @@ def run(sweep: "Sweep", config: LossesConfig) -> Findings:
         Section(
             "Trials",
             f"The score is the diversity on the validation classes where retention falls to {aim}, over "
-            f"{len(best.curve)} {'strengths' if warp else 'edits'}. A negative score is the retention that was "
-            f"missing. {'' if warp else 'A trial has a fixed lambda2 or a band for it. '}"
+            f"{len(best.curve)} {'strengths' if calibrated else 'edits'}. A negative score is the retention that was "
+            f"missing. {'' if calibrated else 'A trial has a fixed lambda2 or a band for it. '}"
             "The best of many noisy scores is too high: trust the unseen classes' below.",
             Table(list(map(row, results)), [0]),
             plots.by_setting([r.params | r.values | {"state": r.state} for r in results], ranges),

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from hae.figures.sections import Cell, Section, Table
 from hae.figures.tables import heading
-from hae.methods.geodesic.perturbation import Sampling
-from hae.recipes.presets import Recipe
+from hae.metrics.baselines import BASELINES
+from hae.recipes.recipe import Recipe
 from pipeline.graph import stages_for
+from sweeps.axes import Studied, of_option
 from sweeps.execution.measuring import flat_scores, measure, model_of
 from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
-from sweeps.methods import OF_WARP, is_warp, method_of
 from sweeps.results import plots
-from sweeps.results.findings import MAKER_LABELS, Findings, estimate, estimates, recipe_yaml
+from sweeps.results.findings import Findings, estimate, estimates, recipe_yaml
 from sweeps.results.front import Aim, EditGrid, front, point, recommend, require_keeps
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class SamplingConfig(EditGrid):
         keeps: Of `warp`: the values of generate.keep that are tried.
     """
 
-    keeps: tuple[float, ...] = field(default=(0.98, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6), metadata=OF_WARP)
+    keeps: tuple[float, ...] = field(default=(0.98, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6), metadata=of_option("keep"))
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -37,7 +37,7 @@ class SamplingConfig(EditGrid):
 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
-    values, picture = measure(trial.job, model_of(trial.job), trial.settings["role"], trial.job.recipe.generate)
+    values, picture = measure(trial.job, model_of(trial.job), trial.settings["role"], trial.job.recipe.generate.edit())
     return Outcome(values, {"samples": picture})
 
 
@@ -66,7 +66,7 @@ def advice(values: Mapping[str, float], names: Mapping[str, str], retention: flo
 
 def unseen_section(first: dict[str, dict[str, float]], scores: dict[str, Any], names: Mapping[str, str]) -> Section:
     """The `first` rows, and then the baselines of the `metrics` stage's `scores` for the unseen classes."""
-    rows = first | {MAKER_LABELS[maker]: flat_scores(s) for maker, s in scores["scores"].items() if maker != "hae"}
+    rows = first | {BASELINES[name]: flat_scores(s) for name, s in scores["scores"].items() if name in BASELINES}
     table: list[dict[str, Cell]] = [
         {"Outputs": label, **estimates(values, list(names.values())), "Images": str(values["images"])}
         for label, values in rows.items()
@@ -85,39 +85,39 @@ def _overview(
         "On {classes} validation classes: {images} outputs of {references} references, against {real_images} real "
         "images. ".format(**best.values)
     )
-    if is_warp(recipe):
-        ordered = sorted(results, key=lambda result: result.params["keep"])
+    axes = Studied(recipe).axes(config)
+    if len(axes) == 1:
+        (option,) = axes
+        ordered = sorted(results, key=lambda result: result.params[option])
         panels = {
             heading(name): (
-                {r.params["keep"]: estimate(r.values, name) for r in ordered},
+                {r.params[option]: estimate(r.values, name) for r in ordered},
                 {label: values[name] for label, values in baselines.items()},
             )
             for name in shown
         }
-        note = "Values of keep that the calibration gives one strength have the same scores."
-        return Section("By keep", sizes + note, plot=plots.along("keep", panels))
-    cells = {(r.params["radius"], r.params["step"]): r.values for r in results}
+        note = "Values that the calibration gives one strength have the same scores."
+        return Section(f"By {option}", sizes + note, plot=plots.along(option, panels))
+    cells = {tuple(r.params.values()): r.values for r in results}
     return Section(
-        "Radius against step",
+        " against ".join(axes).capitalize(),
         sizes + "Darker is better, and the frame marks the recommendation.",
-        plot=plots.heat_maps(config.radii, config.steps, cells, shown, (best.params["radius"], best.params["step"])),
+        plot=plots.heat_maps(axes, cells, shown, tuple(best.params.values())),
     )
 
 
 def run(sweep: "Sweep", config: SamplingConfig) -> Findings:
     recipe, names, built = sweep.recipe, sweep.recipe.metrics.names, sweep.build(stages_for("metrics", sweep.recipe))
-    scores, method = (
-        json.loads((sweep.lease.store.fetch(built["metrics"]) / "scores.json").read_text()),
-        method_of(recipe),
-    )
-    job = sweep.job(recipe, {name: built[name] for name in method.model}, recipe.metrics.networks)
-    baselines = {MAKER_LABELS[m]: s for m, s in scores["validation"]["scores"].items() if m != "hae"}
-    retention = Aim.of(config.retention, recipe.generate).given(baselines[MAKER_LABELS["copy"]][names["retention"]])
+    scores = json.loads((sweep.lease.store.fetch(built["metrics"]) / "scores.json").read_text())
+    method = Studied(recipe)
+    job = sweep.job(recipe, {name: built[name] for name in method.inputs}, recipe.metrics.networks)
+    baselines = {BASELINES[m]: s for m, s in scores["validation"]["scores"].items() if m in BASELINES}
+    retention = Aim.of(config.retention, recipe.generate).given(baselines[BASELINES["copy"]][names["retention"]])
 
     def trial(options: Params, role: str) -> Trial:
         return Trial(options, replace(job, recipe=with_edit(recipe, options)), _work, {"role": role}, method.sections)
 
-    edits = [Sampling("warp", keep=keep) for keep in config.keeps] if is_warp(recipe) else config.edits
+    edits = method.grid(config)
     results = finished(sweep.run([trial(edit.options, "validation") for edit in edits], list(names.values())))
     points = [point(result.values, names) for result in results]
     best = results[recommend(points, retention)]
@@ -128,7 +128,7 @@ def run(sweep: "Sweep", config: SamplingConfig) -> Findings:
         checked = flat_scores(sweep.register(chosen)["unseen"]["scores"]["hae"])
     elif chosen != recipe:
         checked = sweep.run([trial(best.params, "unseen")], None)[0].values
-    unseen = {f"Recommended: {best.label}": checked, f"The recipe's own: {in_words(recipe.generate.options)}": before}
+    unseen = {f"Recommended: {best.label}": checked, f"The recipe's own: {recipe.generate.edit()}": before}
 
     short = {in_short(result.params): at for result, at in zip(results, points, strict=True)}
     levels = {label: point(values, names) for label, values in baselines.items()}

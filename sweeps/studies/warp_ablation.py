@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 from hae.errors import require
 from hae.figures.sections import Section
-from hae.recipes.presets import Recipe
+from hae.recipes.recipe import Recipe
+from sweeps.axes import Studied
 from sweeps.execution.measuring import model_of, trace, with_trained
 from sweeps.execution.trials import Outcome, Params, Trial, finished
-from sweeps.methods import method_of
 from sweeps.results.findings import Findings
 from sweeps.results.front import Aim, point, variety_at
 from sweeps.studies.ablation import AblationConfig
 from sweeps.studies.ablation_findings import SIZES, VARIETY, Comparison, by_variant
-from sweeps.warps import strengths
 
 if TYPE_CHECKING:
     from sweeps.execution.sweep import Sweep
 
+STAGE = "warp"
 WHOLE = "The whole warp"
 LABELS = {
     "adversarial_weight": "No critic",
@@ -42,7 +42,7 @@ def variants(recipe: Recipe, config: AblationConfig) -> dict[str, tuple[Params, 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     job, recipe, strength = trial.job, trial.job.recipe, trial.settings["strength"]
-    curve, grids = trace(job, model_of(with_trained(trial, "warp")), "unseen", strengths(recipe, strength))
+    curve, grids = trace(job, model_of(with_trained(trial, STAGE)), "unseen", Studied(recipe).strengths(strength))
     points = [point(row, recipe.metrics.names) for row in curve]
     # A curve that never falls to the retention is read at its most diverse, as a `keep` would be.
     variety = variety_at(points, Aim.of(trial.settings["retention"], recipe.generate).given(points[0][0]))
@@ -51,10 +51,10 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
 
 
 def run(sweep: "Sweep", config: AblationConfig) -> Findings:
-    recipe, method, names = sweep.recipe, method_of(sweep.recipe), sweep.recipe.metrics.names
-    built, compared = sweep.build(method.shared_stages(recipe)), variants(recipe, config)
-    inputs = {name: built[name] for name in method.shared}
-    aim, networks = Aim.of(config.retention, recipe.generate), method.networks(recipe)
+    recipe, method, names = sweep.recipe, Studied(sweep.recipe), sweep.recipe.metrics.names
+    built, compared = sweep.build(method.up_to(method.stages.shared)), variants(recipe, config)
+    inputs = {name: built[name] for name in method.stages.shared}
+    aim, networks = Aim.of(config.retention, recipe.generate), method.networks
     settings = {"strength": config.strength, "retention": aim.retention}
     trials = [
         Trial(

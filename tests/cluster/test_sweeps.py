@@ -107,7 +107,7 @@ def test_a_failed_trial_is_recorded_and_the_best_is_registered_with_its_config(t
     best = done[done.lr == recipe.hae.lr].iloc[0]
     assert (best.score, best.lambda3, best.radius) == (done.score.max(), recipe.hae.lambda3, recipe.generate.radius)
     assert json.loads(read("losses/best/metrics.json"))["config"]["hae"]["lr"] == best.lr
-    assert hae.load("models:/swept@champion")._config.sampling.radius == best.radius
+    assert hae.load("models:/swept@champion").edit().options["radius"] == best.radius
 
 
 def test_mlflow_has_one_parent_for_a_study_and_a_child_with_a_grid_for_each_trial(trials):

@@ -7,7 +7,7 @@ import torch
 from hae.bench import checks
 from hae.bench.meters import FlopCounter
 from hae.bench.speed import measure
-from hae.bench.workloads import LOOPS, Workshop
+from hae.bench.workloads import Workshop, benchmarks
 from hae.cli import main
 from hae.compute import Compute
 from hae.methods.geodesic.training.adversary import Adversary
@@ -45,7 +45,7 @@ def test_flops_are_counted_forward_and_backward():
     assert counter.flops == 2 * (2 * 2 * 5 * 64 * 27)
 
 
-@pytest.mark.parametrize("name", LOOPS)
+@pytest.mark.parametrize("name", [name for name, row in benchmarks(SMOKE).items() if row.trains])
 def test_no_loop_reads_from_its_device_before_a_steps_end(name, tmp_path, monkeypatch):
     """A tensor on the meta device has no values, so whatever would wait for a GPU raises."""
     monkeypatch.setattr(MetricMeter, "means", lambda meter: dict.fromkeys(meter.sums, 0.0))
@@ -53,7 +53,7 @@ def test_no_loop_reads_from_its_device_before_a_steps_end(name, tmp_path, monkey
     monkeypatch.setattr(ProcessGroup, "step", lambda *_: None)  # Fused optimisers do not run there.
     monkeypatch.setattr(Compute, "autocast", lambda _: torch.autocast("cpu", enabled=False))
     monkeypatch.setattr(torch, "autocast", lambda *_, real=torch.autocast, **__: real("cpu", enabled=False))
-    work = getattr(Workshop(QUICK, Compute(torch.device("meta")), tmp_path, 2), name)()
+    work = benchmarks(QUICK)[name].workload(Workshop(QUICK, Compute(torch.device("meta")), tmp_path, 2))
     assert next(work.steps) and work.state.step == 1
     with pytest.raises(RuntimeError, match="meta"):
         float(next(work.state.networks.parameters()).detach().sum())
@@ -71,7 +71,8 @@ def test_reading_ahead_gives_the_same_batches_and_noise():
 
 def test_the_checks_fail_on_a_device_that_miscalculates_or_does_not_learn(monkeypatch):
     monkeypatch.setattr(checks, "RECIPE", changed(QUICK, "psp.blend", 0.0))
-    monkeypatch.setattr(checks, "COMPARED", ("hae", "generate"))
+    rows = benchmarks(QUICK)
+    monkeypatch.setattr(checks, "benchmarks", lambda _: {name: rows[name] for name in ("stylegan2", "hae", "generate")})
     assert [verdict.passed for verdict in checks.agreement(Compute())] == [True, True]
 
     class Faulty(Compute):

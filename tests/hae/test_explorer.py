@@ -19,11 +19,12 @@ from hae import ball
 from hae.cli import main
 from hae.data.dataset import Dataset
 from hae.data.glyphs import render_glyph
-from hae.editor import Editor
+from hae.data.photos import Photo
 from hae.explorer.disk import Disk
 from hae.explorer.views import Views
+from hae.model import Model
 from hae.seeding import stream
-from pipeline.stages import parts
+from pipeline.methods import model_parts
 
 NAME = "<i>${1+1} {{x}} & é"
 
@@ -44,16 +45,20 @@ def test_the_disk_shows_the_reference_at_its_radius_and_others_at_their_nearest_
 
 
 def test_the_nearest_seen_classes_go_by_their_names_as_text_or_else_by_number(built):
-    (config, weights), data = parts.model_parts(built.job("generate")), Dataset(built.folder("data"))
-    assert config.warp_classes == tuple(data.trained)
+    (config, weights), data = model_parts(built.job("generate")), Dataset(built.folder("data"))
+    assert config.methods["warp"].classes == tuple(data.trained)
     label = len(data.trained) - 1
-    weights["warp.seen_groups"].fill_(2 * label + 1)
+    weights["warp"]["seen_groups"].fill_(2 * label + 1)
 
     def shown(names):
-        model = Editor(replace(config, warp_classes=names), weights, torch.device("cpu"))
-        return Views(model).neighbours(data.pixels(torch.tensor([0])))
+        model = Model(
+            replace(config, methods={"warp": replace(config.methods["warp"], classes=names)}),
+            weights,
+            torch.device("cpu"),
+        )
+        return Views(model).neighbours(Photo(data.pixels(torch.tensor([0]))), "warp")
 
-    assert f">{data.trained[label]}<" in shown(config.warp_classes)
+    assert f">{data.trained[label]}<" in shown(config.methods["warp"].classes)
     assert ">&lt;i&gt;${1+1} {{x}} &amp; é<" in shown((*data.trained[:label], NAME))
     assert f">Class {label}<" in shown(())
 
@@ -119,7 +124,6 @@ def test_in_a_browser_the_outputs_follow_the_photo_and_the_sliders(explorer, pag
     expect(page.locator("header")).to_contain_text(NAME)
     drop("photo", a)
     first = shows(a)
-    expect(page.locator("#inversion img").last).to_have_attribute("src", inline(model.reconstruct([a])[0]))
     expect(page.locator("#disk .hae-made circle")).to_have_count(12)
     expect(page.locator("#neighbours")).to_contain_text("Nearest seen classes")
     page.get_by_label("range slider for Keep").press("End")
@@ -128,6 +132,7 @@ def test_in_a_browser_the_outputs_follow_the_photo_and_the_sliders(explorer, pag
 
     page.get_by_role("radio", name="geodesic").check()
     before = shows(b, method="geodesic")
+    expect(page.locator("#inversion img").last).to_have_attribute("src", inline(model.reconstruct([b])[0]))
     for half_typed in ("", "0"):
         with page.expect_response(re.compile("queue/join")):
             page.get_by_label("number input for Radius").fill(half_typed)

@@ -70,7 +70,7 @@ def test_bad_arguments_are_named(model, call, message):
 @pytest.mark.parametrize(
     ("file", "change", "message"),
     [
-        ("config.json", lambda data: json.dumps(json.loads(data) | {"format": 3}).encode(), "format version 3"),
+        ("config.json", lambda data: json.dumps(json.loads(data) | {"format": 4}).encode(), "format version 4"),
         ("config.json", lambda data: json.dumps(json.loads(data) | {"resolution": 64}).encode(), "do not fit"),
         ("config.json", lambda data: data[:50], "damaged"),
         ("model.safetensors", lambda data: data[:-9], "not a whole file"),

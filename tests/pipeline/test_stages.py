@@ -71,10 +71,13 @@ def test_scores_stand_beside_their_baselines_with_sizes_and_networks(built):
         assert (result["classes"], result["references"], result["real_images"]) == (2, 4, 12)
         assert {name: row["images"] for name, row in scores.items()} == {
             "hae": 8,
+            "geodesic": 8,
+            "warp": 8,
             "copy": 4,
             "inversion": 4,
             "crop_flip": 8,
         }
+        assert scores["hae"] == scores["warp"] != scores["geodesic"]
         assert scores["copy"]["diversity_resnet18"] < 1e-4 < 0.01 < scores["crop_flip"]["diversity_resnet18"]
         assert scores["copy"]["fd_dinov2"] < scores["inversion"]["fd_dinov2"]
     conditions = metrics["classifier"]["conditions"]

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hae.errors import HaeError
-from hae.methods.geodesic.perturbation import Sampling
+from hae.metrics.references import GenerateConfig
 from pipeline.cluster.resources import Node
 from sweeps.execution.resources import Share, TrialsConfig, share_for
 from sweeps.results.front import Aim, front, recommend, variety_at
@@ -28,9 +28,9 @@ def test_the_most_variety_at_a_retention(retention, chosen, score):
 
 
 def test_the_warp_aims_at_a_share_of_the_references_retention_unless_one_is_named():
-    warp = Sampling("warp", keep=0.75)
+    warp = GenerateConfig("warp", keep=0.75)
     assert [Aim.of(asked, warp).given(0.5) for asked in (None, 0, 0.8)] == [0.375, 0, 0.8]
-    assert Aim.of(None, Sampling()).given(0.9) == 0.5
+    assert Aim.of(None, GenerateConfig()).given(0.9) == 0.5
     assert Aim(None, 1).given(2 / 3) <= 2 / 3
 
 

@@ -18,16 +18,15 @@ from hae import ball
 from hae.data.dataset import Dataset
 from hae.data.images import quantise
 from hae.data.table import Shards
-from hae.editor import Truncation
 from hae.errors import HaeError
-from hae.methods.geodesic.perturbation import Sampling
+from hae.methods import Edit
 from hae.methods.geodesic.training.autoencoder import latent_weight
 from hae.recipes.presets import SMOKE
 from pipeline.cli.options import parse_options
 from pipeline.execution.job import Job
 from pipeline.execution.plan import Plan
 from pipeline.inputs.files import read_source
-from pipeline.stages import parts
+from pipeline.methods import load_model
 from pipeline.store.artifacts import Attempt, Store
 from pipeline.store.backends import Folder
 from sweeps.execution import measuring
@@ -36,7 +35,6 @@ from sweeps.options import parse_sweep
 from sweeps.results.front import point, variety_at
 from sweeps.run import main
 from sweeps.studies import augmentation, geometry, losses, sampling
-from sweeps.warps import Strength, WarpAlone
 from tests.helpers import Built, build_in_process, changed, restore_logs, write_classes
 
 PAPER = changed(SMOKE, "generate.method", "geodesic")
@@ -78,8 +76,8 @@ def sweep(copy, monkeypatch, capsys):
 def test_sampling_scores_as_the_pipeline_does_loads_one_model_and_applies_its_choice(sweep, copy, monkeypatch):
     for stage in ("generate", "metrics"):
         copy.artifacts[stage] = copy.build(stage)
-    loads, load = [], parts.model
-    monkeypatch.setattr(parts, "model", lambda *given: loads.append(given) or load(*given))
+    loads, load = [], load_model
+    monkeypatch.setattr(measuring, "load_model", lambda *given: loads.append(given) or load(*given))
     monkeypatch.setattr(measuring, "_held", {})
     grid = ["--sampling.radii", "[6.21, 4]", "--sampling.steps", "[8]", "--sampling.retention", "0"]
     folder = sweep("sampling", *grid)
@@ -176,13 +174,14 @@ def test_a_broken_off_trial_goes_on_from_its_checkpoint_and_scoring_does_not_cha
 
 def test_truncation_is_the_inversion_at_the_rim_and_the_mean_at_the_centre(built):
     seen = Shards(built.folder("latents") / "w_plus").read(torch.arange(20))
-    model = Truncation(*parts.model_parts(built.job("generate")), torch.device("cpu"), seen)
+    model = load_model(built.job("generate"))
+    model.geodesic.truncate(seen)
     pixels = Dataset(built.folder("data")).pixels(torch.tensor([0]))
     for radius, w_plus in (
-        (ball.BOUNDARY, model.w_plus(pixels)),
-        (ball.BOUNDARY / 2, (model.w_plus(pixels) + seen.mean(0)) / 2),
+        (ball.BOUNDARY, model.geodesic.invert(pixels)),
+        (ball.BOUNDARY / 2, (model.geodesic.invert(pixels) + seen.mean(0)) / 2),
     ):
-        made = model.outputs(pixels[0], 1, 0, Sampling(radius=radius, step=0))
+        made = model.outputs(pixels[0], 1, 0, model.edit(radius=radius, step=0))
         assert_close(made.int(), quantise(model.synthesize(w_plus)).int(), atol=1, rtol=0)
 
 
@@ -237,14 +236,11 @@ def test_a_bad_sweep_of_the_warp_is_refused(tmp_path, capsys, monkeypatch, argum
     assert message in capsys.readouterr().err
 
 
-def test_the_warp_alone_gives_the_whole_models_pixels(built):
-    job, pixels = built.job("generate"), Dataset(built.folder("data")).pixels(torch.tensor([0]))
-    alone, whole = WarpAlone(job), parts.model(job)
-    for keep in (0.9, 0):
-        expected, strength = whole.outputs(pixels[0], 3, 1, Sampling("warp", keep=keep)), whole.warp(keep)[1]
-        assert torch.equal(alone.outputs(pixels[0], 3, 1, Sampling("warp", keep=keep)), expected)
-    assert torch.equal(alone.outputs(pixels[0], 3, 1, Strength(strength=strength)), expected)
-    assert torch.equal(alone.outputs(pixels[0], 3, 1, Strength(strength=0)), pixels)
+def test_a_strength_gives_the_pixels_of_the_keep_that_stands_for_it(built):
+    job, pixels = built.job("generate"), Dataset(built.folder("data")).pixels(torch.tensor([0]))[0]
+    alone, whole = load_model(job, ["warp"]), load_model(job)
+    strength = Edit("warp", {"strength": whole.method("warp").strength({"keep": 0})})
+    assert torch.equal(alone.outputs(pixels, 3, 1, strength), whole.outputs(pixels, 3, 1, whole.edit(keep=0)))
 
 
 def test_sampling_of_the_warp_scores_as_the_pipeline_does_and_recommends_a_keep(sweep, built, capsys):

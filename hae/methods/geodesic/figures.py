@@ -7,10 +7,11 @@ from PIL import Image
 from torch import Tensor
 
 from hae import ball
-from hae.editor import Editor
-from hae.edits import between, children_of, to_relatives
 from hae.figures.sheets import sheet
-from hae.methods.geodesic.perturbation import Sampling, perturb, shrink
+from hae.methods.geodesic import RADIUS, STEP
+from hae.methods.geodesic.method import Geodesic
+from hae.methods.geodesic.perturbation import interpolate, perturb, shrink, turned, unshrunk
+from hae.seeding import stream
 
 FRAMES = 11
 WALK = (ball.BOUNDARY, 5, 4, 3, 2, 1, 0)
@@ -18,57 +19,64 @@ PARENT_RADIUS, RELATIVES = 4.5, 3
 
 
 def perturbations(
-    model: Editor, reference: Tensor, radii: Sequence[float], steps: Sequence[float], seed: int
+    method: Geodesic, reference: Tensor, radii: Sequence[float], steps: Sequence[float], seed: int
 ) -> Image.Image:
     """Figs. 4, 5 and 18: one reference [3, H, W] moves towards the same three seen images in every cell."""
-    z, partners = model.codes(reference[None]), model.partners(3, seed)
+    z, partners = method.points(reference[None]), method.partners(3, stream(seed, "partners"))
 
     def cell(radius: float, step: float) -> Tensor:
-        return model.render(perturb(z, partners, Sampling(radius=radius, step=step), model.hyperbolic))
+        return method.render(perturb(z, partners, radius, step, method.hyperbolic))
 
     rows = [[reference[None], *(cell(radius, step) for step in steps)] for radius in radii]
     return sheet(rows, [f"radius {r:g}" for r in radii], ["Reference", *(f"Step {step:g}" for step in steps)])
 
 
-def interpolations(model: Editor, ends: Tensor, radii: Sequence[float]) -> Image.Image:
+def interpolations(method: Geodesic, ends: Tensor, radii: Sequence[float]) -> Image.Image:
     """Figs. 6 and 17: between two references at fixed radii, on the geodesic itself, and straight through W+."""
-    share = torch.linspace(0, 1, FRAMES)[:, None]
-    paths = {f"radius {radius:g}": between(model, ends, FRAMES, Sampling(radius=radius)) for radius in radii}
-    if model.hyperbolic:
-        start, end = model.codes(ends).double()
-        paths["geodesic"] = model.render(ball.geodesic(start, end, share.double()))
-    start, end = model.w_plus(ends)
-    paths["W+"] = model.pictures(torch.lerp(start, end, share[..., None]))
+    share, (start, end) = torch.linspace(0, 1, FRAMES)[:, None], method.points(ends)
+    paths = {f"radius {r:g}": method.render(interpolate(start, end, FRAMES, r, method.hyperbolic)) for r in radii}
+    if method.hyperbolic:
+        paths["geodesic"] = method.render(ball.geodesic(start.double(), end.double(), share.double()))
+    start, end = method.invert(ends)
+    paths["W+"] = method.pictures(torch.lerp(start, end, share[..., None]))
     return sheet([[ends[:1], path, ends[1:]] for path in paths.values()], list(paths), ["From", "In equal steps", "To"])
 
 
-def walk_to_centre(model: Editor, references: Tensor, names: Sequence[str]) -> Image.Image:
+def walk_to_centre(method: Geodesic, references: Tensor, names: Sequence[str]) -> Image.Image:
     """Fig. 7."""
-    z = model.codes(references)
-    columns = [model.render(shrink(z, radius, model.hyperbolic)) for radius in WALK]
+    z = method.points(references)
+    columns = [method.render(shrink(z, radius, method.hyperbolic)) for radius in WALK]
     rows = list(torch.stack([references, *columns], 1)[:, :, None])
     return sheet([list(row) for row in rows], names, ["Reference", *(f"r = {radius:.3g}" for radius in WALK)])
 
 
-def one_edit(model: Editor, references: Tensor, names: Sequence[str], edit: Sampling, seed: int) -> Image.Image:
-    """Fig. 10: each column turns every reference towards one seen image, in three strengths that end past `edit`'s."""
-    z, partners = model.codes(references), model.partners(3, seed)
-    strengths = [Sampling(radius=edit.radius, step=max(edit.step + more, 0)) for more in (-1, 0, 1)]
-    made = model.render(torch.stack([perturb(z[:, None], partners, s, model.hyperbolic) for s in strengths], 2))
+def one_edit(
+    method: Geodesic, references: Tensor, names: Sequence[str], radius: float, step: float, seed: int
+) -> Image.Image:
+    """Fig. 10: each column turns every reference towards one seen image, in three strengths about `step`."""
+    z, partners = method.points(references), method.partners(3, stream(seed, "partners"))
+    strengths = [max(step + more, 0) for more in (-1, 0, 1)]
+    made = method.render(
+        torch.stack([perturb(z[:, None], partners, radius, s, method.hyperbolic) for s in strengths], 2)
+    )
     rows = [[reference[None], *strips] for reference, strips in zip(references, made, strict=True)]
-    steps = ", ".join(f"{each.step:g}" for each in strengths)
+    steps = ", ".join(f"{each:g}" for each in strengths)
     return sheet(rows, names, ["Reference", *(f"Edit {name}, steps {steps}" for name in "ABC")])
 
 
-def children(model: Editor, references: Tensor, names: Sequence[str], seed: int) -> Image.Image:
+def children(method: Geodesic, references: Tensor, names: Sequence[str], seed: int) -> Image.Image:
     """Appendix F: shrink to a parent, perturb it into relatives, and move each back out to children on the boundary."""
-    z, partners = model.codes(references), model.partners(RELATIVES * 3, seed).unflatten(0, (RELATIVES, 3))
-    parents = shrink(z, PARENT_RADIUS, model.hyperbolic)
-    relatives = perturb(z[:, None], partners[:, 0], to_relatives(PARENT_RADIUS), model.hyperbolic)
-    young = children_of(relatives[:, :, None], partners[:, 1:], PARENT_RADIUS, Sampling(), model.hyperbolic)
-    families = model.render(torch.cat([relatives[:, :, None], young], 2))
+    z = method.points(references)
+    partners = method.partners(RELATIVES * 3, stream(seed, "partners")).unflatten(0, (RELATIVES, 3))
+    parents = shrink(z, PARENT_RADIUS, method.hyperbolic)
+    relatives = turned(
+        z[:, None], partners[:, 0], PARENT_RADIUS, ball.relatives_angle(PARENT_RADIUS), method.hyperbolic
+    )
+    full = unshrunk(relatives[:, :, None], PARENT_RADIUS, method.hyperbolic)
+    young = perturb(full, partners[:, 1:], RADIUS.default, STEP.default, method.hyperbolic)
+    families = method.render(torch.cat([relatives[:, :, None], young], 2))
     rows = [
         [reference[None], parent[None], *family]
-        for reference, parent, family in zip(references, model.render(parents), families, strict=True)
+        for reference, parent, family in zip(references, method.render(parents), families, strict=True)
     ]
     return sheet(rows, names, ["Reference", "Parent", *["A relative, two children"] * RELATIVES])

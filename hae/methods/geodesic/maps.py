@@ -1,9 +1,8 @@
 """UMAP of the codes on the Poincaré disk, beside UMAP of W+ (Figs. 9, 13, 15 and 16). It needs the `umap` extra."""
 
-import io
 import warnings
 from collections.abc import Sequence
-from unittest.mock import patch
+from contextlib import ExitStack
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from matplotlib.patches import Circle
 from torch import Tensor
 
 from hae import ball
+from hae.figures.canvas import plot_png
 from hae.seeding import stream
 
 with warnings.catch_warnings(action="ignore"):  # geoopt's torch.jit.script is deprecated
@@ -28,7 +28,9 @@ def _graph(distances: Tensor, seed: int) -> tuple[Tensor, Tensor, float, float]:
     """
     import numba
 
-    with patch.object(numba.config, "DISABLE_JIT", True), warnings.catch_warnings(action="ignore"):
+    with ExitStack() as restored, warnings.catch_warnings(action="ignore"):
+        restored.callback(setattr, numba.config, "DISABLE_JIT", numba.config.DISABLE_JIT)  # type: ignore[attr-defined]
+        numba.config.DISABLE_JIT = True  # type: ignore[attr-defined]
         from umap.umap_ import find_ab_params, fuzzy_simplicial_set
 
         count, state = min(NEIGHBOURS, len(distances) - 1), np.random.RandomState(seed % 2**32)
@@ -73,10 +75,8 @@ def maps_png(codes: Tensor, w_plus: Tensor, labels: Tensor, names: Sequence[str]
         ("Codes, on the Poincaré disk" if hyperbolic else "Euclidean codes", apart, hyperbolic),
         ("W+", torch.cdist(w, w), False),
     ]
-    figure, colours = (
-        Figure((11, 4.8), dpi=130, layout="constrained"),
-        colormaps["tab10" if len(names) <= 10 else "tab20"],
-    )
+    figure = Figure((11, 4.8), dpi=130, layout="constrained")
+    colours = colormaps["tab10" if len(names) <= 10 else "tab20"]
     for axes, (title, distances, on_disk) in zip(figure.subplots(1, 2), panels, strict=True):
         points = layout(((distances + distances.T) / 2).fill_diagonal_(0), on_disk, seed)
         dots = [axes.scatter(*points[labels == i].T, s=14, color=colours(i), linewidths=0) for i in range(len(names))]
@@ -91,5 +91,4 @@ def maps_png(codes: Tensor, w_plus: Tensor, labels: Tensor, names: Sequence[str]
     for text in legend.get_texts():
         text.set_parse_math(False)
     with warnings.catch_warnings(action="ignore"):  # A class's name may need letters that the font lacks.
-        figure.savefig(file := io.BytesIO(), format="png")
-    return file.getvalue()
+        return plot_png(figure)

@@ -17,12 +17,12 @@ from hae import ball
 from hae.data.dataset import Dataset
 from hae.data.holdout import Labelled
 from hae.data.images import to_signed
-from hae.editor import Editor
 from hae.geometry import measures
 from hae.geometry.config import SurveyConfig, pairs_of, some_of
 from hae.geometry.decoding import Decode, decoded, path_length, resampled
 from hae.geometry.distances import euclidean_distances
-from hae.methods.geodesic.perturbation import interpolate, turn
+from hae.methods.geodesic.method import Geodesic
+from hae.methods.geodesic.perturbation import interpolate
 from hae.metrics.intervals import jackknife, mean_of
 from hae.seeding import stream
 
@@ -89,7 +89,7 @@ def compare_spaces(spaces: dict[str, Tensor], images: Tensor, labels: Tensor) ->
 class Survey:
     """`features` takes images in [-1, 1] to the space in which they are measured."""
 
-    def __init__(self, model: Editor, config: SurveyConfig, features: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, model: Geodesic, config: SurveyConfig, features: Callable[[Tensor], Tensor]) -> None:
         self.model, self.config, self.features = model, config, features
         self.batch = max(PIXELS_PER_CALL // model.resolution**2, 2)
 
@@ -146,7 +146,7 @@ class Survey:
         """
         tangents, towards = self.tangents(z), self.tangents(partners)
         unit = 0.5 if self.model.hyperbolic else tangents.norm(dim=1, keepdim=True) / ball.BOUNDARY
-        along, turned = F.normalize(tangents, dim=1), turn(tangents, towards, SMALL_TURN)
+        along, turned = F.normalize(tangents, dim=1), ball.turn(tangents, towards, SMALL_TURN)
 
         def moved(start: Tensor, end: Tensor) -> float:
             return float(path_length(self.image, torch.stack([unit * start, unit * end], 1), batch=self.batch).mean())
@@ -167,9 +167,9 @@ class Survey:
         shuffled = [rows[torch.randperm(len(rows), generator=stream(seed, "survey"))] for rows in groups]
         sample: Labelled = some_of(shuffled, self.config.images)
         pixels, model = data.pixels(sample.rows), self.model
-        z, real = model.codes(pixels), to_signed(pixels).split(self.batch)
+        z, real = model.points(pixels), to_signed(pixels).split(self.batch)
         images = euclidean_distances(torch.cat([self.features(part.to(model.device)).cpu() for part in real]))
-        spaces = {"w_plus": euclidean_distances(model.w_plus(pixels))}
+        spaces = {"w_plus": euclidean_distances(model.invert(pixels))}
         spaces |= {"ball": _ball_distances(z)} if model.hyperbolic else {}
         spaces |= {"tangent": euclidean_distances(self.tangents(z)), "images": images}
         lengths, frames = self.paths(z[pairs_of(sample, self.config.pairs)])
@@ -183,5 +183,5 @@ class Survey:
             "spaces": compare_spaces(spaces, images, sample.labels),
             "radii": (ball.radius(z.double()) if model.hyperbolic else z.norm(dim=1)).tolist(),
             "paths": lengths,
-            "steps": self.steps(stepped, model.partners(len(stepped), seed)),
+            "steps": self.steps(stepped, model.partners(len(stepped), stream(seed, "partners"))),
         }, frames

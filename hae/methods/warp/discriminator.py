@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 
 class _UnitConv(nn.Conv2d):
-    """Its filters have a fixed length, which bounds the critic's slope without a penalty or a running estimate."""
+    """Its filters have a fixed length, which bounds its slope without a penalty or a running estimate."""
 
     def forward(self, x: Tensor) -> Tensor:
         filters = self.weight * (0.7 / self.weight.flatten(1).norm(dim=1))[:, None, None, None]

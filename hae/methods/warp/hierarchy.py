@@ -1,4 +1,4 @@
-"""Whether the `warp` method's ball means what the paper hopes: doubt lies inwards, and kindred classes lie together."""
+"""Whether the ball is hierarchical: ambiguous images lie inwards, related classes together."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hae import ball
 from hae.data.dataset import Dataset
-from hae.methods.warp.method import Warper
+from hae.methods.warp.method import Warp
 from hae.methods.warp.networks import to_ball
 from hae.metrics.intervals import mean_of
 from hae.seeding import stream
@@ -20,12 +20,12 @@ def _blurred(pixels: Tensor) -> Tensor:
     return F.interpolate(F.adaptive_avg_pool2d(pixels.float(), 6), pixels.shape[-1], mode="bilinear").round().byte()
 
 
-def radii(warper: Warper, pixels: Tensor, strangers: Tensor) -> dict[str, Any]:
+def radii(method: Warp, pixels: Tensor, other_class: Tensor) -> dict[str, Any]:
     """The codes' radii, and their change when an image is blurred to 6 px, or mixed with one of another class."""
-    plain = warper.codes(pixels).norm(dim=1)
+    plain = method.codes(pixels).norm(dim=1)
     found: dict[str, Any] = {"images": len(pixels), "mean": float(plain.mean()), "std": float(plain.std())}
-    for name, altered in (("blurred", _blurred(pixels)), ("mixed", ((pixels.int() + strangers) // 2).byte())):
-        change = warper.codes(altered).norm(dim=1) - plain
+    for name, altered in (("blurred", _blurred(pixels)), ("mixed", ((pixels.int() + other_class) // 2).byte())):
+        change = method.codes(altered).norm(dim=1) - plain
         found[name] = vars(mean_of(change.tolist())) | {"further_in": float((change < 0).float().mean())}
     return found
 
@@ -50,7 +50,7 @@ def families(names: list[str], codes: Tensor, pixels: Tensor) -> dict[str, float
     return scores | {"families": len(set(truth)), "classes": len(names)}
 
 
-def hierarchy(warper: Warper, data: Dataset, seed: int) -> dict[str, Any]:
+def hierarchy(method: Warp, data: Dataset, seed: int) -> dict[str, Any]:
     """The radii are of validation images. The families are of the seen and the validation classes."""
 
     def some(name: str) -> Tensor:
@@ -60,9 +60,9 @@ def hierarchy(warper: Warper, data: Dataset, seed: int) -> dict[str, Any]:
     held = torch.cat([some(name) for name in data.scored("validation")[: MOST_CLASSES // 10]])
     names, codes, means = (data.scored("validation") + data.scored("seen"))[:MOST_CLASSES], [], []
     for pixels in map(some, names):
-        codes.append(warper.codes(pixels).mean(0).cpu())
+        codes.append(method.codes(pixels).mean(0).cpu())
         means.append(F.adaptive_avg_pool2d(pixels.float().mean(0), 32))
     return {
-        "radius": radii(warper, held, held.roll(len(held) // 2, 0)),
+        "radius": radii(method, held, held.roll(len(held) // 2, 0)),
         "families": families(names, torch.stack(codes), torch.stack(means)),
     }

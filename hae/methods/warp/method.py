@@ -1,45 +1,68 @@
-"""The `warp` method: change a reference as the seen images nearest to it in the ball differ from their classmates."""
+"""Edit a reference as the seen images nearest to it in the ball differ from other images of their class."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from hae import ball
+from hae.configs import ADDED
 from hae.data.images import quantise, to_signed
+from hae.data.photos import Photo
 from hae.data.same_class import SameClassSampler
+from hae.methods.base import Method, Neighbourhood, Options, Weights
+from hae.methods.calibration import Calibration
 from hae.methods.warp.networks import ErrorPredictor, WarpDecoder, WarpEncoder, WarpNetworkConfig, to_ball
 from hae.seeding import stream
 
-NEIGHBOURS, CANDIDATES = 16, 16
+if TYPE_CHECKING:
+    from hae.bench.workloads import Benchmark, Workshop
+    from hae.data.dataset import Dataset
+    from hae.figures.sections import Section
+    from hae.recipes.recipe import Recipe
+
+NEIGHBOURS, CANDIDATES, ERRORS = 16, 16, 1024
 PIXELS_PER_BATCH = 1 << 17
 
 
-class Warper(nn.Module):
-    """It takes and gives uint8 pixels [N, 3, H, W] on the CPU.
+@dataclass(frozen=True)
+class WarpModelConfig:
+    """`classes` names the seen classes. Before its calibration, the method takes a `strength` in place of `keep`."""
+
+    network: WarpNetworkConfig
+    calibration: Calibration | None = None
+    classes: tuple[str, ...] = field(default=(), metadata=ADDED)
+
+
+class Warp(Method):
+    """Stored tensors fix the names `coder`, `painter` and `forecast`: the encoder, decoder and error predictor.
 
     Attributes:
-        seen_codes: Of seen images, each of which has a classmate among them.
+        seen_codes: Of seen images, each of which has another of its class among them.
         seen_groups: Their classes. Mirrored images form classes of their own.
-        errors: The forecast errors of edits between those classmates, in rising order.
+        errors: The predicted errors of edits within those classes, in rising order.
     """
 
+    Config = WarpModelConfig
     seen_codes: Tensor
     seen_groups: Tensor
     errors: Tensor
 
-    ERRORS = 1024
-
-    def __init__(self, config: WarpNetworkConfig, resolution: int, seen: int) -> None:
-        super().__init__()
-        self.coder, self.painter = WarpEncoder(config, resolution), WarpDecoder(config, resolution)
-        self.forecast, self.batch = ErrorPredictor(config), max(PIXELS_PER_BATCH // resolution**2, 1)
-        self.register_buffer("seen_codes", torch.zeros(seen, config.dim))
+    def __init__(self, config: WarpModelConfig, resolution: int, weights: Weights) -> None:
+        super().__init__(config, resolution, weights)
+        network, seen = config.network, len(weights["seen_codes"])
+        self.coder, self.painter = WarpEncoder(network, resolution), WarpDecoder(network, resolution)
+        self.forecast, self.batch = ErrorPredictor(network), max(PIXELS_PER_BATCH // resolution**2, 1)
+        self.register_buffer("seen_codes", torch.zeros(seen, network.dim))
         self.register_buffer("seen_groups", torch.zeros(seen, dtype=torch.long))
-        self.register_buffer("errors", torch.zeros(self.ERRORS))
+        self.register_buffer("errors", torch.zeros(ERRORS))
 
-    def remember(self, codes: Tensor, groups: Tensor) -> None:
-        """Fill the buffers."""
+    @torch.no_grad()
+    def store_seen(self, codes: Tensor, groups: Tensor) -> None:
         draw = stream("errors")
-        starts = torch.randint(len(codes), (self.ERRORS,), generator=draw)
+        starts = torch.randint(len(codes), (ERRORS,), generator=draw)
         self.seen_codes.copy_(codes)
         self.seen_groups.copy_(groups)
         edits = self.seen_codes[SameClassSampler(groups).of(starts, draw)] - self.seen_codes[starts]
@@ -49,49 +72,85 @@ class Warper(nn.Module):
         """[N, dim], on the networks' device."""
         return torch.cat([self.coder(to_signed(part.to(self.errors.device))) for part in pixels.split(self.batch)])
 
+    def points(self, pixels: Tensor) -> Tensor:
+        return to_ball(self.codes(pixels).cpu())
+
     def neighbours(self, code: Tensor) -> Tensor:
-        """The places in `seen_codes` of those nearest to a code [dim], by the ball's distance."""
+        """The indices of the `seen_codes` nearest to a code [dim], by the ball's distance."""
         distances = ball.distance(to_ball(code.cpu().double()), to_ball(self.seen_codes.cpu().double()))
         return distances.topk(min(NEIGHBOURS, len(distances)), largest=False).indices
 
-    def edits(self, code: Tensor, n: int, strength: float, draw: torch.Generator) -> Tensor:
-        """[n, dim] for a code [dim]: each leads from one of its neighbours to a classmate of that neighbour.
+    def strength(self, options: Options) -> float:
+        return options["strength"] if "strength" in options else self.config.calibration.strength(options["keep"])
 
-        The strength scales them. Below 1 it also passes over those that the painter would draw worst, keeping the
-        share strength² of all. So a reference that shows little, such as a face in the dark, is changed less.
+    def edits(self, code: Tensor, n: int, strength: float, draw: torch.Generator) -> Tensor:
+        """[n, dim] for a code [dim]: each leads from one of its neighbours to another image of that one's class.
+
+        The strength scales them. Below 1 it also skips those with the highest predicted error, keeping the share
+        strength² of all. So a reference that shows little, such as a face in the dark, is changed less.
         """
         near = self.neighbours(code)
         starts = near[torch.randint(len(near), (n, CANDIDATES), generator=draw)]
         candidates = (
             self.seen_codes[SameClassSampler(self.seen_groups.cpu()).of(starts, draw)] - self.seen_codes[starts]
         )
-        limit = self.errors[round(min(strength, 1) ** 2 * (self.ERRORS - 1))]
+        limit = self.errors[round(min(strength, 1) ** 2 * (ERRORS - 1))]
         # The first within the limit, else the nearest to it.
         chosen = (self.forecast(code, candidates) - limit).clamp_min(0).argmin(1)
         return strength * candidates[torch.arange(n), chosen]
 
-    def paint(self, pixels: Tensor, edits: Tensor) -> Tensor:
-        """Images [N, 3, H, W], or one for all, each under its edit [N, dim]."""
-        codes, pixels = self.codes(pixels).expand_as(edits), pixels.expand(len(edits), -1, -1, -1)
-        parts = zip(*(each.split(self.batch) for each in (pixels, codes, edits)), strict=True)
-        return torch.cat([quantise(self.painter(to_signed(x.to(z.device)), z, e).images).cpu() for x, z, e in parts])
+    def edited(self, photo: Photo, edits: Tensor) -> Iterator[Tensor]:
+        """The photo under each edit [N, dim]."""
+        code, image = self.codes(photo.pixels), to_signed(photo.pixels.to(edits.device))
+        for part in edits.split(self.batch):
+            yield from quantise(
+                self.painter(image.expand(len(part), -1, -1, -1), code.expand_as(part), part).images
+            ).cpu()
 
-    def generate(self, references: Tensor, n: int, strength: float, draw: torch.Generator) -> Tensor:
-        """n outputs, from references of one class in turn."""
-        made = references.new_empty(n, *references.shape[1:])
-        for first, pixels in enumerate(references[:n].split(1)):
-            own = made[first :: len(references)]
-            own.copy_(self.paint(pixels, self.edits(self.codes(pixels)[0], len(own), strength, draw)))
-        return made
+    def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
+        strength, outputs = self.strength(options), []
+        for first, photo in enumerate(photos[:n]):
+            count = len(range(first, n, len(photos)))
+            outputs.append(self.edited(photo, self.edits(self.codes(photo.pixels)[0], count, strength, draw)))
+        return (next(outputs[index % len(photos)]) for index in range(n))
 
-    def transfer(self, pixels: Tensor, ends: Tensor, strength: float = 1.0) -> Tensor:
-        """Each image under the edit that leads from the first of two `ends` to the second."""
-        return self.paint(pixels, strength * self.codes(ends).diff(dim=0).expand(len(pixels), -1))
+    def transfer(self, photo: Photo, start: Photo, end: Photo, strength: float, options: Options) -> Tensor:
+        return next(self.edited(photo, strength * self.codes(torch.cat([start.pixels, end.pixels])).diff(dim=0)))
 
-    def interpolate(self, ends: Tensor, count: int) -> Tensor:
-        """Frames on the geodesic between two images: both are painted to each point, and the nearer shows more."""
-        codes, share = self.codes(ends), torch.linspace(0, 1, count)
+    def interpolate(self, start: Photo, end: Photo, count: int, options: Options) -> Iterable[Tensor]:
+        """Both ends are warped to each point of the geodesic between their codes, and cross-faded."""
+        codes, shares = self.codes(torch.cat([start.pixels, end.pixels])), torch.linspace(0, 1, count)
         points = to_ball(codes.cpu().double())
-        path = 2 * ball.log0(ball.geodesic(points[0], points[1], share[:, None].double())).float().to(codes.device)
-        first, second = (self.paint(end[None], path - code).float() for end, code in zip(ends, codes, strict=True))
-        return torch.lerp(first, second, share[:, None, None, None]).round().byte()
+        path = 2 * ball.log0(ball.geodesic(points[0], points[1], shares[:, None].double())).float().to(codes.device)
+        frames = zip(self.edited(start, path - codes[0]), self.edited(end, path - codes[1]), shares, strict=True)
+        return (torch.lerp(first.float(), second.float(), share).round().byte() for first, second, share in frames)
+
+    def relatives(self, photo: Photo, n: int, seed: int, parent_radius: float, options: Options) -> Iterable[Tensor]:
+        draw, strength = stream(seed, "relatives", photo.pixels.numpy().tobytes()), self.strength(options)
+        code, far = self.codes(photo.pixels), self.seen_codes[torch.randint(len(self.seen_codes), (n,), generator=draw)]
+        turned = code.norm() * ball.turn(code, far, ball.relatives_angle(parent_radius))
+        return self.edited(photo, turned - code + torch.cat([self.edits(each, 1, strength, draw) for each in turned]))
+
+    def neighbourhood(self, photo: Photo) -> Neighbourhood:
+        nearest, names = self.neighbours(self.codes(photo.pixels)[0]), self.config.classes
+        labels = (self.seen_groups.cpu()[nearest] // 2).tolist()
+        classes = [names[label] if label < len(names) else f"Class {label}" for label in labels]
+        return Neighbourhood(to_ball(self.seen_codes.cpu()), nearest, True, classes=classes)
+
+    def sections(self, data: "Dataset", recipe: "Recipe", findings: Mapping[str, Any]) -> list["Section"]:
+        from hae.methods.warp.report import sections
+
+        return sections(self, data, recipe, findings)
+
+    @classmethod
+    def benchmarks(cls) -> dict[str, "Benchmark"]:
+        from hae.methods.warp.bench import BENCHMARKS
+
+        return BENCHMARKS
+
+    @classmethod
+    def untrained(cls, workshop: "Workshop") -> tuple[WarpModelConfig, Weights]:
+        config = WarpModelConfig(workshop.recipe.warp.network, Calibration((1.0,), (1.0,), 1.0))
+        method = cls(config, workshop.resolution, {"seen_codes": workshop.data.labels})
+        method.store_seen(torch.randn_like(method.seen_codes), workshop.data.labels)
+        return config, method.state_dict()

@@ -19,7 +19,7 @@ LEAK, LIGHT_KNOTS = 0.2, 8
 
 @dataclass(frozen=True)
 class WarpNetworkConfig:
-    """The coder and the painter.
+    """The encoder and the decoder.
 
     Args:
         dim: Dimensions of the ball.
@@ -81,7 +81,7 @@ class WarpEncoder(nn.Module):
 
 
 class ErrorPredictor(nn.Module):
-    """From a code and edits [..., dim], the painter's perceptual error [...]: how much it would have to invent."""
+    """From a code and edits [..., dim], the decoder's perceptual error [...]: how much it would have to invent."""
 
     def __init__(self, config: WarpNetworkConfig) -> None:
         super().__init__()
@@ -194,5 +194,5 @@ class WarpDecoder(nn.Module):
         tint, shade, light = 0.3 * tint[..., None, None], 2.5 * torch.tanh(shade / 5), 2 * torch.tanh(light / 8)
         # Sharp light would paint the seen classes' details onto a new one.
         side, light = images.shape[-1], resized(resized(light, LIGHT_KNOTS), self.side, "bicubic")
-        painted = (moved + 1) * (tint + resized(shade, side)).exp() - 1 + resized(light, side)
-        return Warped(painted, pose, bend, tint, shade, light)
+        relit = (moved + 1) * (tint + resized(shade, side)).exp() - 1 + resized(light, side)
+        return Warped(relit, pose, bend, tint, shade, light)

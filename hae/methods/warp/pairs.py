@@ -12,29 +12,24 @@ from hae.errors import require
 from hae.seeding import stream
 
 NEAR_SHARE, NEAR_AMONG = 0.3, 8
-DISGUISED_SHARE = 0.6
+AUGMENTED_SHARE = 0.6
 SAMPLED_GROUPS, SAMPLED_EACH = 512, 64
-
-
-def other(values: Tensor) -> Tensor:
-    """Each image's partner's, where the second half of a batch holds the partners of the first."""
-    return values.roll(len(values) // 2, 0)
 
 
 def _smooth_noise(count: int, channels: int, knots: int, side: int, device: torch.device) -> Tensor:
     return F.interpolate(send(torch.randn(count, channels, knots, knots), device), side, mode="bicubic")
 
 
-def disguise(images: Tensor, amount: float) -> Tensor:
-    """Bend and stain both images of most pairs alike, as if they were of a further class. Few classes get memorised."""
+def paired_augmentation(images: Tensor, amount: float) -> Tensor:
+    """Apply one random warp and brightness field to both images of most pairs, so that no class is memorised."""
     count, side, device = len(images) // 2, images.shape[-1], images.device
     pose = send(torch.eye(2, 3) + 0.03 * amount * torch.randn(count, 2, 3), device)
     bend = 0.03 * amount * _smooth_noise(count, 2, 5, side, device).permute(0, 2, 3, 1)
     sources = F.affine_grid(pose, [count, 1, side, side], align_corners=False) + bend
-    stain = torch.stack([_smooth_noise(count, 1, knots, side, device) for knots in (1, 3, 8, 16)]).sum(0)
+    gain = torch.stack([_smooth_noise(count, 1, knots, side, device) for knots in (1, 3, 8, 16)]).sum(0)
     bent = F.grid_sample(images, sources.repeat(2, 1, 1, 1), "bicubic", "border", align_corners=False)
-    stained = ((bent + 1) * (0.033 * amount * stain).exp().repeat(2, 1, 1, 1) - 1).clamp(-1, 1)
-    return torch.where(send(torch.rand(count, 1, 1, 1) < DISGUISED_SHARE, device).repeat(2, 1, 1, 1), stained, images)
+    augmented = ((bent + 1) * (0.033 * amount * gain).exp().repeat(2, 1, 1, 1) - 1).clamp(-1, 1)
+    return torch.where(send(torch.rand(count, 1, 1, 1) < AUGMENTED_SHARE, device).repeat(2, 1, 1, 1), augmented, images)
 
 
 class Pairs:
@@ -48,8 +43,8 @@ class Pairs:
     def __init__(self, data: TrainingImages) -> None:
         every = torch.arange(len(data))
         self.data, self.groups = data, 2 * data.classes(every) + (every >= len(data.rows))
-        self.classmates = SameClassSampler(self.groups)
-        self.items = every[self.classmates.sizes > 1]
+        self.same_class = SameClassSampler(self.groups)
+        self.items = every[self.same_class.sizes > 1]
         require(len(self.items), "the warp method learns from pairs, and no seen class has two images")
 
     def sample(self, seed: int) -> Tensor:
@@ -65,7 +60,7 @@ class Pairs:
     def draw(self, places: Tensor) -> Tensor:
         """The items at some places of `items`, and then their partners. Some are the most alike of several."""
         first = self.items[places]
-        choices = self.classmates.of(first[:, None].expand(-1, NEAR_AMONG))
+        choices = self.same_class.of(first[:, None].expand(-1, NEAR_AMONG))
         second = choices[:, 0].clone()
         for place in (torch.rand(len(first)) < NEAR_SHARE).nonzero()[:, 0]:
             pixels = self.data.pixels(torch.cat([first[place, None], choices[place]]))

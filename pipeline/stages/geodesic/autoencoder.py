@@ -16,11 +16,12 @@ from hae.methods.geodesic.networks.encoder import EncoderConfig
 from hae.methods.geodesic.networks.generator import Generator
 from hae.methods.geodesic.training import autoencoder
 from hae.methods.geodesic.training.autoencoder import partner_items
-from hae.model import save_weights
+from hae.saving.folder import save_weights
 from hae.training.distributed import ProcessGroup
 from hae.training.state import State
 from pipeline.execution.job import Job, Training
 from pipeline.stages import parts
+from pipeline.stages.geodesic import networks
 
 ENCODED_TOGETHER = 32
 
@@ -50,14 +51,14 @@ def _kept(job: Job, generator: Generator, weights: dict[str, Tensor], encoder: E
     network = Autoencoder(job.recipe.hae.network, generator.rows, generator.width)
     network.load_state_dict(weights)
     job.compute.place(network)
-    invert = parts.inverter(job, encoder)
+    invert = networks.inverter(job, encoder)
     outputs = _outputs(job, network, generator, lambda items: torch.cat([*map(invert, items.split(ENCODED_TOGETHER))]))
     return Training(State(network, {}), iter(()), *outputs)
 
 
 def train(job: Job, group: ProcessGroup) -> Training:
     config, seed, compute, data = job.recipe.hae, job.recipe.seed, job.compute, parts.training_images(job)
-    generator, weights = parts.generator_from(job, "psp"), parts.network_in(job, "psp", "autoencoder")
+    generator, weights = networks.generator_from(job, "psp"), networks.network_in(job, "psp", "autoencoder")
     compute.place(generator)
     if job.recipe.keeps("autoencoder"):
         assert weights and job.recipe.origin and job.recipe.origin.encoder

@@ -10,11 +10,12 @@ from PIL import Image
 from torch import Tensor
 
 from hae.data.dataset import Dataset
-from hae.editor import Editor
 from hae.figures.sheets import png, sheet
+from hae.methods.geodesic.method import Geodesic
 from hae.methods.geodesic.survey import Survey
 from hae.networks.perceptual import ResnetDistance
 from pipeline.execution.job import Job
+from pipeline.methods import load_model
 from pipeline.pages.html import SECTIONS, render
 from pipeline.stages import parts
 from pipeline.stages.geodesic.geometry_page import sections, summary, way_label
@@ -28,14 +29,14 @@ def _features(job: Job) -> Callable[[Tensor], Tensor]:
     return network.embedding
 
 
-def survey(job: Job, model: Editor) -> tuple[dict[str, Any], Image.Image]:
+def survey(job: Job, model: Geodesic) -> tuple[dict[str, Any], Image.Image]:
     found, frames = Survey(model, job.recipe.survey, _features(job)).run(Dataset(job.input("data")), job.recipe.seed)
     labels = [way_label(way, model.hyperbolic) for way in frames]
     return found, sheet([[strip] for strip in frames.values()], labels, ["From one class to another"])
 
 
 def _surveyor(job: Job) -> Callable[[None], tuple[dict[str, Any], Image.Image]]:
-    return lambda _: survey(job, parts.model(job))
+    return lambda _: survey(job, load_model(job, ["geodesic"]).geodesic)
 
 
 def run(job: Job, out: Path) -> None:

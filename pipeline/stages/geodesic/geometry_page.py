@@ -49,10 +49,8 @@ def summary(found: Found) -> list[str]:
             f"at {text(Estimate(ratio, low, high))} times their length."
         )
     across = [row["across"] for row in found["steps"]]
-    spread, null = (
-        max(across) / max(min(across), 1e-30),
-        [linear_step(row["radius"], found["hyperbolic"]) for row in found["steps"]],
-    )
+    spread = max(across) / max(min(across), 1e-30)
+    null = [linear_step(row["radius"], found["hyperbolic"]) for row in found["steps"]]
     return [
         *lines,
         f"A step changes the image alike at every radius, within a factor of {AGREEING:g}: "

@@ -10,13 +10,13 @@ import torch
 from hae.data.dataset import Dataset
 from hae.data.table import write_shards
 from pipeline.execution.job import Job
-from pipeline.stages import parts
+from pipeline.stages.geodesic import networks
 
 BATCH = 64
 
 
 def _encoder(job: Job) -> Callable[[range], np.ndarray]:
-    invert = parts.inverter(job, job.recipe.psp.encoder)
+    invert = networks.inverter(job, job.recipe.psp.encoder)
     return lambda items: invert(torch.tensor(items)).cpu().numpy()
 
 

@@ -11,29 +11,30 @@ from hae.figures.grids import grid
 from hae.methods.geodesic.networks.identity import IdentityDistance
 from hae.methods.geodesic.training import psp
 from hae.methods.geodesic.training.adversary import Adversary
-from hae.model import save_weights
+from hae.saving.folder import save_weights
 from hae.seeding import seeded
 from hae.training.distributed import ProcessGroup
 from pipeline.execution.job import ORIGIN, Job, Training
 from pipeline.stages import parts
+from pipeline.stages.geodesic import networks
 
 
 def _adversary(job: Job, size: int) -> Adversary:
     """The GAN stage's. Where that is skipped, the imported discriminator, or a new one."""
     with seeded(job.recipe.seed, "adversary"):
         adversary = Adversary(job.recipe.stylegan2.adversary, size)
-    if weights := parts.network_in(job, "stylegan2", "adversary"):
+    if weights := networks.network_in(job, "stylegan2", "adversary"):
         adversary.load_state_dict(weights)
-    elif weights := parts.network_in(job, "stylegan2", "discriminator"):
+    elif weights := networks.network_in(job, "stylegan2", "discriminator"):
         adversary.discriminator.load_state_dict(weights)
     return adversary
 
 
 def train(job: Job, group: ProcessGroup) -> Training:
     config, seed, compute, data = job.recipe.psp, job.recipe.seed, job.compute, parts.training_images(job)
-    encoder = parts.network_in(job, ORIGIN, "encoder")
+    encoder = networks.network_in(job, ORIGIN, "encoder")
     # A pair that is tuned together goes on as it was, and the GAN stage only gives it a discriminator.
-    generator = parts.generator_from(job, ORIGIN if encoder and config.tune_generator else "stylegan2")
+    generator = networks.generator_from(job, ORIGIN if encoder and config.tune_generator else "stylegan2")
     adversary = _adversary(job, generator.size) if config.tune_generator else None
     arcface = job.weights("arcface") if config.arcface_start else None
     state = psp.start(config, generator, adversary, data, seed, compute, arcface, encoder)

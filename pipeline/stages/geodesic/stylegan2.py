@@ -8,21 +8,22 @@ from PIL import Image
 from hae.data.images import quantise
 from hae.figures.grids import grid
 from hae.methods.geodesic.training import stylegan2
-from hae.model import save_weights
+from hae.saving.folder import save_weights
 from hae.seeding import stream
 from hae.training.distributed import ProcessGroup
 from pipeline.execution.job import ORIGIN, Job, Training
 from pipeline.stages import parts
+from pipeline.stages.geodesic import networks
 
 
 def train(job: Job, group: ProcessGroup) -> Training:
     config, seed, compute = job.recipe.stylegan2, job.recipe.seed, job.compute
     state = stylegan2.start(config, job.recipe.data.resolution, seed, compute)
     nets, average = state.networks, state.networks.average
-    if weights := parts.network_in(job, ORIGIN, "generator"):
+    if weights := networks.network_in(job, ORIGIN, "generator"):
         nets.generator.load_state_dict(weights)
         average.load_state_dict(weights)
-    if weights := parts.network_in(job, ORIGIN, "discriminator"):
+    if weights := networks.network_in(job, ORIGIN, "discriminator"):
         nets.adversary.discriminator.load_state_dict(weights)
     z = torch.randn(2 * parts.PICTURED, average.width, generator=stream(seed, "picture")).to(compute.device)
 

@@ -3,7 +3,7 @@
 import csv
 import io
 import sys
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +17,8 @@ from hae import ball
 from hae.cli import COMMANDS, main
 from hae.data.glyphs import render_glyph
 from hae.data.images import quantise, to_pixels
-from hae.editor import Editor
-from hae.edits import relatives, transfer
+from hae.data.photos import as_photos
 from hae.errors import HaeError
-from hae.methods.geodesic.perturbation import Sampling
-from hae.model import load_as
 from tests.helpers import run
 from tests.public_files import networks, psp_file
 
@@ -35,7 +32,7 @@ WRITERS = {
 
 @pytest.fixture(scope="module")
 def model(model_folder):
-    return load_as(Editor, model_folder, "cpu")
+    return hae.load(model_folder, "cpu")
 
 
 @pytest.fixture
@@ -72,7 +69,7 @@ def test_frames_lead_from_one_image_to_the_other(command, model, method):
     assert command(WRITERS["interpolate"], "--method", method) == 0
     assert sorted(written()) == [f"a-to-b-00{index}.png" for index in range(3)]
     frames, ends = pixels(*sorted(Path("out").iterdir())), pixels("a.png", "b.png")
-    expected = ends if method == "warp" else model.render(ball.rescale(model.codes(ends), model.defaults.radius))
+    expected = ends if method == "warp" else model.geodesic.render(ball.rescale(model.geodesic.points(ends), 6.21))
     assert gap(frames[::2], expected) <= 1 < min(gap(frames[1], end) for end in expected)
 
 
@@ -80,26 +77,30 @@ def test_frames_lead_from_one_image_to_the_other(command, model, method):
 def test_one_edit_is_applied_to_each_image_alone(command, model, method):
     assert command(WRITERS["edit"], "--method", method, "--strength", "-2") == 0
     assert set(written()) == {"=c-edited.png", "deep/é d-edited.png"}
-    image, ends, edit = pixels("photos/=c.png"), pixels("a.png", "b.png"), replace(model.defaults, method=method)
-    assert torch.equal(pixels("out/=c-edited.png"), transfer(model, image, ends, -2, edit))
-    assert gap(transfer(model, image, ends, 0, edit), pixels("out/=c-edited.png")) > 0
+    transfer = partial(model.method(method).transfer, *as_photos(pixels("photos/=c.png", "a.png", "b.png")))
+    assert torch.equal(pixels("out/=c-edited.png")[0], transfer(-2, model.edit(method).options))
+    assert gap(transfer(0, model.edit(method).options), pixels("out/=c-edited.png")) > 0
 
 
 def test_the_papers_edit_takes_its_start_to_its_end(model):
-    ends, rim = to_pixels(render_glyph(sign, 0, 32) for sign in "AB"), Sampling(radius=6.2126)
-    expected = model.render(ball.rescale(model.codes(ends), 6.2126))
-    assert gap(transfer(model, ends[:1], ends, 1, rim), expected[1]) <= 1
-    assert gap(transfer(model, ends[1:], ends, -1, rim), expected[0]) <= 1 < gap(*expected)
+    ends, method = to_pixels(render_glyph(sign, 0, 32) for sign in "AB"), model.geodesic
+    expected, (a, b) = method.render(ball.rescale(method.points(ends), 6.2126)), as_photos(ends)
+    assert gap(method.transfer(a, a, b, 1, {"radius": 6.2126}), expected[1]) <= 1
+    assert gap(method.transfer(b, a, b, -1, {"radius": 6.2126}), expected[0]) <= 1 < gap(*expected)
 
 
 @pytest.mark.parametrize(("flags", "method"), [([], "geodesic"), (["--method", "warp"], "warp")])
 def test_a_parent_radius_gives_relatives(command, model, flags, method):
     assert command(WRITERS["generate"], *flags) == 0
-    image, edit = pixels("photos/=c.png")[0], replace(model.defaults, method=method)
+
+    def relatives(seed, radius):
+        photo, options = model.photo("photos/=c.png"), model.edit(method).options
+        return torch.stack([*model.method(method).relatives(photo, 2, seed, radius, options)])
+
     made = pixels("out/=c-000.png", "out/=c-001.png")
-    assert torch.equal(made, relatives(model, image, 2, 0, 4.5, edit))
-    assert not torch.equal(made, relatives(model, image, 2, 0, 6.2, edit))
-    assert not torch.equal(made, relatives(model, image, 2, 1, 4.5, edit))
+    assert torch.equal(made, relatives(0, 4.5))
+    assert not torch.equal(made, relatives(0, 6.2))
+    assert not torch.equal(made, relatives(1, 4.5))
 
 
 def test_codes_are_the_models_own_in_either_file(command, model):
@@ -141,7 +142,7 @@ def test_a_numbered_name_never_meets_a_files_own(command):
         ("generate empty --out out", "no images in empty"),
         ("generate a.png --out b.png", "b.png is not a folder"),
         ("interpolate a.png b.png --out out -n 1", "n must be at least 2"),
-        ("interpolate a.png b.png --out out --method warp --radius 5", "radius and step to 'geodesic'"),
+        ("interpolate a.png b.png --out out --method warp --radius 5", "'warp' does not take radius"),
         ("interpolate a.png gone.png --out out", "no such image: gone.png"),
         ("edit a.png --from a.png --to b.png --out out --strength inf", "strength must be between"),
         ("edit a.png bad.png --from a.png --to b.png --out out", "bad.png is not an image"),
@@ -179,9 +180,9 @@ print({{"torch", "numpy", "gradio", "ray", "mlflow"}} & set(sys.modules))"""
 def test_inversions_have_the_models_size_when_the_generator_is_larger(tmp_path):
     torch.save(psp_file(networks()), tmp_path / "psp.pt")
     assert main(["import", str(tmp_path / "psp.pt"), "--out", str(tmp_path / "model")]) == 0
-    model, image = load_as(Editor, tmp_path / "model", "cpu"), to_pixels([render_glyph("A", 0, 32)])
-    drawn = model.synthesize(model.w_plus(image))
-    assert drawn.shape[-1] == 64 and gap(model.inversions(image), quantise(F.avg_pool2d(drawn, 2))) <= 1
+    model, image = hae.load(tmp_path / "model", "cpu"), to_pixels([render_glyph("A", 0, 32)])
+    drawn = model.synthesize(model.geodesic.invert(image))
+    assert drawn.shape[-1] == 64 and gap(model.geodesic.inversions(image), quantise(F.avg_pool2d(drawn, 2))) <= 1
 
 
 def test_without_pillow_heif_only_heic_is_refused(tmp_path, monkeypatch):

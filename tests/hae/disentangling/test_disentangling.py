@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from hae.compute import Compute
 from hae.data.dataset import Dataset
-from hae.data.holdout import Holdout, Labelled
+from hae.data.holdout import Holdout
 from hae.disentangling import training as disentangle
 from hae.disentangling.networks import Disentangler, Elu
 from hae.geometry import pullback_metric
@@ -45,12 +45,6 @@ def test_nothing_that_is_measured_is_trained_on(built, data):
     assert by_image.held_out.counts.tolist() == [2] * 9
     assert sorted([*by_image.held_out.rows.tolist(), *by_image.training.rows.tolist()]) == list(range(72))
     assert by_image.channels == 1
-
-
-def test_a_classmate_is_any_other_image_of_the_class():
-    classes, items = Labelled([torch.arange(2), torch.arange(3)]), torch.arange(5).repeat(40)
-    drawn = set(zip(items.tolist(), classes.classmates(items).tolist(), strict=True))
-    assert drawn == {(0, 1), (1, 0), (2, 3), (2, 4), (3, 2), (3, 4), (4, 2), (4, 3)}
 
 
 def test_half_of_the_pairs_lie_within_a_class():

@@ -12,7 +12,7 @@ from hae.compute import has_bfloat16
 from hae.errors import HaeError, NonFiniteError
 from hae.methods.geodesic.networks.autoencoder import Autoencoder, AutoencoderConfig
 from hae.methods.geodesic.training.autoencoder import HaeConfig, latent_weight
-from hae.methods.geodesic.training.pixels import pixel_loss
+from hae.methods.geodesic.training.inverting import pixel_loss
 from hae.methods.geodesic.training.principal import start_from_principal_components
 from hae.recipes.presets import SMOKE
 from hae.training.batches import LoopConfig, micro_batches

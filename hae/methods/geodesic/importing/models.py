@@ -3,15 +3,21 @@
 import os
 from pathlib import Path
 
+import torch
+
 from hae.compute import Compute, DeviceName
+from hae.methods.base import Weights
 from hae.methods.geodesic.importing.checkpoint import Imported, read_checkpoint
-from hae.methods.geodesic.perturbation import Sampling
-from hae.model import Model, ModelConfig, load
+from hae.methods.geodesic.method import GeodesicConfig
+from hae.model import Model, load
+from hae.saving.config import ModelConfig
 
 
-def config_of(imported: Imported) -> ModelConfig:
-    networks = imported.generator, imported.encoder, imported.autoencoder
-    return ModelConfig(imported.resolution, *networks, Sampling(), fit=imported.fit)
+def model_parts(imported: Imported) -> tuple[ModelConfig, dict[str, Weights]]:
+    """With no seen codes, which no checkpoint holds."""
+    config = GeodesicConfig(imported.generator, imported.encoder, imported.autoencoder)
+    weights = imported.weights | ({"seen_codes": torch.empty(0, config.autoencoder.dim)} if config.autoencoder else {})
+    return ModelConfig(imported.resolution, {"geodesic": config}, "geodesic", fit=imported.fit), {"geodesic": weights}
 
 
 def import_checkpoint(path: str | os.PathLike[str], device: DeviceName = "auto") -> Model:
@@ -19,15 +25,15 @@ def import_checkpoint(path: str | os.PathLike[str], device: DeviceName = "auto")
 
     A method that needs a network which the file lacks raises. So does `generate`, as no file holds seen codes.
     """
-    compute, imported = Compute.choose(device), read_checkpoint(path)
-    return Model(config_of(imported), imported.weights, compute.device)
+    compute = Compute.choose(device)
+    return Model(*model_parts(read_checkpoint(path)), compute.device)
 
 
 def read_model(folder: Path) -> Imported:
     """A model folder's generator, encoder and autoencoder, as if a checkpoint held them."""
     model = load(folder, "cpu")
-    config, weights = model._config, model._networks.state_dict()
-    weights = {key: t for key, t in weights.items() if key.startswith(("generator.", "encoder.", "autoencoder."))}
+    config, weights = model.geodesic.config, model.geodesic.state_dict()
+    weights.pop("seen_codes", None)
     return Imported(
-        "model", config.resolution, config.generator, weights, config.encoder, config.autoencoder, fit=config.fit
+        "model", model.resolution, config.generator, weights, config.encoder, config.autoencoder, fit=model.fit
     )

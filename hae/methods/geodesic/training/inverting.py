@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hae.configs import ADDED
 from hae.methods.geodesic.training.optimisers import OptimiserName
-from hae.methods.geodesic.training.pixels import pixel_loss
 from hae.training.batches import DecayingLoopConfig
 
 
@@ -31,3 +31,13 @@ class InvertingLoopConfig(DecayingLoopConfig):
     def shown(self, drawn: Tensor) -> Tensor:
         """What the networks of the other losses see."""
         return drawn.clamp(-1, 1) if self.clamp else drawn
+
+
+def pixel_loss(drawn: Tensor, real: Tensor) -> Tensor:
+    """Eq. 8: mean squared error, with no charge for going past white or black where the real pixel is that.
+
+    Saving clamps those values to the right one. Charging for them would keep a flat white
+    background hovering just below white, as a faint pattern.
+    """
+    error = drawn - real
+    return torch.where((real.abs() == 1) & (error * real > 0), 0, error).square().mean()

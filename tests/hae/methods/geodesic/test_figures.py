@@ -6,16 +6,16 @@ from torch.testing import assert_close
 
 from hae.data.dataset import Dataset
 from hae.figures.tables import latex_file
-from hae.methods.geodesic import figures as edits
-from pipeline.stages import parts
+from hae.methods.geodesic import figures
+from pipeline.methods import load_model
 from tests.helpers import run
 
 
 @pytest.fixture
 def drawn(built, monkeypatch):
     """The model, two references, and figures that return their rows in place of a picture."""
-    monkeypatch.setattr(edits, "sheet", lambda rows, *_: rows)
-    return parts.model(built.job("generate")), Dataset(built.folder("data")).pixels(torch.tensor([0, 30]))
+    monkeypatch.setattr(figures, "sheet", lambda rows, *_: rows)
+    return load_model(built.job("generate")).geodesic, Dataset(built.folder("data")).pixels(torch.tensor([0, 30]))
 
 
 def same(a, b):
@@ -24,15 +24,15 @@ def same(a, b):
 
 def test_walks_start_at_each_reconstruction_and_meet_at_the_centre(drawn):
     model, references = drawn
-    first, second = edits.walk_to_centre(model, references, "ab")
-    same(torch.cat([first[1], second[1]]), model.render(model.codes(references)))
+    first, second = figures.walk_to_centre(model, references, "ab")
+    same(torch.cat([first[1], second[1]]), model.render(model.points(references)))
     same(first[-1], second[-1])
     assert (first[1].int() - second[1]).abs().max() > 5
 
 
 def test_interpolations_end_at_the_references_and_the_geodesic_dips_inwards(drawn):
     model, references = drawn
-    rim, geodesic, w_plus = (row[1] for row in edits.interpolations(model, references, [6.2126]))
+    rim, geodesic, w_plus = (row[1] for row in figures.interpolations(model, references, [6.2126]))
     same(rim[[0, -1]], geodesic[[0, -1]])
     same(w_plus[[0, -1]], model.inversions(references))
     assert (rim[5].int() - geodesic[5]).abs().max() > 5

@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from hae import ball
+from hae.ball import step_angle
 from hae.errors import HaeError
-from hae.methods.geodesic.perturbation import Sampling, interpolate, perturb, step_angle
+from hae.methods.geodesic.perturbation import interpolate, perturb
+from hae.metrics.references import GenerateConfig
 
 X, Y = (torch.tensor(v, dtype=torch.float64) for v in ([0.9, 0, 0], [-0.3, 0.4, 0.1]))
 
@@ -22,7 +24,7 @@ def test_the_turn_of_step_8(radius, degrees):
 
 @given(st.floats(4.5, 6.21), st.floats(0, 8))
 def test_an_output_is_at_the_radius_and_one_step_away(radius, step):
-    out = perturb(X, Y, Sampling(radius=radius, step=step))
+    out = perturb(X, Y, radius, step)
     assert float(ball.radius(out)) == pytest.approx(radius)
     assert float(ball.distance(ball.rescale(X, radius), out)) == pytest.approx(step, abs=1e-5)
 
@@ -32,16 +34,16 @@ def test_it_equals_walking_the_geodesic_and_pushing_out(radius, t):
     start, end = ball.rescale(X, radius), ball.rescale(Y, radius)
     walked = ball.rescale(ball.gyro.geodesic(X.new_tensor(t), start, end, k=X.new_tensor(-1.0)), radius)
     step = float(ball.distance(start, walked))
-    assert_close(perturb(X, Y, Sampling(radius=radius, step=step)), walked, atol=1e-6, rtol=0)
+    assert_close(perturb(X, Y, radius, step), walked, atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize("sampling", [Sampling(radius=2, step=8), Sampling(radius=6, step=11.99), Sampling(step=1e9)])
-def test_a_step_that_cannot_be_reached_ends_at_the_partner(sampling):
-    assert_close(perturb(X, Y, sampling), ball.rescale(Y, sampling.radius))
+@pytest.mark.parametrize(("radius", "step"), [(2, 8), (6, 11.99), (6.21, 1e9)])
+def test_a_step_that_cannot_be_reached_ends_at_the_partner(radius, step):
+    assert_close(perturb(X, Y, radius, step), ball.rescale(Y, radius))
 
 
 def test_a_partner_on_the_same_ray_changes_nothing():
-    assert_close(perturb(X, X / 2, Sampling()), ball.rescale(X, 6.21))
+    assert_close(perturb(X, X / 2, 6.21, 8), ball.rescale(X, 6.21))
 
 
 def test_interpolation_joins_its_ends_in_equal_steps():
@@ -54,4 +56,4 @@ def test_interpolation_joins_its_ends_in_equal_steps():
 @pytest.mark.parametrize("bad", [{"radius": 0}, {"radius": 6.3}, {"radius": math.nan}, {"step": -1}, {"method": "x"}])
 def test_values_out_of_range_are_named(bad):
     with pytest.raises(HaeError, match=next(iter(bad))):
-        Sampling(**bad)
+        GenerateConfig(**bad)

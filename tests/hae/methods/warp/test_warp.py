@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,9 +13,10 @@ from hae.cli import main
 from hae.data.dataset import Dataset, TrainingImages
 from hae.data.glyphs import render_glyph
 from hae.data.images import to_pixels, to_signed
+from hae.data.photos import as_photos
 from hae.data.same_class import SameClassSampler
 from hae.errors import HaeError
-from hae.methods.geodesic.perturbation import Calibration
+from hae.methods.calibration import Calibration
 from hae.methods.warp.hierarchy import families
 from hae.methods.warp.networks import WarpDecoder, WarpNetworkConfig
 from hae.methods.warp.pairs import Pairs
@@ -25,7 +27,7 @@ from hae.training.distributed import ProcessGroup
 from pipeline.cli.options import parse_options
 from pipeline.cli.startup import check_request
 from pipeline.graph import STAGES, stages_for
-from pipeline.stages import parts
+from pipeline.methods import load_model
 from tests.helpers import changed
 
 A, B = render_glyph("A", 0, 32), render_glyph("B", 1, 32)
@@ -34,16 +36,16 @@ PIXELS = to_pixels([A, B])
 
 @pytest.fixture(scope="module")
 def model(built):
-    return parts.model(built.job("generate"))
+    return load_model(built.job("generate"))
 
 
 @pytest.fixture(scope="module")
-def warper(model):
-    return model.warp(0.9)[0]
+def warp(model):
+    return model.method("warp")
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=20))
-def test_a_classmate_is_any_other_item_of_the_class(groups):
+def test_a_partner_is_any_other_item_of_the_class(groups):
     items = torch.arange(len(groups))
     drawn = SameClassSampler(torch.tensor(groups)).of(items[:, None].expand(-1, 400), stream(0))
     for item, group in enumerate(groups):
@@ -73,29 +75,31 @@ def test_no_edit_gives_the_image_back_at_any_size(resolution, channels):
     assert (painter(images, codes, codes).images - images).abs().mean() > 1e-3
 
 
-def test_edits_are_differences_between_classmates_near_the_reference(warper):
-    code = warper.codes(PIXELS[:1])[0]
-    near = warper.neighbours(code)
-    same = warper.seen_groups[near, None] == warper.seen_groups
-    allowed = (warper.seen_codes - warper.seen_codes[near, None])[same]
-    edits = warper.edits(code, 50, 0.5, stream(0)) / 0.5
+def test_edits_are_differences_within_a_class_near_the_reference(warp):
+    code = warp.codes(PIXELS[:1])[0]
+    near = warp.neighbours(code)
+    same = warp.seen_groups[near, None] == warp.seen_groups
+    allowed = (warp.seen_codes - warp.seen_codes[near, None])[same]
+    edits = warp.edits(code, 50, 0.5, stream(0)) / 0.5
     assert (edits[:, None] - allowed).norm(dim=2).min(1).values.max() < 1e-5
     assert edits.norm(dim=1).min() > 0
-    free = warper.edits(code, 50, 1.0, stream(0))
-    assert warper.forecast(code, edits).mean() < warper.forecast(code, free).mean()
+    free = warp.edits(code, 50, 1.0, stream(0))
+    assert warp.forecast(code, edits).mean() < warp.forecast(code, free).mean()
 
 
-def test_interpolation_joins_its_ends_and_an_edit_can_be_carried(warper):
-    frames = warper.interpolate(PIXELS, 5)
+def test_interpolation_joins_its_ends_and_an_edit_can_be_carried(warp):
+    a, b = as_photos(PIXELS)
+    frames = torch.stack([*warp.interpolate(a, b, 5, {})])
     assert torch.equal(frames[[0, -1]], PIXELS)
     assert not torch.equal(frames[2], PIXELS.float().mean(0).round().byte())
-    assert torch.equal(warper.transfer(PIXELS, PIXELS[[0, 0]]), PIXELS)
-    assert not torch.equal(warper.transfer(PIXELS, PIXELS), PIXELS)
+    assert torch.equal(warp.transfer(b, a, a, 1, {}), PIXELS[1])
+    assert not torch.equal(warp.transfer(b, a, b, 1, {}), PIXELS[1])
 
 
-def test_several_references_are_used_in_turn(warper):
-    assert torch.equal(warper.generate(PIXELS, 5, 0.0, stream(0)), PIXELS[[0, 1, 0, 1, 0]])
-    assert torch.equal(warper.generate(PIXELS, 1, 0.0, stream(0)), PIXELS[:1])
+def test_several_references_are_used_in_turn(warp):
+    for order in ([0, 1, 0, 1, 0], [0]):
+        made = warp.generate(as_photos(PIXELS), len(order), stream(0), {"strength": 0.0})
+        assert torch.equal(torch.stack([*made]), PIXELS[order])
 
 
 def test_an_option_selects_its_method(model):
@@ -103,7 +107,7 @@ def test_an_option_selects_its_method(model):
     assert default == model.generate([A], 2, method="warp") == model.generate([A], 2, keep=0.9)
     assert default != model.generate([A], 2, method="geodesic") == model.generate([A], 2, step=8)
     for mixed in ({"keep": 0.9, "radius": 5}, {"method": "warp", "step": 8}, {"method": "geodesic", "keep": 0.9}):
-        with pytest.raises(HaeError, match="keep belongs to the method 'warp'"):
+        with pytest.raises(HaeError, match="geodesic takes radius and step; warp takes keep"):
             model.generate([A], **mixed)
     with pytest.raises(HaeError, match="keep must be between 0 and 1, not 90"):
         model.generate([A], keep=90)
@@ -133,8 +137,8 @@ def test_workers_beyond_the_warps_micro_batches_are_not_refused():
 
 
 def test_a_model_of_the_papers_method_says_that_it_has_no_other(built):
-    paper = parts.model(built.job("generate", changed(SMOKE, "generate.method", "geodesic")))
-    with pytest.raises(HaeError, match="only the method 'geodesic'"):
+    paper = load_model(built.job("generate", changed(SMOKE, "generate.method", "geodesic")))
+    with pytest.raises(HaeError, match="has only 'geodesic'"):
         paper.generate([A], keep=0.9)
 
 
@@ -155,9 +159,11 @@ def test_calibration_measures_the_validation_classes_and_reads_no_unseen_image(b
     class Spoiler:
         """It turns a known share of its outputs into another class."""
 
-        def generate(self, references, n, strength, draw):
-            made = references.repeat(n // len(references))
-            made[: round(strength * n)] = next(i for i in map(order.index, data.scored("validation")) if i != made[0])
+        def generate(self, references, n, draw, options):
+            made = torch.cat([photo.pixels for photo in references]).repeat(n // len(references))
+            made[: round(options["strength"] * n)] = next(
+                i for i in map(order.index, data.scored("validation")) if i != made[0]
+            )
             return made
 
     monkeypatch.setattr(data, "pixels", pixels)
@@ -175,7 +181,7 @@ def test_families_are_found_only_where_the_codes_hold_them():
     assert families([name.replace("-", "") for name in names], codes, codes) is None
 
 
-def test_training_learns_to_paint_one_image_into_its_classmate(built):
+def test_training_learns_to_warp_one_image_into_another_of_its_class(built):
     recipe = changed(changed(SMOKE, "warp.steps", 40), "warp.disguise", 0)
     training = STAGES["warp"].train(built.job("warp", recipe), ProcessGroup())
     nets = training.state.networks
@@ -198,3 +204,34 @@ def test_the_command_shows_inversions_and_warns_of_poor_ones(model_folder, tmp_p
     with Image.open(tmp_path / "paper/a-inversion.png") as inversion:
         assert inversion.tobytes() == hae.load(model_folder).reconstruct([A])[0].tobytes()
     assert json.loads((model_folder / "config.json").read_text())["format"] == 2
+
+
+def test_the_warp_alone_needs_none_of_the_papers_stages_or_sizes(built):
+    recipe = parse_options(["all", "--preset", "smoke", "--methods", "[warp]", "--data.resolution", "1024"]).recipe
+    names = [stage.name for stage in stages_for("all", recipe)]
+    assert names == ["data", "warp", "calibrate", "generate", "metrics", "classify", "report"]
+    both = replace(SMOKE, methods=("warp", "geodesic"))
+    assert all(built.plan(name, both).key == built.plan(name).key for name in STAGES)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--methods []", "at least one"),
+        ("--methods [wrap]", "must be 'geodesic' or 'warp', not 'wrap'"),
+        ("--methods [warp] --generate.method geodesic", "not among the methods"),
+        ("--methods [warp] --generate.radius 5", "not among the methods"),
+    ],
+)
+def test_methods_that_cannot_work_are_refused(flags, message):
+    with pytest.raises(HaeError, match=message):
+        parse_options(["all", *flags.split()])
+
+
+@pytest.mark.parametrize(("threshold", "share"), [(0, "1.00"), (4, "0.00")])
+def test_the_threshold_chooses_the_objective_and_training_says_which(built, threshold, share):
+    job = built.job("warp", changed(SMOKE, "warp.diversity_threshold", threshold))
+    training = STAGES["warp"].train(job, ProcessGroup())
+    assert f"the diversity loss has weight {share}" in training.notes[0]
+    assert next(training.losses)["diversity_share"] == pytest.approx(float(share), abs=0.005)
+    assert "The diversity loss has weight" in (built.folder("report") / "report.html").read_text()

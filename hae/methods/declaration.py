@@ -1,0 +1,45 @@
+"""What a method tells the command line, the explorer and the server. It imports no torch, so `--help` is quick."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hae.methods.base import Method
+
+
+@dataclass(frozen=True)
+class Option:
+    """A number that `generate` takes. It is also a flag, a slider, a serving parameter and an axis of the studies.
+
+    Attributes:
+        span: The ends of its slider.
+        check: Raises for a value that is not allowed.
+        interpolates: Whether interpolation and edit transfer read it too.
+    """
+
+    name: str
+    default: float
+    span: tuple[float, float]
+    help: str
+    check: Callable[[float], None]
+    interpolates: bool = False
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """`implementation` imports and returns the method's class.
+
+    Attributes:
+        options: Lowering the first trades class retention for diversity.
+        inverts: Whether it redraws the reference from a code, and so has the plain inversion as a baseline.
+    """
+
+    summary: str
+    options: tuple[Option, ...]
+    implementation: Callable[[], "type[Method]"]
+    inverts: bool = False
+
+    @property
+    def option_names(self) -> list[str]:
+        return [option.name for option in self.options]

@@ -1,0 +1,18 @@
+"""The row of `hae bench` for the training loop."""
+
+from hae.bench.workloads import Benchmark, Workload, Workshop
+from hae.methods.warp import training
+from hae.methods.warp.pairs import Pairs
+from hae.networks.perceptual import ResnetDistance
+from hae.training.distributed import ProcessGroup
+
+
+def _training(shop: Workshop) -> Workload:
+    config, pairs, resnet = shop.config("warp"), Pairs(shop.data), shop.perceptual("resnet18")
+    assert isinstance(resnet, ResnetDistance)
+    state = training.start(config, pairs, resnet, 0, shop.compute)
+    steps = training.train(state, config, pairs, resnet, 0, shop.compute, ProcessGroup())
+    return Workload(steps, 2 * config.batch, 1, state, "classes")
+
+
+BENCHMARKS = {"warp": Benchmark(_training)}

@@ -1,0 +1,56 @@
+"""The terms of the training loss, with the weights that are not settings."""
+
+import torch
+from torch import Tensor
+
+from hae.methods.warp.networks import Warped, resized
+from hae.networks.perceptual import ResnetDistance
+from hae.networks.pretrained import imagenet_input
+
+SHIFTS = 4
+COLOUR_WEIGHT, CODE_WEIGHT = 0.3, 1e-3
+# Of the fields' sizes. The flow, hue and tint weights are relative to the pose's.
+POSE_WEIGHT, FLOW_WEIGHT, HUE_WEIGHT, TINT_WEIGHT = 0.03, 15, 10, 8
+RELIGHTING_WEIGHT, LIGHT_TO_SHADE, LIGHT_HUE_WEIGHT = 0.025, 2, 0.5
+FLOW_SMOOTHNESS_WEIGHT, EDGE_SENSITIVITY = 4, 20
+
+
+def features(resnet: ResnetDistance, images: Tensor, size: int, shift: list[int]) -> list[Tensor]:
+    """With a mean square of 1 at each place. A random shift keeps the network's strides from printing a grid."""
+    x = imagenet_input(images, size + SHIFTS - 1).narrow(2, shift[0], size).narrow(3, shift[1], size)
+    x, found = x.contiguous(memory_format=torch.channels_last), []
+    for stage in resnet.stages:
+        x = stage(x)
+        found.append(x * (x.square().mean(1, keepdim=True) + 1e-4).rsqrt())
+    return found
+
+
+def distance(a: list[Tensor], b: list[Tensor]) -> Tensor:
+    return torch.stack([(x - y).float().square().mean((1, 2, 3)) for x, y in zip(a, b, strict=True)]).mean(0)
+
+
+def log_colour(images: Tensor) -> Tensor:
+    return (images.mean((2, 3), keepdim=True) + 1.05).log()
+
+
+def regulariser(warped: Warped, target: Tensor, diversity_share: Tensor, smooth_weight: float) -> Tensor:
+    """Penalise each field's size and roughness. A free field would be spent on fooling ResNet-18."""
+    hue = warped.tint - warped.tint.mean(1, keepdim=True)
+    moves = warped.pose.square().sum(1).mean() + FLOW_WEIGHT * warped.bend.square().mean()
+    moves += HUE_WEIGHT * hue.square().mean() + TINT_WEIGHT * diversity_share * warped.tint.square().mean()
+    relighting = warped.shade.abs().mean() + LIGHT_TO_SHADE * warped.light.abs().mean()
+    side = warped.shade.shape[-1]
+
+    def slopes(values: Tensor) -> Tensor:
+        """Scaled so that a field costs a larger decoder what it costs one of 32 px."""
+        return torch.cat([values.diff(dim=2).flatten(2), values.diff(dim=3).flatten(2)], 2) * (side / 32)
+
+    flat = (-EDGE_SENSITIVITY * slopes(resized(target, side)).abs().mean(1, keepdim=True)).exp()
+    rough = slopes(warped.shade).abs() + slopes(warped.light).abs()
+    return (
+        POSE_WEIGHT * moves
+        + FLOW_SMOOTHNESS_WEIGHT * slopes(warped.bend).square().mean()
+        + (RELIGHTING_WEIGHT + diversity_share) * relighting
+        + LIGHT_HUE_WEIGHT * (warped.light - warped.light.mean(1, keepdim=True)).abs().mean()
+        + smooth_weight * (flat * rough).mean()
+    )

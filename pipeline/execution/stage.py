@@ -1,0 +1,79 @@
+"""A stage, and the key that says when it must run again."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from hae.configs import flatten, stored_values
+from hae.networks.pretrained import Pretrained
+from hae.recipes.recipe import Recipe
+from hae.training.batches import LoopConfig
+from hae.training.distributed import ProcessGroup
+from pipeline.execution.job import Job, Training
+from pipeline.store.artifacts import digest_of
+
+
+def _none(_recipe: Recipe) -> tuple[str, ...]:
+    return ()
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Either `run` or `train` does the work.
+
+    Attributes:
+        needs: The stages whose outputs it reads.
+        sections: The parts of the recipe that it reads, besides the seed.
+        networks: The pretrained networks that it reads.
+        version: Raise it when a change of code must invalidate stored results.
+        more_needs: Those that depend on the recipe, and `more_sections` likewise.
+        caps_workers: Its batch is small, so it leaves spare workers idle where another stage would refuse them.
+    """
+
+    name: str
+    needs: tuple[str, ...]
+    sections: tuple[str, ...]
+    run: Callable[[Job, Path], None] | None = None
+    train: Callable[[Job, ProcessGroup], Training] | None = None
+    networks: Callable[[Recipe], set[Pretrained]] = lambda _: set()
+    version: int = 1
+    more_needs: Callable[[Recipe], tuple[str, ...]] = _none
+    more_sections: Callable[[Recipe], tuple[str, ...]] = _none
+    caps_workers: bool = False
+
+    @property
+    def module(self) -> str:
+        return (self.run or self.train).__module__
+
+    def under(self, recipe: Recipe) -> "Stage":
+        """With the further inputs that the recipe gives it."""
+        return replace(self, needs=(*self.needs, *self.more_needs(recipe)), more_needs=_none)
+
+    def loop(self, recipe: Recipe) -> LoopConfig:
+        """A training stage's own section."""
+        return getattr(recipe, self.name)
+
+    def visible(self, recipe: Recipe) -> Recipe:
+        """The recipe without the other sections, so that reading what the key does not cover fails at once."""
+        visible = copy.copy(recipe)
+        for field in fields(recipe):
+            if field.name not in ("seed", *self.sections, *self.more_sections(recipe)):
+                object.__setattr__(visible, field.name, None)
+        return visible
+
+    def settings(self, recipe: Recipe) -> dict[str, Any]:
+        """What the key covers of the recipe, under the names of the flags."""
+        return settings_of(recipe, (*self.sections, *self.more_sections(recipe)))
+
+    def key(self, recipe: Recipe, inputs: Mapping[str, str]) -> str:
+        """`inputs` maps names to digests. Runs that differ only in length share what precedes the dash."""
+        settings, length = self.settings(recipe), ""
+        if self.train and self.loop(recipe).extendable:
+            length = f"-{settings.pop(f'{self.name}.steps')}"
+        return digest_of([self.name, self.version, settings, dict(inputs)])[:16] + length
+
+
+def settings_of(recipe: Recipe, sections: tuple[str, ...]) -> dict[str, Any]:
+    return flatten({name: value for name, value in stored_values(recipe).items() if name in ("seed", *sections)})
