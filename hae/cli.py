@@ -3,12 +3,14 @@
 import argparse
 import io
 import sys
+import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 from hae.commands import augment, bench, check, edit, embed, evaluate, explore, generate, import_, inspect, interpolate
 from hae.data.records import printable
-from hae.errors import HaeError, one_line
+from hae.errors import HaeError, HaeWarning, one_line
 
 COMMANDS = {
     "generate": generate,
@@ -51,12 +53,21 @@ def _parser() -> Parser:
     return parser
 
 
+def _show_once(shown: set[str], message: Warning | str, *_where: object) -> None:
+    if (line := printable(one_line(message))) not in shown:
+        shown.add(line)
+        print(f"warning: {line}", file=sys.stderr)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may lie outside the output's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = _parser().parse_args(arguments)
-        options.run(options)
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", HaeWarning)
+            warnings.showwarning = partial(_show_once, set())  # type: ignore[assignment]
+            options.run(options)
     except (HaeError, OSError) as error:
         print(f"error: {printable(one_line(error))}", file=sys.stderr)
         return 1

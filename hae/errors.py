@@ -5,6 +5,10 @@ class HaeError(ValueError):
     """Bad input or a failed precondition. The message names the cause."""
 
 
+class HaeWarning(UserWarning):
+    """The result is not all that was asked for. Commands print it once, as one line."""
+
+
 class NonFiniteError(HaeError):
     """Training met a NaN or an infinity. A retry would replay the same steps."""
 

@@ -11,8 +11,9 @@ from PIL import Image
 from torch import Tensor
 
 from hae.compute import Compute, DeviceName
-from hae.data.images import Fit, fit_image, read_image, to_pil, to_pixels
+from hae.data.images import Fit, read_whole, to_pil
 from hae.data.photos import Photo
+from hae.data.sizes import Size, as_size
 from hae.errors import HaeError, require, require_at_least
 from hae.methods import METHODS, PAPERS_METHOD, Edit, checked_edit, select
 from hae.methods.base import Method, Weights, reference_stream
@@ -62,6 +63,7 @@ class Model:
         *,
         seed: int = 0,
         method: str | None = None,
+        size: Size | None = None,
         **options: float | None,
     ) -> list[list[Image.Image]]:
         """Make n new images for each item: an image, or a list of images of one class, used in turn.
@@ -69,9 +71,12 @@ class Model:
         An item's outputs depend on its pixels, the options and the seed, never on the other items. The options are
         the methods' own, such as `keep`, `radius` and `step`, and each selects a method that takes it. Whatever is
         left as None takes the model's stored default.
+
+        `size` is "original" or the shorter side in pixels, for the reference's whole frame, or "resolution", for
+        the square that the networks read.
         """
         edit = self.edit(method, **options)
-        items = (self._photos(item) for item in _as_list(images))
+        items = (self._photos(item, size) for item in _as_list(images))
         return [[to_pil(made[None])[0] for made in self.sample(photos, n, seed, edit)] for photos in items]
 
     def reconstruct(self, images: Sequence[ImageLike]) -> list[Image.Image]:
@@ -116,11 +121,15 @@ class Model:
         self.method(method)
         return edit
 
-    def photo(self, image: ImageLike) -> Photo:
-        if isinstance(image, Image.Image):
-            return Photo(to_pixels([fit_image(image, self.resolution, self.fit)]))
-        require(isinstance(image, str | os.PathLike), f"expected a path or a PIL image, not {type(image).__name__}")
-        return Photo(to_pixels([read_image(image, self.resolution, self.fit)]))
+    def output_size(self, size: Size | str | None = None) -> Size:
+        return self._config.size if size is None else as_size(size)
+
+    def photo(self, image: ImageLike, size: Size | None = None) -> Photo:
+        size = self.output_size(size)
+        if not isinstance(image, Image.Image):
+            require(isinstance(image, str | os.PathLike), f"expected a path or a PIL image, not {type(image).__name__}")
+            image = read_whole(image)
+        return Photo.of(image, self.resolution, self.fit, size)
 
     def sample(self, photos: Sequence[Photo], n: int, seed: int, edit: Edit) -> Iterable[Tensor]:
         """One item's outputs, each uint8 [3, H, W], made as they are drawn."""
@@ -131,13 +140,13 @@ class Model:
         """[n, 3, H, W] for one reference [3, H, W] at the model's resolution."""
         return torch.stack([*self.sample([Photo(reference[None])], n, seed, edit)])
 
-    def _photos(self, images: ImageLike | Sequence[ImageLike]) -> list[Photo]:
-        photos = [self.photo(image) for image in _as_list(images)]
+    def _photos(self, images: ImageLike | Sequence[ImageLike], size: Size | None) -> list[Photo]:
+        photos = [self.photo(image, size) for image in _as_list(images)]
         require(photos, "no images were given")
         return photos
 
     def _pixels(self, images: Sequence[ImageLike]) -> Tensor:
-        return torch.cat([photo.pixels for photo in self._photos(images)])
+        return torch.cat([photo.pixels for photo in self._photos(images, "resolution")])
 
 
 def _as_list(images: ImageLike | Sequence) -> list:

@@ -86,7 +86,12 @@ def model_parts(
     default = recipe.generate.method if recipe.generate.method in methods else methods[0]
     options = {k: v for k, v in recipe.generate.options.items() if any(k in METHODS[m].option_names for m in methods)}
     config = ModelConfig(
-        recipe.data.resolution, dict(zip(methods, configs, strict=True)), default, options, recipe.data.fit
+        recipe.data.resolution,
+        dict(zip(methods, configs, strict=True)),
+        default,
+        options,
+        recipe.data.fit,
+        recipe.generate.size,
     )
     return config, dict(zip(methods, weights, strict=True))
 

@@ -34,7 +34,7 @@ class Roll(Method):
 
     def generate(self, photos, n, draw, options):
         for index, share in enumerate(torch.rand(n, generator=draw).tolist()):
-            yield photos[index % len(photos)].pixels[0].roll(round(share * options["reach"]), self.config.axis)
+            yield photos[index % len(photos)].unedited.roll(round(share * options["reach"]), self.config.axis)
 
     def sections(self, data, recipe, findings):
         return [Section("how it rolls", "Sideways.")]

@@ -66,7 +66,7 @@ def deal(classes: dict[str, list[str]], seed: int) -> list[dict[str, float]]:
 
 
 class Check:
-    """Trains on the files that were written, whose side is `size`."""
+    """Trains on the files that were written, read as squares of `size` px."""
 
     def __init__(self, folder: Path, entries: Sequence[Entry], size: int, trunk: nn.Module, compute: Compute) -> None:
         self.folder, self.entries, self.size, self.trunk, self.compute = folder, entries, size, trunk, compute

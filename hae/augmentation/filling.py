@@ -4,10 +4,9 @@ import random
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import astuple, dataclass, fields, replace
-from functools import partial
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Literal
@@ -15,9 +14,11 @@ from typing import Literal
 from PIL import Image
 
 from hae.data.audit import Audit
-from hae.data.images import Fit
+from hae.data.images import Fit, decode_whole, save_png
 from hae.data.names import FLAT
+from hae.data.photos import whole_frame
 from hae.data.records import Part, free_stem
+from hae.data.sizes import Size
 from hae.data.sources import SourceConfig, open_source
 from hae.data.splits import class_of
 from hae.errors import HaeError, require, require_at_least
@@ -29,7 +30,7 @@ MANIFEST = "manifest.csv"
 # A file system allows 255, and numbers and a suffix are still to come.
 LONGEST_NAME_BYTES = 235
 
-Generate = Callable[[list[Image.Image], int], list[Image.Image]]
+Generate = Callable[[list[Image.Image], int], Iterable[Image.Image]]
 Read = Callable[[str], Image.Image]
 
 
@@ -71,7 +72,7 @@ def _save(root: Path, part: Part | None, label: str, made: Made) -> Iterator[Ent
     folder = _new_folder(root / (part or ""), label or "unlabelled")
     for entry, image in made:
         # A photo's colour profile would be saved with it, and tell it from a generated image.
-        image.save(folder / entry.file, icc_profile=None)
+        save_png(image, folder / entry.file)
         yield replace(entry, file=(folder / entry.file).relative_to(root).as_posix())
 
 
@@ -121,17 +122,26 @@ class Filling:
         self.entries: list[Entry] = []
         self.test_entries: list[Entry] = []
 
-    def write(self, size: int, generate: Generate, seed: int, fit: Fit = "crop") -> Iterator[str]:
+    def write(
+        self, side: int, generate: Generate, seed: int, fit: Fit = "crop", size: Size = "resolution"
+    ) -> Iterator[str]:
         """Yield each class once it is made. Nothing appears in `out` until all are.
 
-        `generate` makes so many images from a class's references, which it uses in turn.
+        `generate` makes so many images from a class's references, which it uses in turn. Images are squares of
+        `side` px, unless a `size` asks for whole frames.
         """
         self.out.mkdir(parents=True, exist_ok=True)
-        read = partial(self._listing.image, size=size, fit=fit)
+        square = size == "resolution"
+
+        def read(name: str) -> Image.Image:
+            if square:
+                return self._listing.image(name, side, fit)
+            return whole_frame(self._listing.read(name, decode_whole), size)
+
         with TemporaryDirectory(prefix=".unfinished-", dir=self.out) as unfinished:
             root = Path(unfinished)
             for label in self.classes:
-                self.entries += _save(root, self._parts[label], label, self._class(label, read, generate, seed))
+                self.entries += _save(root, self._parts[label], label, self._class(label, read, generate, seed, square))
                 yield label
             tests = defaultdict(list)
             for record in self._listing.set_aside:
@@ -143,20 +153,28 @@ class Filling:
             for made in list(root.iterdir()):
                 made.rename(self.out / made.name)
 
-    def _class(self, label: str, read: Read, generate: Generate, seed: int) -> Made:
+    def _class(self, label: str, read: Read, generate: Generate, seed: int, together: bool) -> Made:
+        """Unless `together`, each reference is read again and used alone: a class's photos may not fit in memory."""
         names, added = self.classes[label], self.added[label]
         sources = random.Random(derive_seed(seed, label)).sample(names, min(added, len(names)))
         wanted, references, stems, taken = set(sources), {}, {}, set[str]()
         for name in names:
             image, file = read(name), _free_name(_safe(PurePosixPath(name).stem), taken)
             stems[name] = file.removesuffix(".png")
-            if name in wanted:
+            if together and name in wanted:
                 references[name] = image
             yield Entry(file, label, "real", name), image
-        for index, image in enumerate(generate([references[name] for name in sources], added) if added else ()):
-            turn, place = divmod(index, len(sources))
-            file = _free_name(f"{stems[sources[place]]}-{turn:03}", taken)
-            yield Entry(file, label, "generated", sources[place]), image
+        if together:
+            batches = [(sources, added)] if added else []
+        else:
+            batches = [([name], len(range(first, added, len(sources)))) for first, name in enumerate(sources)]
+        for batch, count in batches:
+            for index, image in enumerate(generate([references.get(name) or read(name) for name in batch], count)):
+                turn, place = divmod(index, len(batch))
+                yield (
+                    Entry(_free_name(f"{stems[batch[place]]}-{turn:03}", taken), label, "generated", batch[place]),
+                    image,
+                )
 
     def _copies(self, label: str, names: list[str], read: Read) -> Made:
         taken = set[str]()

@@ -16,7 +16,7 @@ from torch import nn
 from hae.compute import Compute
 from hae.data.dataset import Dataset, write_dataset
 from hae.data.glyphs import CHARACTERS, class_name, read_glyphs
-from hae.data.images import to_signed
+from hae.data.images import to_pil, to_signed
 from hae.methods import METHODS
 from hae.model import Model
 from hae.networks.perceptual import PerceptualName, perceptual_distance
@@ -94,7 +94,18 @@ def _generate(workshop: Workshop) -> Workload:
     return Workload((to_signed(model.outputs(reference, n, seed, model.edit())) for seed in count()), n)
 
 
+def _generate_large(workshop: Workshop) -> Workload:
+    """Eight outputs of a 12-megapixel colour photo, at its own size."""
+    with seeded("photo"):
+        photo = to_pil(torch.randint(256, (1, 3, 300, 400), dtype=torch.uint8))[0].resize((4000, 3000))
+    model, n = workshop.model(workshop.recipe.generate.method), workshop.batch or 8
+    return Workload((len(model.generate([photo], n, seed=seed, size="original")) for seed in count()), n)
+
+
 def benchmarks(recipe: Recipe) -> dict[str, Benchmark]:
     """The rows of the recipe's methods, with the training loops first."""
     rows = {name: row for each in recipe.trained for name, row in METHODS[each].implementation().benchmarks().items()}
-    return dict(sorted(rows.items(), key=lambda item: not item[1].trains)) | {"generate": Benchmark(_generate, False)}
+    rows["generate"] = Benchmark(_generate, trains=False)
+    if not METHODS[recipe.generate.method].inverts:
+        rows["generate_12mp"] = Benchmark(_generate_large, trains=False, repeatable=False)
+    return dict(sorted(rows.items(), key=lambda item: not item[1].trains))

@@ -2,16 +2,17 @@
 
 import argparse
 import sys
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 import hae
-from hae.commands.shared import edit_flags, given_options, model_argument, progress
+from hae.commands.shared import asked_edit, edit_flags, model_argument, progress
 from hae.commands.source import DATA_HELP, source_flags, source_settings
 from hae.data.records import printable
 from hae.errors import require_at_least
 
-FAR_LARGER = 2
+FAR_LARGER, LARGEST_CHECKED = 2, 128
 
 
 def flags(command: argparse.ArgumentParser) -> None:
@@ -27,10 +28,13 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from PIL import Image
+
     from hae.augmentation.benefit import Benefit, Check, deal
     from hae.augmentation.filling import Filling
     from hae.compute import Compute
     from hae.configs import build
+    from hae.data.images import to_pil
     from hae.data.sources import SourceConfig
     from hae.networks.pretrained import download, resnet18
 
@@ -42,30 +46,40 @@ def run(options: argparse.Namespace) -> None:
             folds = deal(filling.classes, options.seed)
             trunk = resnet18(getattr(options, "weights.resnet18") or download("resnet18"))
         model = hae.load(options.model, options.device)
-        settings = {"seed": options.seed, "method": options.method} | given_options(options)
-        size = model.resolution
-        made = filling.write(
-            size, lambda images, n: model.generate([images], n, **settings)[0], options.seed, model.fit
-        )
+        edit, size, side = asked_edit(model, options), model.output_size(options.size), model.resolution
+
+        def generate(images: list[Image.Image], n: int) -> Iterator[Image.Image]:
+            photos = [model.photo(image, size) for image in images]
+            return (to_pil(made[None])[0] for made in model.sample(photos, n, options.seed, edit))
+
+        made = filling.write(side, generate, options.seed, model.fit, size)
         filled = [label for label in progress(made, "filling", len(filling.classes)) if filling.added[label]]
 
+    side = {"resolution": side, "original": filling.usual_side}.get(str(size)) or int(size)
+    at = "their own size" if size == "original" else f"{side} px"
     added = sum(filling.added.values())
     print(
-        f"wrote {len(filling.entries) - added} real and {added} new images at {size} px to {options.out}, "
+        f"wrote {len(filling.entries) - added} real and {added} new images at {at} to {options.out}, "
         f"with manifest.csv. Classes filled up to {filling.count}: {len(filled)} of {len(filling.classes)}."
     )
     if filling.test_entries:
         print(f"The {len(filling.test_entries)} test images were copied too, and nothing was made from them.")
     for problem in filling.problems:
         print(f"warning: {printable(problem)}", file=sys.stderr)
-    if filling.usual_side > FAR_LARGER * size:
+    if filling.usual_side > FAR_LARGER * side:
         print(
-            f"warning: the photos are about {filling.usual_side} px, and this model makes {size} px. The copies have "
-            "lost that detail, so a classifier may do better on the originals: train with a higher --data.resolution",
+            f"warning: the photos are about {filling.usual_side} px, and the copies are {side} px. They have "
+            "lost that detail, so a classifier may do better on the originals: pass --size original",
             file=sys.stderr,
         )
     if options.check:
-        check = Check(options.out, filling.entries, size, trunk, Compute.choose(options.device))
+        check = Check(
+            options.out,
+            filling.entries,
+            side if size == "resolution" else min(side, LARGEST_CHECKED),
+            trunk,
+            Compute.choose(options.device),
+        )
         scores = check.scores(folds, options.check_steps, options.seed)
         benefit = Benefit.of(progress(scores, "checking", len(folds)))
         print(

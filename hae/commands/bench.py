@@ -53,9 +53,9 @@ def speeds(options: argparse.Namespace) -> tuple[str, dict[str, dict[str, float]
 
 
 def print_table(heading: str, rows: dict[str, dict[str, float]]) -> None:
-    print(f"{heading}\n{'':10}", *COLUMNS, sep="  ")
+    print(f"{heading}\n{'':14}", *COLUMNS, sep="  ")
     for name, row in rows.items():
-        print(f"{name:10}", *(f"{row[column]:{len(column)}{form}}" for column, form in COLUMNS.items()), sep="  ")
+        print(f"{name:14}", *(f"{row[column]:{len(column)}{form}}" for column, form in COLUMNS.items()), sep="  ")
 
 
 def run(options: argparse.Namespace) -> None:

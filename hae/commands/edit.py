@@ -44,8 +44,10 @@ def run(options: argparse.Namespace) -> None:
     require_free(files, options.overwrite)
     model = hae.load(options.model, options.device)
     method = model.method((edit := asked_edit(model, options)).method)
-    start, end = model.photo(options.start), model.photo(options.end)
-    for path, photo, file in progress(zip(paths, read_photos(model, paths), files, strict=True), "editing", len(paths)):
+    start, end = read_photos(model, [options.start, options.end], options.size)
+    for path, photo, file in progress(
+        zip(paths, read_photos(model, paths, options.size), files, strict=True), "editing", len(paths)
+    ):
         write_images([method.transfer(photo, start, end, options.strength, edit.options)], [file])
         check_inversion(path, photo, method)
     print(f"wrote {len(files)} images to {options.out}")

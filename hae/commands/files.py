@@ -4,11 +4,13 @@ import argparse
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hae.commands.shared import overwrite_flag, progress
 from hae.data.records import free_stem, printable
+from hae.data.sizes import scaled
 from hae.errors import require
 
 if TYPE_CHECKING:
@@ -59,24 +61,34 @@ def require_free(files: Iterable[Path], overwrite: bool) -> None:
         require(above.is_dir(), f"{above} is not a folder: choose another --out")
 
 
-def read_photos(model: "Model", paths: Sequence[Path]) -> Iterator["Photo"]:
-    """All are read first, so that a damaged file stops a command before it writes."""
-    return iter([model.photo(path) for path in progress(paths, "reading", len(paths))])
+def read_photos(model: "Model", paths: Sequence[Path], size: str | None) -> Iterator["Photo"]:
+    """All are checked first, so that a damaged file stops a command before it writes. Large ones are read again."""
+    from hae.data.images import read_whole
+
+    chosen, reading = model.output_size(size), progress(paths, "reading", len(paths))
+    if chosen == "resolution":
+        return iter([model.photo(path, chosen) for path in reading])
+    for path in reading:
+        scaled(*read_whole(path).size, chosen)
+    return (model.photo(path, chosen) for path in paths)
 
 
 def write_images(images: Iterable["Tensor"], files: Sequence[Path]) -> None:
-    from hae.data.images import to_pil
+    from hae.data.images import save_png, to_pil
 
     for image, file in zip(images, files, strict=True):
         file.parent.mkdir(parents=True, exist_ok=True)
-        to_pil(image[None])[0].save(file)
+        save_png(to_pil(image[None])[0], file)
 
 
 def check_inversion(path: Path, photo: "Photo", method: "Method", report: bool = False) -> None:
     """Warn if the method loses much of the photo before any edit. With `report`, say how much in any case."""
     from hae.metrics.inversion import POOR, inversion_error
 
-    name, lost = printable(str(path)), float(inversion_error(photo.pixels, method.reconstruct(photo)[None]))
+    name, lost = (
+        printable(str(path)),
+        float(inversion_error(photo.pixels, method.reconstruct(replace(photo, frame=None))[None])),
+    )
     if lost > POOR:
         print(f"warning: {name} inverts poorly: {lost:.0%} of its variance is lost", file=sys.stderr)
     elif report:

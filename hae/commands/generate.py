@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
         if not (options.method or given_options(options)):
             options.method = model.methods[0]  # The paper's, if the model holds it.
     method = model.method((edit := asked_edit(model, options)).method)
-    work = zip(paths, read_photos(model, paths), targets, strict=True)
+    work = zip(paths, read_photos(model, paths, options.size), targets, strict=True)
     for path, photo, files in progress(work, "generating", len(paths)):
         if options.parent_radius is None:
             made = model.sample([photo], options.n, options.seed, edit)

@@ -27,7 +27,7 @@ def run(options: argparse.Namespace) -> None:
     require_free(files, options.overwrite)
     model = hae.load(options.model, options.device)
     method = model.method((edit := asked_edit(model, options)).method)
-    start, end = read_photos(model, paths)
+    start, end = read_photos(model, paths, options.size)
     frames = method.interpolate(start, end, options.n, edit.options)
     for path, photo in zip(paths, (start, end), strict=True):
         check_inversion(path, photo, method)

@@ -23,6 +23,12 @@ def edit_flags(command: argparse.ArgumentParser, generates: bool = True) -> None
         command.add_argument("--seed", type=int, default=0, help="the same seed gives the same images (default: 0)")
     summaries = "; ".join(f"{name} {declaration.summary}" for name, declaration in METHODS.items())
     command.add_argument("--method", metavar="M", help=f"{summaries} (default: the model's)")
+    command.add_argument(
+        "--size",
+        metavar="original|N",
+        help="the whole frame at its own size, or with a shorter side of N px; resolution gives the model's square "
+        "(default: the model's)",
+    )
     for name, option in declared_options().items():
         if generates or option.interpolates:
             selects = f"It selects {' or '.join(taking(name))}."

@@ -34,15 +34,20 @@ def require_fit(fit: str) -> None:
     require(fit in get_args(Fit), f"fit must be crop, pad or squash, not {fit!r}")
 
 
-def fit_image(image: Image.Image, size: int, fit: Fit = "crop") -> Image.Image:
-    """Upright RGB, with transparency on white, as a square: its centre, all of it on white, or all of it stretched."""
-    require_fit(fit)
+def upright(image: Image.Image) -> Image.Image:
+    """As RGB, with transparency on white."""
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA"))
-    image = image.convert("RGB")
+    return image.convert("RGB")
+
+
+def fit_image(image: Image.Image, size: int, fit: Fit = "crop") -> Image.Image:
+    """Upright, as a square: its centre, all of it on white, or all of it stretched."""
+    require_fit(fit)
+    image = upright(image)
     if fit == "crop":
         return ImageOps.fit(image, (size, size), Image.Resampling.LANCZOS)
     # Not ImageOps.pad, which fails where a thin strip rounds to no pixels.
@@ -84,12 +89,21 @@ def decode_image(file: IO[bytes], size: int, name: str, fit: Fit = "crop") -> Im
         return fit_image(image, size, fit)
 
 
+def decode_whole(file: IO[bytes], name: str) -> Image.Image:
+    with open_image(file, name) as image:
+        return upright(image)
+
+
+def read_whole(path: str | os.PathLike[str]) -> Image.Image:
+    require(Path(path).is_file(), f"no such image: {path}")
+    with Path(path).open("rb") as file:
+        return decode_whole(file, str(path))
+
+
 def read_image(path: str | os.PathLike[str], size: int, fit: Fit = "crop") -> Image.Image:
     """The file as training and generation see it: upright RGB, a square of `size` px made as `fit` says."""
     require_at_least(1, size=size)
-    require(Path(path).is_file(), f"no such image: {path}")
-    with Path(path).open("rb") as file:
-        return decode_image(file, size, str(path), fit)
+    return fit_image(read_whole(path), size, fit)
 
 
 def to_pixels(images: Iterable[Image.Image]) -> Tensor:
@@ -106,3 +120,8 @@ def to_signed(pixels: Tensor) -> Tensor:
 
 def quantise(images: Tensor) -> Tensor:
     return ((images.float() + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
+
+
+def save_png(image: Image.Image, file: Path | IO[bytes]) -> None:
+    """With no colour profile. Pillow's own compression would take five times as long as making a large image."""
+    image.save(file, "PNG", icc_profile=None, compress_level=1 if image.width * image.height > 1 << 20 else -1)

@@ -1,18 +1,24 @@
 """The page's controls, and what each one updates."""
 
 import html
+import os
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 import torch
+from torch import Tensor
 
-from hae.data.images import decode_image
-from hae.data.photos import Photo
+from hae.data.images import decode_whole
+from hae.data.sizes import Size
 from hae.errors import HaeError
-from hae.explorer.views import Views, hint
+from hae.explorer.uploads import Upload
+from hae.explorer.views import Views, hint, write_archive
 from hae.methods import METHODS, Edit
 from hae.methods.declaration import Option
+from hae.model import Model
 
 RESULTS = 12
 STYLE = Path(__file__).with_name("page.css")
@@ -29,18 +35,25 @@ def _drop_zone(views: Views, label: str, elem_id: str) -> gr.State:
     zone, photo = gr.File(label=label, height=104, elem_id=elem_id, elem_classes="hae-drop"), gr.State()
 
     # Not gr.Image, which would read the file in its own way, and cannot read HEIC.
-    def read(path: str, before: Photo | None) -> tuple[None, Photo | None]:
+    def read(path: str, before: Upload | None) -> tuple[None, Upload | None]:
         try:
             with Path(path).open("rb") as file:
-                return None, views.model.photo(
-                    decode_image(file, views.model.resolution, Path(path).name, views.model.fit)
-                )
+                return None, Upload(decode_whole(file, Path(path).name), views.model)
         except HaeError as error:
             gr.Warning(html.escape(str(error)))
             return None, before
 
     zone.upload(read, [zone, photo], [zone, photo], show_progress="hidden", api_visibility="private")
     return photo
+
+
+def _sizes(model: Model) -> list[tuple[str, Size]]:
+    sides = sorted({128, 256, 512} | {size for size in [model.output_size()] if isinstance(size, int)})
+    named: list[tuple[str, Size]] = [
+        (f"The model's {model.resolution} px square", "resolution"),
+        ("Original", "original"),
+    ]
+    return named + [(f"{side} px", side) for side in sides]
 
 
 def build_page(views: Views, name: str) -> gr.Blocks:
@@ -62,6 +75,7 @@ def build_page(views: Views, name: str) -> gr.Blocks:
                 sliders = {
                     name: _slider(each, defaults[name], name in stored.options) for name, each in options.items()
                 }
+                size = gr.Dropdown(_sizes(model), value=model.output_size(), label="Size", filterable=False)
                 seed = gr.Slider(0, 99, 0, step=1, label="Seed")
             with gr.Column(scale=3, min_width=290):
                 with gr.Tab("New images") as new_tab:
@@ -69,6 +83,8 @@ def build_page(views: Views, name: str) -> gr.Blocks:
                 with gr.Tab("Interpolate") as between_tab:
                     second = _drop_zone(views, "Second photo", "second")
                     frames = gr.HTML(hint(NO_PAIR), elem_id="frames")
+                export = gr.Button("Make a zip at the full size", visible=False)
+                exported = gr.File(label="At the full size", visible=False, interactive=False, elem_id="exported")
                 with gr.Row(elem_id="where"):
                     with gr.Column(scale=5, min_width=290):
                         disk = gr.HTML(elem_id="disk")
@@ -76,30 +92,54 @@ def build_page(views: Views, name: str) -> gr.Blocks:
                         neighbours = gr.HTML(elem_id="neighbours")
         interpolating = gr.State(False)
 
-        def describe(photo: Photo | None, method: str) -> tuple[Any, Any]:
-            if photo is None:
+        def describe(upload: Upload | None, method: str, size: Size) -> tuple[Any, Any]:
+            if upload is None:
                 return gr.skip(), gr.skip()
-            return gr.update(value=views.photo(photo, method), visible=True), views.neighbours(photo, method)
+            shown = upload.at(upload.preview_size(size))
+            return gr.update(value=views.photo(shown, method), visible=True), views.neighbours(shown, method)
 
-        def show(first: Photo, last: Photo | None, edit: Edit, given: dict[Any, Any]) -> dict[Any, Any]:
-            if not given[interpolating]:
-                results = torch.stack([*model.sample([first], RESULTS, int(given[seed] or 0), edit)])
-                return {made: views.results(results, "new"), disk: views.disk(first, results, edit.method)}
-            if last is None:
-                return {disk: views.disk(first, first.pixels[:0], edit.method)}
-            results = torch.stack([*model.method(edit.method).interpolate(first, last, RESULTS, edit.options)])
-            return {frames: views.results(results, "frame"), disk: views.disk(first, results, edit.method)}
+        def asked(given: dict[Any, Any]) -> Edit:
+            values = {name: float(given[sliders[name]]) for name in METHODS[given[method]].option_names}
+            return model.edit(given[method], **values)
+
+        def outputs(given: dict[Any, Any], at: Size) -> Iterable[Tensor]:
+            first, edit = given[photo].at(at), asked(given)
+            if given[interpolating]:
+                return model.method(edit.method).interpolate(first, given[second].at(at), RESULTS, edit.options)
+            return model.sample([first], RESULTS, int(given[seed] or 0), edit)
+
+        def show(given: dict[Any, Any]) -> dict[Any, Any]:
+            at, name = given[photo].preview_size(given[size]), given[method]
+            first, whole = given[photo].at(at), at == given[size]
+            if given[interpolating] and given[second] is None:
+                return {disk: views.disk(first, first.pixels[:0], name), export: gr.update(visible=False)}
+            results = torch.stack([*outputs(given, at)])
+            panel, stem = (frames, "frame") if given[interpolating] else (made, "new")
+            resized = METHODS[name].inverts and at != "resolution"
+            return {
+                panel: views.results(results, stem, whole, resized),
+                disk: views.disk(first, results, name),
+                export: gr.update(visible=not whole),
+                exported: gr.update(visible=False),
+            }
 
         def update(given: dict[Any, Any]) -> dict[Any, Any]:
             try:
-                values = {name: float(given[sliders[name]]) for name in METHODS[given[method]].option_names}
-                edit = model.edit(given[method], **values)
+                asked(given)
             except (ValueError, TypeError):  # A number that is still being typed.
                 return {disk: gr.skip()}
             try:
-                return show(given[photo], given[second], edit, given) if given[photo] else {disk: ""}
+                return show(given) if given[photo] else {disk: ""}
             except HaeError as error:
                 return {frames if given[interpolating] else made: hint(str(error))}
+
+        def write_zip(given: dict[Any, Any]) -> Any:
+            """Beside the uploads, so that it is deleted with them."""
+            stem = "frame" if given[interpolating] else "new"
+            file = Path(tempfile.mkdtemp(dir=os.environ["GRADIO_TEMP_DIR"]), f"{stem}.zip")
+            with file.open("wb") as opened:
+                write_archive(opened, outputs(given, given[size]), stem)
+            return gr.update(value=str(file), visible=True)
 
         def offer(method: str, interpolating: bool) -> list[Any]:
             """Only the sliders that matter."""
@@ -108,11 +148,14 @@ def build_page(views: Views, name: str) -> gr.Blocks:
 
         # While a slider is dragged, the positions that pass during an update are dropped, but never the last.
         live: dict[str, Any] = {"trigger_mode": "always_last", "show_progress": "hidden", "api_visibility": "private"}
-        controls: list[Any] = [photo, second, interpolating, method, *sliders.values(), seed]
+        controls: list[Any] = [photo, second, interpolating, method, *sliders.values(), size, seed]
         changes = [control.change for control in controls]
         # Gradio's own checks would report each half-typed number as an error.
-        gr.on(changes, update, set(controls), [made, frames, disk], preprocess=False, **live)
-        gr.on([photo.change, method.change], describe, [photo, method], [inversion, neighbours], **live)
+        gr.on(changes, update, set(controls), [made, frames, disk, export, exported], preprocess=False, **live)
+        export.click(write_zip, set(controls), exported, preprocess=False, api_visibility="private")
+        gr.on(
+            [photo.change, method.change, size.change], describe, [photo, method, size], [inversion, neighbours], **live
+        )
         gr.on([method.change, interpolating.change], offer, [method, interpolating], [*sliders.values(), seed], **live)
         new_tab.select(lambda: False, None, interpolating, **live)
         between_tab.select(lambda: True, None, interpolating, **live)

@@ -1,21 +1,22 @@
-"""What the page shows, as HTML. Pictures are inline, so no result is ever written to disk."""
+"""What the page shows, as HTML. Pictures are inline."""
 
 import base64
 import io
 import math
 import zipfile
 from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import jinja2
 import torch
 from torch import Tensor
 
 from hae import ball
-from hae.data.images import to_pil
-from hae.data.photos import Photo
+from hae.data.images import save_png, to_pil
+from hae.data.photos import Photo, resize
 from hae.explorer.disk import Disk
 from hae.figures.sheets import png
 from hae.methods import METHODS
@@ -35,11 +36,11 @@ def _files(pixels: Tensor) -> list[bytes]:
     return [png(image) for image in to_pil(pixels)]
 
 
-def _archive(files: list[bytes], stem: str) -> bytes:
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        for index, file in enumerate(files):
-            archive.writestr(f"{stem}-{index:03}.png", file)
-    return content.getvalue()
+def write_archive(file: IO[bytes], images: Iterable[Tensor], stem: str) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        for index, image in enumerate(images):
+            with archive.open(f"{stem}-{index:03}.png", "w") as member:
+                save_png(to_pil(image[None])[0], member)
 
 
 _TEMPLATES = jinja2.Environment(
@@ -73,21 +74,25 @@ class Views:
         """Beside its inversion, if the method starts from one."""
         if not METHODS[method].inverts:
             return _show("photo", files=_files(photo.pixels), lost=None, poor=False)
-        inversion = self.model.method(method).reconstruct(photo)[None]
+        inversion = self.model.method(method).reconstruct(Photo(photo.pixels))[None]
         lost = float(inversion_error(photo.pixels, inversion))
         return _show("photo", files=_files(torch.cat([photo.pixels, inversion])), lost=lost, poor=lost > POOR)
 
-    def results(self, made: Tensor, stem: str) -> str:
-        """With a link to a zip of them."""
-        files = _files(made)
-        return _show("results", files=files, stem=stem, archive=_archive(files, stem))
+    def results(self, made: Tensor, stem: str, whole: bool, resized: bool) -> str:
+        """With a link to a zip of them, unless they are only previews."""
+        if whole:
+            write_archive(archive := io.BytesIO(), made, stem)
+        content = archive.getvalue() if whole else None
+        return _show(
+            "results", files=_files(made), stem=stem, archive=content, coarse=made.shape[-1] < 128, resized=resized
+        )
 
     def disk(self, photo: Photo, made: Tensor, method: str) -> str:
         """The photo, the seen images and the results, as the method's own encoder reads them."""
         if not (found := self._surroundings(photo.pixels, method)):
             return ""
         around, disk, seen = found
-        points = self.model.method(method).points(torch.cat([photo.pixels, made]))
+        points = self.model.method(method).points(torch.cat([photo.pixels, resize(made, *photo.pixels.shape[2:])]))
         layers = {"seen": seen, "near": around.seen[around.nearest], "made": points[1:], "own": points[:1]}
         return _show(
             "disk",

@@ -46,7 +46,7 @@ def reference_stream(photos: Sequence[Photo], seed: int) -> torch.Generator:
 
 
 class Method(nn.Module):
-    """A trained method. Its outputs are uint8 images [3, H, W] on the CPU.
+    """A trained method. Its outputs are uint8 images [3, H, W] on the CPU, each of the size of its photo's `unedited`.
 
     Attributes:
         Config: The frozen dataclass that a model stores for it.
@@ -65,14 +65,14 @@ class Method(nn.Module):
 
     def reconstruct(self, photo: Photo) -> Tensor:
         """What it makes of a photo with no edit."""
-        return photo.pixels[0]
+        return photo.unedited
 
     def inversions(self, pixels: Tensor) -> Tensor:
         """The plain inversions [N, 3, H, W], if it declares that it inverts."""
         raise NotImplementedError
 
     def interpolate(self, start: Photo, end: Photo, count: int, options: Options) -> Iterable[Tensor]:
-        """Frames in equal steps, with both ends."""
+        """Frames in equal steps, with both ends, at the size of the first."""
         raise HaeError("this method cannot interpolate: choose another with --method")
 
     def transfer(self, photo: Photo, start: Photo, end: Photo, strength: float, options: Options) -> Tensor:

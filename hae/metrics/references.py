@@ -11,6 +11,7 @@ from torch import Tensor
 
 from hae.configs import ADDED
 from hae.data.dataset import Dataset
+from hae.data.sizes import Size, as_size
 from hae.data.table import Shards, write_shards
 from hae.errors import require, require_at_least
 from hae.methods import PAPERS_METHOD, Edit, checked_edit, declared_options, require_method
@@ -33,6 +34,8 @@ class GenerateConfig:
         references: References of a class, or half of its images if that is fewer.
         outputs: New images from each reference.
         radii: The radii that the report shows side by side.
+        size: Of the model's outputs: `original`, the shorter side in pixels, or the square of data.resolution.
+            Scores are always measured on that square.
     """
 
     method: str = PAPERS_METHOD
@@ -42,9 +45,11 @@ class GenerateConfig:
     references: int = 10
     outputs: int = 16
     radii: tuple[float, ...] = (6.21, 5.5, 5.0, 4.5)
+    size: Size = field(default="resolution", metadata=ADDED)
 
     def __post_init__(self) -> None:
         require_method(self.method)
+        as_size(self.size)
         for name, value in self.options.items():
             declared_options()[name].check(value)
         require_at_least(1, references=self.references)

@@ -5,6 +5,7 @@ from typing import Any
 
 from hae.configs import build, stored_values
 from hae.data.images import Fit, require_fit
+from hae.data.sizes import Size, as_size
 from hae.errors import require
 from hae.methods import METHODS, declared_options, require_method
 
@@ -19,23 +20,25 @@ _FLAT_ORDER = ("resolution", *_FLAT["geodesic"], "sampling", "warp", "calibratio
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """`methods` has the config of each method. `method` and `options` are the defaults of `generate`."""
+    """`methods` has the config of each method. `method`, `options` and `size` are the defaults of `generate`."""
 
     resolution: int
     methods: dict[str, Any]
     method: str
     options: dict[str, float] = field(default_factory=dict)
     fit: Fit = "crop"
+    size: Size = "resolution"
 
     def __post_init__(self) -> None:
         require(self.method in self.methods, f"a model must hold its default method, {self.method!r}")
         require_fit(self.fit)
+        as_size(self.size)
 
 
 def to_json(config: ModelConfig) -> dict[str, Any]:
     """In the oldest format that can hold it, so that a model which needs nothing new keeps its bytes and digest."""
     methods = {name: stored_values(each) for name, each in config.methods.items()}
-    if "geodesic" not in methods or not methods.keys() <= _FLAT.keys():
+    if "geodesic" not in methods or not methods.keys() <= _FLAT.keys() or config.size != "resolution":
         return {"format": 3} | vars(config) | {"methods": methods}
     options = {name: config.options.get(name, declared_options()[name].default) for name in ("radius", "step", "keep")}
     flat = {old: own[new] for name, own in methods.items() for old, new in _FLAT[name].items() if new in own}

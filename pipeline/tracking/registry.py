@@ -54,8 +54,8 @@ def verdict(challenger: dict[str, str], champion: dict[str, str]) -> tuple[bool,
 
 
 def signature() -> ModelSignature:
-    # MLflow needs a default for each. An empty method and -1 stand for the model's own.
-    defaults = [("n", "long", 8), ("seed", "long", 0), ("method", "string", "")]
+    # MLflow needs a default for each. An empty string and -1 stand for the model's own.
+    defaults = [("n", "long", 8), ("seed", "long", 0), ("method", "string", ""), ("size", "string", "")]
     defaults += [(name, "double", -1.0) for name in declared_options()]
     return ModelSignature(
         Schema([ColSpec("string", "image")]),

@@ -3,6 +3,8 @@
 import base64
 import binascii
 import io
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import mlflow
@@ -11,14 +13,15 @@ from mlflow.pyfunc.model import PythonModel
 from PIL import Image
 
 import hae
-from hae.data.images import decode_image
-from hae.errors import HaeError, require_between
+from hae.data.images import decode_whole, fit_image, save_png
+from hae.data.sizes import Size, scaled
+from hae.errors import HaeError, require, require_between
 
-MOST_OUTPUTS = 1024
+MOST_OUTPUTS, MOST_MEGAPIXELS = 1024, 200
 
 
 def _encoded(image: Image.Image) -> str:
-    image.save(file := io.BytesIO(), "PNG")
+    save_png(image, file := io.BytesIO())
     return base64.b64encode(file.getvalue()).decode()
 
 
@@ -28,13 +31,23 @@ class ServedModel(PythonModel):
     def load_context(self, context: Any) -> None:
         self.model = hae.load(context.artifacts["model"])
 
+    def _images(self, files: list[io.BytesIO], size: Size, n: int) -> Iterator[Image.Image]:
+        pixels = 0
+        for row, file in enumerate(files):
+            image = decode_whole(file, f"row {row}")
+            if size == "resolution":
+                yield fit_image(image, self.model.resolution, self.model.fit)
+                continue
+            pixels += n * math.prod(scaled(*image.size, size))
+            require(pixels <= MOST_MEGAPIXELS * 1e6, f"the outputs pass {MOST_MEGAPIXELS} megapixels: lower n or size")
+            yield image
+
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         try:
             require_between(1, MOST_OUTPUTS, n=params["n"])
             files = [io.BytesIO(base64.b64decode(text)) for text in model_input["image"]]
-            images = [
-                decode_image(file, self.model.resolution, f"row {i}", self.model.fit) for i, file in enumerate(files)
-            ]
+            size = self.model.output_size(params.get("size") or None)
+            images = list(self._images(files, size, params["n"]))
             given = {name: value for name, value in params.items() if name in ("n", "seed") or value not in ("", -1)}
             made = self.model.generate(images, **given)
         except (HaeError, binascii.Error) as error:

@@ -152,6 +152,18 @@ def test_in_a_browser_the_outputs_follow_the_photo_and_the_sliders(explorer, pag
     drop("second", a)
     expect(page.locator("#frames img").last).to_have_attribute("src", inline(hae.read_image(a, 32)))
 
+    page.get_by_role("tab", name="New images").click()
+    render_glyph("A", 0, 64).resize((900, 600)).save(wide := tmp_path / "wide.png")
+    drop("photo", wide)
+    page.get_by_label("Size").click()
+    page.get_by_role("option", name="Original").click()
+    page.get_by_role("button", name="Make a zip at the full size").click()
+    with page.expect_download() as download:
+        page.locator("#exported a[download]").click()
+    with zipfile.ZipFile(download.value.path()) as archive:
+        expected = model.generate([wide], 12, keep=1, size="original")[0][0]
+        assert Image.open(archive.open("new-000.png")).tobytes() == expected.tobytes()
+
     assert [url for url in asked if not url.startswith((address, "data:", "blob:"))] == []
     sockets = psutil.Process(server.pid).net_connections()
     assert {end.ip for each in sockets for end in (each.laddr, each.raddr) if end} == {"127.0.0.1"}

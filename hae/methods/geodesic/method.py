@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -112,9 +113,12 @@ class Geodesic(Method):
         parts = z.reshape(-1, z.shape[-1]).split(self.batch)
         return torch.cat([self.pictures(self.decode(part)) for part in parts]).unflatten(0, z.shape[:-1])
 
-    def _outputs(self, z: Tensor) -> Iterator[Tensor]:
-        for part in z.split(self.batch):
-            yield from self.render(part)
+    def _outputs(self, z: Tensor, *photos: Photo) -> Iterator[Tensor]:
+        """Codes drawn for the photos in turn. For a whole frame, the generator's detail is not pooled away first."""
+        turns, pooled = cycle(photos), photos[0].frame is None
+        for part in z.split(self.batch if pooled else max(PIXELS_PER_BATCH // self.generator.size**2, 1)):
+            for drawn in quantise(self.synthesize(self.decode(part), pooled)):
+                yield next(turns).conform(drawn)
 
     def partners(self, n: int, draw: torch.Generator) -> Tensor:
         """Codes of n random seen images."""
@@ -130,21 +134,21 @@ class Geodesic(Method):
 
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
         partners, z = self.partners(n, draw), self._codes(*photos)[torch.arange(n) % len(photos)]
-        return self._outputs(perturb(z, partners, options["radius"], options["step"], self.hyperbolic))
+        return self._outputs(perturb(z, partners, options["radius"], options["step"], self.hyperbolic), *photos)
 
     def reconstruct(self, photo: Photo) -> Tensor:
-        return next(self._outputs(self._codes(photo)))
+        return next(self._outputs(self._codes(photo), photo))
 
     def interpolate(self, start: Photo, end: Photo, count: int, options: Options) -> Iterable[Tensor]:
         first, last = self._codes(start, end)
-        return self._outputs(interpolate(first, last, count, options["radius"], self.hyperbolic))
+        return self._outputs(interpolate(first, last, count, options["radius"], self.hyperbolic), start)
 
     def transfer(self, photo: Photo, start: Photo, end: Photo, strength: float, options: Options) -> Tensor:
         """The difference is added in the tangent space at the centre, which is what the decoder reads."""
         z, ends = (
             ball.log0(each) if self.hyperbolic else each for each in (self._codes(photo), self._codes(start, end))
         )
-        return next(self._outputs(shrink(z + strength * ends.diff(dim=0), options["radius"], self.hyperbolic)))
+        return next(self._outputs(shrink(z + strength * ends.diff(dim=0), options["radius"], self.hyperbolic), photo))
 
     def relatives(self, photo: Photo, n: int, seed: int, parent_radius: float, options: Options) -> Iterable[Tensor]:
         far, angle = self.partners(n, reference_stream([photo], seed)), ball.relatives_angle(parent_radius)
@@ -152,7 +156,7 @@ class Geodesic(Method):
             turned(self._codes(photo), far, parent_radius, angle, self.hyperbolic), parent_radius, self.hyperbolic
         )
         partners = self.partners(n, stream(seed, "relatives", photo.pixels.numpy().tobytes()))
-        return self._outputs(perturb(z, partners, options["radius"], options["step"], self.hyperbolic))
+        return self._outputs(perturb(z, partners, options["radius"], options["step"], self.hyperbolic), photo)
 
     def neighbourhood(self, photo: Photo) -> Neighbourhood:
         z, seen = self._codes(photo)[0].double(), self.seen_codes.cpu()

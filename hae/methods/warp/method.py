@@ -14,6 +14,7 @@ from hae.data.photos import Photo
 from hae.data.same_class import SameClassSampler
 from hae.methods.base import Method, Neighbourhood, Options, Weights
 from hae.methods.calibration import Calibration
+from hae.methods.fields import apply_field
 from hae.methods.warp.networks import ErrorPredictor, WarpDecoder, WarpEncoder, WarpNetworkConfig, to_ball
 from hae.seeding import stream
 
@@ -102,10 +103,14 @@ class Warp(Method):
     def edited(self, photo: Photo, edits: Tensor) -> Iterator[Tensor]:
         """The photo under each edit [N, dim]."""
         code, image = self.codes(photo.pixels), to_signed(photo.pixels.to(edits.device))
+        height, width = photo.unedited.shape[1:]
+        extent = width / min(width, height), height / min(width, height)
         for part in edits.split(self.batch):
-            yield from quantise(
-                self.painter(image.expand(len(part), -1, -1, -1), code.expand_as(part), part).images
-            ).cpu()
+            warped = self.painter(image.expand(len(part), -1, -1, -1), code.expand_as(part), part, extent)
+            if photo.frame is None:
+                yield from quantise(warped.images).cpu()
+            else:
+                yield from (apply_field(field, photo.frame) for field in warped.fields(extent))
 
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
         strength, outputs = self.strength(options), []
@@ -122,7 +127,12 @@ class Warp(Method):
         codes, shares = self.codes(torch.cat([start.pixels, end.pixels])), torch.linspace(0, 1, count)
         points = to_ball(codes.cpu().double())
         path = 2 * ball.log0(ball.geodesic(points[0], points[1], shares[:, None].double())).float().to(codes.device)
-        frames = zip(self.edited(start, path - codes[0]), self.edited(end, path - codes[1]), shares, strict=True)
+        frames = zip(
+            self.edited(start, path - codes[0]),
+            self.edited(end.stretched_to(start), path - codes[1]),
+            shares,
+            strict=True,
+        )
         return (torch.lerp(first.float(), second.float(), share).round().byte() for first, second, share in frames)
 
     def relatives(self, photo: Photo, n: int, seed: int, parent_radius: float, options: Options) -> Iterable[Tensor]:

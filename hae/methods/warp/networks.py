@@ -4,6 +4,7 @@ A *code* [N, dim] is a point of the ball in normal coordinates: its direction is
 point's radius. An *edit* is the difference of two codes.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,8 +14,11 @@ from torch import Tensor, nn
 
 from hae import ball
 from hae.errors import require, require_at_least, require_between
+from hae.methods.fields import Field
 
 LEAK, LIGHT_KNOTS = 0.2, 8
+# A frame's extent is its width and height over its shorter side.
+SQUARE = (1.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -112,16 +116,30 @@ class Warped:
     shade: Tensor
     light: Tensor
 
+    def fields(self, extent: tuple[float, float]) -> Iterator[Field]:
+        """Each edit, for the frame that the decoder was told of."""
+        sides = self.pose.new_tensor(extent)
+        corners = _posed(self.pose, *(torch.eye(2, 3, device=sides.device) * sides[:, None]))[:, 0].mT / sides[:, None]
+        affines = torch.cat([corners[..., :2] - corners[..., 2:], corners[..., 2:]], 2)
+        return map(Field, affines, self.bend / sides[:, None, None], self.tint + self.shade, self.light)
 
-def _sources(pose: Tensor, bend: Tensor, side: int) -> Tensor:
-    """Where each pixel of the output is read, [N, side, side, 2]."""
+
+def _posed(pose: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """Where the pose reads the points of a grid, [N, h, w, 2]. Both axes have one unit, half the shorter side."""
     turn, zoom, stretch, shear, right, down = pose[..., None, None].unbind(1)
-    line = (torch.arange(side, device=pose.device) * 2 + 1) / side - 1
-    x, y, stretch, shear = line, line[:, None], 0.15 * stretch, 0.15 * shear
+    stretch, shear = 0.15 * stretch, 0.15 * shear
     x, y = x * stretch.exp() + y * shear, y * (-stretch).exp() + x * shear
     cos, sin = turn.cos() * (zoom / 2).exp(), turn.sin() * (zoom / 2).exp()
-    posed = torch.stack([cos * x - sin * y + 0.7 * right, sin * x + cos * y + 0.7 * down], -1)
-    return posed + resized(bend, side, "bicubic").permute(0, 2, 3, 1)
+    return torch.stack([cos * x - sin * y + 0.7 * right, sin * x + cos * y + 0.7 * down], -1)
+
+
+def _sources(pose: Tensor, bend: Tensor, side: int, extent: tuple[float, float]) -> Tensor:
+    """Where each pixel of the output is read, [N, side, side, 2], in a frame whose axes both span -1 to 1."""
+    line = (torch.arange(side, device=pose.device) * 2 + 1) / side - 1
+    sources = _posed(pose, line * extent[0], line[:, None] * extent[1]) + resized(bend, side, "bicubic").permute(
+        0, 2, 3, 1
+    )
+    return sources if extent == SQUARE else sources / sources.new_tensor(extent)
 
 
 class _Block(nn.Module):
@@ -165,7 +183,8 @@ class WarpDecoder(nn.Module):
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
 
-    def forward(self, images: Tensor, codes: Tensor, edits: Tensor) -> Warped:
+    def forward(self, images: Tensor, codes: Tensor, edits: Tensor, extent: tuple[float, float] = SQUARE) -> Warped:
+        """`images` are square. If they were stretched to that, `extent` is that of their own frame."""
         images = images.contiguous(memory_format=torch.channels_last)
         skips = [_leaky(self.stem(resized(images, self.side)))]
         for layer in self.down:
@@ -183,7 +202,7 @@ class WarpDecoder(nn.Module):
         for block, skip in zip(self.up[1:-2], skips[1:-2], strict=True):
             x = block(torch.cat([resized(x, skip.shape[-1]), skip], 1), plan)
         bend = gate * torch.tanh(self.bend(x).float() / 4)
-        sources = _sources(pose, bend, images.shape[-1])
+        sources = _sources(pose, bend, images.shape[-1], extent)
         moved = F.grid_sample(images, sources, "bicubic", "reflection", align_corners=False)
 
         # The last two levels see the image where it has been moved to.

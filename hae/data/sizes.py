@@ -1,0 +1,35 @@
+"""The size of an output. This imports no torch, so the command line can read it."""
+
+from numbers import Integral
+from typing import Literal
+
+from hae.errors import HaeError, require
+
+# The shorter side in pixels, the reference's own size, or the square that the networks read.
+Size = int | Literal["original", "resolution"]
+
+LONGEST_SIDE, MOST_PIXELS = 16_384, 180_000_000
+
+
+def as_size(value: object) -> Size:
+    """From a number or from text."""
+    if isinstance(value, str) and value.isdecimal():
+        value = int(value)
+    if isinstance(value, str) and value in ("original", "resolution"):
+        return value  # type: ignore[return-value]
+    if isinstance(value, Integral) and not isinstance(value, bool) and 1 <= int(value) <= LONGEST_SIDE:
+        return int(value)
+    raise HaeError(
+        f"size must be 'original', 'resolution', or the shorter side from 1 to {LONGEST_SIDE} px, not {value!r}"
+    )
+
+
+def scaled(width: int, height: int, size: Size) -> tuple[int, int]:
+    """The width and height of an output that shows the whole frame."""
+    if isinstance(size, int):
+        width, height = (round(side * size / min(width, height)) for side in (width, height))
+    require(
+        width * height <= MOST_PIXELS,
+        f"an output of {width} × {height} px is over {MOST_PIXELS // 10**6} megapixels: ask for a smaller size",
+    )
+    return width, height
