@@ -5,12 +5,18 @@ A *radius* is a hyperbolic distance from the centre, 2 artanh |z|.
 
 import math
 import warnings
+from contextlib import ExitStack
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-with warnings.catch_warnings(action="ignore"):  # geoopt's torch.jit.script is deprecated
+# geoopt's functions stay plain Python. As TorchScript they round differently in a process's first calls, before
+# they are optimised, so a resumed run would differ from an uninterrupted one.
+with warnings.catch_warnings(action="ignore"), ExitStack() as restored:
+    if torch.jit._state._enabled:
+        torch.jit._state.disable()
+        restored.callback(torch.jit._state.enable)
     from geoopt.manifolds.stereographic import math as gyro
 
 # geoopt would choose the margin by dtype, which would move the boundary to 12.2 in float64.

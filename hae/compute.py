@@ -1,22 +1,51 @@
 """The device, the precision on it, and how tensors reach it."""
 
+import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from hae.errors import require
+from hae.errors import HaeWarning, require
 
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "float32", "bfloat16"]
 
+DEVICE_FILES = Path("/dev")
+# By the major version of CUDA.
+LEAST_DRIVERS = {"12": "525", "13": "580"}
+
+
+def gpu_fault() -> str | None:
+    """Why torch cannot use this machine's NVIDIA GPU. None if it can, or if there is none."""
+    with warnings.catch_warnings(action="ignore"):
+        usable = torch.cuda.is_available()
+        major, minor = torch.cuda.get_device_capability() if usable else (0, 0)
+    wheel, cure = f"torch {torch.__version__}", "install a build of torch that fits it, from pytorch.org"
+    if usable:
+        built = [int(digits) for name in torch.cuda.get_arch_list() if (digits := "".join(filter(str.isdigit, name)))]
+        too_old = torch.version.cuda and 10 * major + minor < min(built, default=0)
+        return f"{wheel} has no kernels for a GPU of compute capability {major}.{minor}: {cure}" if too_old else None
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not any(DEVICE_FILES.glob("nvidia[0-9]*")):
+        return None
+    if not torch.version.cuda:
+        return f"{wheel} is built without CUDA, and this machine has an NVIDIA GPU: {cure}"
+    driver = LEAST_DRIVERS.get(torch.version.cuda.partition(".")[0], "of its CUDA version")
+    return f"{wheel} cannot start this machine's NVIDIA GPU: it needs driver {driver} or later. Update that, or {cure}"
+
 
 def choose_device(name: DeviceName = "auto") -> torch.device:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    fault = gpu_fault() if name in ("auto", "cuda") else None
+    require(not fault or name == "auto", fault or "")
+    if fault:
+        warnings.warn(f"running on the CPU, as {fault}", HaeWarning, stacklevel=2)
+    present = {"cuda": not fault and torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     chosen = next(kind for kind in present if present[kind]) if name == "auto" else name
     require(present.get(chosen), f"device {chosen} is not available on this machine")
     return torch.device(chosen)

@@ -1,9 +1,10 @@
 # Ray, MLflow on PostgreSQL, and S3. docs/cluster.md says how to make the four secrets.
 name: hae
 
+# Only `bucket` builds it: several builds of one name at once can fail.
 x-image: &image
   image: hae
-  build: {context: .., dockerfile: infra/Dockerfile}
+  pull_policy: never
 
 x-s3-keys: &s3-keys
   AWS_ACCESS_KEY_ID: ${AWS_ACCESS_KEY_ID:?set it in infra/.env}
@@ -46,7 +47,9 @@ services:
     ports: ["127.0.0.1:8333:8333"]
 
   bucket:
-    <<: *image
+    image: hae
+    pull_policy: build
+    build: {context: .., dockerfile: infra/Dockerfile}
     environment:
       <<: *s3-client
       AWS_RETRY_MODE: standard

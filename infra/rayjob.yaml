@@ -8,8 +8,9 @@ spec:
   entrypoint: >-
     python -m pipeline.run all --preset gpu --data s3://your-bucket/photos.zip
     --device cuda --cluster.workers 4 --cluster.autoscales true --cluster.wait_seconds 900
+    --cluster.grace_seconds 100
   runtimeEnvYAML: |
-    env_vars: {RAY_JOB_STOP_WAIT_TIME_S: "30"}
+    env_vars: {RAY_JOB_STOP_WAIT_TIME_S: "110"}
   # A lost head fails the job. Its next try goes on from the last checkpoint in the store.
   backoffLimit: 3
   shutdownAfterJobFinishes: true
@@ -29,13 +30,14 @@ spec:
               envFrom:
                 - secretRef: {name: hae}
               resources:
-                requests: {cpu: "2", memory: 16Gi}
+                requests: {cpu: "2", memory: 16Gi, ephemeral-storage: 100Gi}
                 limits: {cpu: "4", memory: 16Gi}
     workerGroupSpecs:
+      # One pod, so that gradients never cross the network.
       - groupName: gpu
-        replicas: 4
+        replicas: 1
         minReplicas: 1
-        maxReplicas: 4
+        maxReplicas: 1
         rayStartParams: {}
         template:
           spec:
@@ -48,6 +50,10 @@ spec:
                 image: hae:0.1.0
                 envFrom:
                   - secretRef: {name: hae}
+                env:
+                  # Ray would end the workers 30 s into the grace period.
+                  - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "110"}
                 resources:
-                  requests: {cpu: "4", memory: 32Gi, nvidia.com/gpu: "1"}
-                  limits: {cpu: "4", memory: 32Gi, nvidia.com/gpu: "1"}
+                  # The disk holds the cached data set, the checkpoints and the objects that Ray spills.
+                  requests: {cpu: "16", memory: 96Gi, ephemeral-storage: 100Gi, nvidia.com/gpu: "4"}
+                  limits: {cpu: "16", memory: 96Gi, nvidia.com/gpu: "4"}

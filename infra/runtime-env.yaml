@@ -18,7 +18,7 @@ pip:
   - optuna>=4,<6
   - pandas>=2.2,<4
   - pillow>=11,<14
-  - pillow-heif>=1.1,<2
+  - pi-heif>=1.1,<2
   - psutil>=6,<9
   - pyarrow>=18,<27
   - pyyaml>=6,<7
@@ -35,7 +35,9 @@ pip:
   - torch>=2.14; sys_platform == 'darwin'
   - torchvision>=0.26,<0.30
 config:
-  setup_timeout_seconds: 1800
+  # Ray fails a job that is still pending after 900 s. To allow more, raise this, and start the head with a higher
+  # RAY_JOB_START_TIMEOUT_SECONDS.
+  setup_timeout_seconds: 840
 env_vars:
   MLFLOW_TRACKING_URI: http://mlflow.example:5000
   HAE_STORE: s3://your-bucket/hae/store

@@ -102,7 +102,7 @@ class Services:
             "HAE_STORE": f"s3://{BUCKET}/store",
         }
 
-    def _start_s3(self, environment: dict[str, str]) -> None:
+    def start_s3(self, environment: dict[str, str], *flags: str) -> None:
         (self.folder / "s3").mkdir(exist_ok=True)
         parts = ("master", "volume", "filer", "s3")
         command = [
@@ -112,7 +112,7 @@ class Services:
             *(f"-{part}.port={self.ports[part]}" for part in parts),
             *(f"-{part}.port.grpc={self.ports[f'{part}.grpc']}" for part in parts),
         ]
-        self.processes.start("s3", command, environment, self.folder)
+        self.processes.start("s3", [*command, *flags], environment, self.folder)
 
     def _start_mlflow(self, environment: dict[str, str]) -> None:
         command = [
@@ -158,7 +158,7 @@ class Services:
         # A job with no --working-dir runs where the head was started.
         self.processes.start("ray", command, {k: str(v) for k, v in caches.items()} | environment | own, PROJECT)
 
-    def _answers(self, name: str) -> bool:
+    def answers(self, name: str) -> bool:
         keys = self.environment()
         with suppress(requests.RequestException, BotoCoreError, ClientError):
             if name == "mlflow":
@@ -196,13 +196,13 @@ class Services:
         )
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
         inherited["PATH"] = f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"
-        starters = {"s3": self._start_s3, "mlflow": self._start_mlflow, "ray": self._start_ray}
+        starters = {"s3": self.start_s3, "mlflow": self._start_mlflow, "ray": self._start_ray}
         try:
             for name in missing:
                 starters[name](inherited | self.environment())
             deadline = time.monotonic() + START_SECONDS
             for name in NAMES:
-                while not self._answers(name):
+                while not self.answers(name):
                     alive = self.processes.find(name) and time.monotonic() < deadline
                     require(alive, f"{name} did not start: see {self.processes.log(name)}")
                     time.sleep(0.5)

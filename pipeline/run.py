@@ -1,4 +1,4 @@
-"""python -m pipeline.run all|STAGE|status|upload|bench. `--help` lists the options."""
+"""python -m pipeline.run all|STAGE|status|upload|rehearse|bench. `--help` lists the options."""
 
 import logging
 import shlex
@@ -85,6 +85,7 @@ def _build(options: Options, store: Store, source: Source, display: Display) -> 
 def _run(arguments: Sequence[str], display: Display) -> None:
     options = parse_options(arguments)
     if options.command == "bench":
+        prepare_environment()
         from pipeline.bench.run import bench
 
         return bench(options, display)
@@ -94,6 +95,11 @@ def _run(arguments: Sequence[str], display: Display) -> None:
     if options.command == "status":
         for name, state, remark in stage_states(options, store, source):
             log.info("%-10s %-8s %s", name, state, remark)
+    elif options.command == "rehearse":
+        prepare_environment()
+        from pipeline.bench.rehearsal import rehearse
+
+        rehearse(options, source, display)
     elif options.command == "upload":
         _upload(options, store, source)
     else:

@@ -3,8 +3,11 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import torch
 
 from hae.data.glyphs import CHARACTERS, render_glyph
 from hae.networks.pretrained import WeightsConfig
@@ -19,6 +22,8 @@ from pipeline.store.artifacts import Store
 from pipeline.store.backends import Folder
 
 PROJECT = Path(__file__).resolve().parents[1]
+# The glyph F at 64 px, stored on its side as a phone stores a portrait. The HEIC library that we use cannot write.
+HEIC = PROJECT / "tests/hae/data/turned-f.heic"
 SWEEPS = [sys.executable, "-m", "sweeps.run"]
 PIPELINE = [sys.executable, "-m", "pipeline.run"]
 
@@ -91,3 +96,14 @@ def run(command, **options):
     return subprocess.run(
         list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
     )
+
+
+@contextmanager
+def one_thread():
+    """As a worker with one CPU has. The number of threads changes how sums are rounded."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -6,6 +6,7 @@ The pretrained networks have seeded weights here. They cost the same as the real
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,14 @@ from hae.data.dataset import Dataset, write_dataset
 from hae.data.glyphs import CHARACTERS, class_name, read_glyphs
 from hae.data.images import to_pil, to_signed
 from hae.methods import METHODS
+from hae.metrics.protocol import MetricsConfig
+from hae.metrics.scores import Measured, Scorer
 from hae.model import Model
 from hae.networks.perceptual import PerceptualName, perceptual_distance
 from hae.recipes.recipe import Recipe
 from hae.saving.config import ModelConfig
 from hae.saving.folder import save_weights
-from hae.seeding import seeded
+from hae.seeding import seeded, stream
 from hae.training.state import State
 
 CLASSES, EACH, OUTPUTS = 16, 16, 32
@@ -53,6 +56,7 @@ class Benchmark:
     workload: Callable[["Workshop"], Workload]
     trains: bool = True
     repeatable: bool = True
+    by_default: bool = True
 
 
 class Workshop:
@@ -102,10 +106,31 @@ def _generate_large(workshop: Workshop) -> Workload:
     return Workload((len(model.generate([photo], n, seed=seed, size="original")) for seed in count()), n)
 
 
+def _scoring(rows: int, _workshop: Workshop) -> Workload:
+    """Random features of Inception's and DINOv2's widths: so many real rows in 100 classes, and 6,400 outputs."""
+
+    def features(label: int, count: int) -> dict[str, torch.Tensor]:
+        widths, draw = {"dinov2": 384, "inception": 2048}, stream("features", label, count)
+        return {
+            name: torch.randn(count, width, generator=draw) + (torch.arange(width) == label) * 4
+            for name, width in widths.items()
+        }
+
+    def score() -> dict[str, Any]:
+        scorer = Scorer(
+            MetricsConfig(), (features(label, rows // 100) for label in range(100)), [rows // 100] * 100, 800
+        )
+        return scorer.scores([Measured(features(label, 64), [8] * 8, [1.0] * 8, 224) for label in range(100)])
+
+    return Workload((score() for _ in count()), rows)
+
+
 def benchmarks(recipe: Recipe) -> dict[str, Benchmark]:
     """The rows of the recipe's methods, with the training loops first."""
     rows = {name: row for each in recipe.trained for name, row in METHODS[each].implementation().benchmarks().items()}
     rows["generate"] = Benchmark(_generate, trains=False)
     if not METHODS[recipe.generate.method].inverts:
         rows["generate_12mp"] = Benchmark(_generate_large, trains=False, repeatable=False)
+    for thousands in (25, 50, 100):
+        rows[f"scoring_{thousands}k"] = Benchmark(partial(_scoring, 1000 * thousands), False, False, by_default=False)
     return dict(sorted(rows.items(), key=lambda item: not item[1].trains))

@@ -38,8 +38,8 @@ def speeds(options: argparse.Namespace) -> tuple[str, dict[str, dict[str, float]
     cuda = compute.device.type == "cuda"
     preset = options.preset or ("gpu" if cuda else "demo")
     require(preset in PRESETS, f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    known = list(benchmarks(PRESETS[preset]))
-    names = options.only or known
+    known = benchmarks(PRESETS[preset])
+    names = options.only or [name for name, row in known.items() if row.by_default]
     require(set(names) <= set(known), f"--only must be one of {', '.join(known)}")
     require_between(0, 3600, seconds=options.seconds)
     if options.batch is not None:

@@ -15,9 +15,9 @@ from torch import Tensor
 from hae.errors import HaeError, one_line, require, require_at_least
 
 with suppress(ImportError):  # A bare GPU machine may lack it, and only HEIC files need it.
-    import pillow_heif
+    import pi_heif
 
-    pillow_heif.register_heif_opener()
+    pi_heif.register_heif_opener()
 
 Fit = Literal["crop", "pad", "squash"]
 
@@ -65,7 +65,7 @@ def _formats(file: IO[bytes], name: str) -> tuple[str, ...]:
     file.seek(0)
     require(
         head[4:8] != b"ftyp" or head[8:] not in HEIF_BRANDS,
-        f"{name} is a HEIC image, which needs a package that is missing here: pip install pillow-heif",
+        f"{name} is a HEIC image, which needs a package that is missing here: pip install pi-heif",
     )
     return tuple(each for each in FORMATS if each != "HEIF")
 

@@ -1,65 +1,91 @@
 """How near generated features [N, D] lie to real ones [M, D]: Fréchet and kernel distance, precision and recall."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
-from hae.metrics.frechet import frechet_distance
+from hae.metrics.frechet import Moments, frechet_distance
 from hae.metrics.intervals import Estimate, jackknife
 from hae.seeding import stream
 
 PARTS = 10
 NEIGHBOURS = 3
-# KID, precision and recall hold every pair in memory.
-MOST_PAIRED = 5000
+# KID, precision and recall compare every pair of so many rows, a block of them at a time.
+MOST_PAIRED, BLOCK = 5000, 500
 
 
-def _part(matrix: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    return matrix[rows][:, columns]
+class FeatureSet:
+    """All that the scores need of `count` rows, in memory that does not grow with them.
+
+    Attributes:
+        sample: Some of the rows.
+        masks: [1 + parts, len(sample)]: the whole sample, and then the sample without each part.
+    """
+
+    def __init__(self, batches: Iterable[Tensor], parts_of_rows: Tensor, parts: int) -> None:
+        self.count, self.parts, self.moments = len(parts_of_rows), parts, Moments(parts)
+        chosen = torch.zeros(self.count, dtype=torch.bool)
+        chosen[torch.randperm(self.count, generator=stream("paired"))[:MOST_PAIRED]] = True
+        first, sample = 0, []
+        for batch in batches:
+            rows = slice(first, first := first + len(batch))
+            self.moments.add(batch, parts_of_rows[rows])
+            sample.append(batch[chosen[rows]])
+        self.sample = torch.cat(sample).double()
+        self.masks = parts_of_rows[chosen] != torch.arange(-1, parts)[:, None]
+        self.masks[self.masks.sum(1) < 2] = True
+        self.sizes = self.masks.sum(1)
+        # Under each mask: each row's distance to its third neighbour, and the mean kernel between distinct rows.
+        self.reach = torch.cat([self._reach(torch.cdist(block, self.sample)) for block in self.sample.split(BLOCK)], 1)
+        own = self.masks.double() @ (self.sample.square().sum(1) / self.sample.shape[1] + 1) ** 3
+        self.kernel = (self.kernel_sums(self) - own) / (self.sizes * (self.sizes - 1))
+
+    def _reach(self, distances: Tensor) -> Tensor:
+        return torch.stack(
+            [
+                distances[:, mask].topk(min(NEIGHBOURS + 1, int(mask.sum())), largest=False).values[:, -1]
+                for mask in self.masks
+            ]
+        )
+
+    def kernel_sums(self, other: "FeatureSet") -> Tensor:
+        """Of KID's cubic kernel over all pairs, under each mask."""
+        columns = other.masks.double().T
+        sums = [(block @ other.sample.T / block.shape[1] + 1) ** 3 @ columns for block in self.sample.split(BLOCK)]
+        return (torch.cat(sums).T * self.masks).sum(1)
+
+    def covered_by(self, other: "FeatureSet") -> Tensor:
+        """Under each mask, the share of rows that are as near to a row of the other set as its third neighbour is."""
+        reach = other.reach.where(other.masks, -1)
+        hits = [(torch.cdist(block, other.sample) <= reach[:, None]).any(2) for block in self.sample.split(BLOCK)]
+        return (torch.cat(hits, 1) & self.masks).sum(1).double() / self.sizes
 
 
-def kernel_distance(among_made: Tensor, among_real: Tensor, across: Tensor) -> float:
-    """KID, the unbiased squared MMD, from the three kernel matrices."""
-    within = ((k.sum() - k.trace()) / (len(k) * (len(k) - 1)) for k in (among_made, among_real))
-    return float(sum(within) - 2 * across.mean())
+def parts_for(references: int) -> int:
+    """The jackknife leaves out a part of the references, and as large a part of the real images, at a time."""
+    return min(PARTS, references)
 
 
-def covered(across: Tensor, among_columns: Tensor) -> float:
-    """The share of rows that are as near to some column as that column's third neighbour is."""
-    reach = among_columns.kthvalue(min(NEIGHBOURS + 1, len(among_columns)), 1).values
-    return float((across <= reach).any(1).double().mean())
+def real_set(batches: Iterable[Tensor], count: int, parts: int) -> FeatureSet:
+    return FeatureSet(batches, torch.arange(count) % parts, parts)
 
 
-def _with_interval(score: Callable[[Tensor, Tensor], float], made: Tensor, real: Tensor, parts: int) -> Estimate:
-    """`made` and `real` number each image's part. `score` takes masks of the images to use."""
-
-    def without(numbers: Tensor, part: int) -> Tensor:
-        return numbers != (part if (numbers != part).sum() > 1 else -1)
-
-    return jackknife(score(made >= 0, real >= 0), [score(without(made, p), without(real, p)) for p in range(parts)])
-
-
-def compare(made: Tensor, sources: Tensor, real: Tensor) -> dict[str, tuple[Estimate, int, int]]:
+def compare(batches: Iterable[Tensor], sources: Tensor, real: FeatureSet) -> dict[str, tuple[Estimate, int, int]]:
     """Each score, with the numbers of generated and of real images behind it. `sources` numbers the references."""
-    parts = min(PARTS, int(sources.max()) + 1)
-    made_parts, real_parts = sources % parts, torch.arange(len(real)) % parts
-    frechet = _with_interval(lambda m, r: frechet_distance(made[m], real[r]), made_parts, real_parts, parts)
+    made = FeatureSet(batches, sources % real.parts, real.parts)
+    frechet = [
+        frechet_distance(made.moments.gaussian(part), real.moments.gaussian(part)) for part in range(-1, real.parts)
+    ]
+    kernel = made.kernel + real.kernel - 2 * made.kernel_sums(real) / (made.sizes * real.sizes)
 
-    some_made, some_real = (torch.randperm(len(x), generator=stream("paired"))[:MOST_PAIRED] for x in (made, real))
-    x, y = made[some_made].double(), real[some_real].double()
+    def estimate(values: list[float]) -> Estimate:
+        return jackknife(values[0], values[1:])
 
-    def paired(score: Callable[[Tensor, Tensor], float]) -> Estimate:
-        return _with_interval(score, made_parts[some_made], real_parts[some_real], parts)
-
-    xx, yy, xy = ((a @ b.T / x.shape[1] + 1) ** 3 for a, b in ((x, x), (y, y), (x, y)))
-    kernel = paired(lambda m, r: kernel_distance(_part(xx, m, m), _part(yy, r, r), _part(xy, m, r)))
-    xx, yy, xy = (torch.cdist(a, b) for a, b in ((x, x), (y, y), (x, y)))
-    precision = paired(lambda m, r: covered(_part(xy, m, r), _part(yy, r, r)))
-    recall = paired(lambda m, r: covered(_part(xy, m, r).T, _part(xx, m, m)))
+    paired = len(made.sample), len(real.sample)
     return {
-        "frechet": (frechet.within(0), len(made), len(real)),
-        "kernel": (kernel, len(x), len(y)),
-        "precision": (precision.within(0, 1), len(x), len(y)),
-        "recall": (recall.within(0, 1), len(x), len(y)),
+        "frechet": (estimate(frechet).within(0), made.count, real.count),
+        "kernel": (estimate(kernel.tolist()), *paired),
+        "precision": (estimate(made.covered_by(real).tolist()).within(0, 1), *paired),
+        "recall": (estimate(real.covered_by(made).tolist()).within(0, 1), *paired),
     }

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from PIL import Image
 
 from hae.errors import require, require_between
 from hae.figures.sheets import sheet
+from hae.metrics.distribution import parts_for
 from hae.metrics.folders import ImageFolder
 from hae.metrics.protocol import FIELD_OUTPUTS, MetricsConfig
 from hae.metrics.scores import Evaluator, Scorer
@@ -86,8 +88,9 @@ class Evaluation:
     def scores(self, evaluator: Evaluator) -> dict[str, Any]:
         config = evaluator.config
         real = [evaluator.features(self.real.read(files, self.size)) for files in self.held_out.values()]
-        scorer, scores = Scorer(config, real), {}
+        scorers, scores = cache(partial(Scorer, config, real, [len(files) for files in self.held_out.values()])), {}
         for folder, classes in zip(self.folders, self.scored_files(config), strict=True):
+            scorer = scorers(parts_for(sum(map(len, classes.values()))))
             measured = []
             for groups in classes.values():
                 pixels = folder.read([file for files in groups for file in files], self.size)

@@ -1,22 +1,67 @@
-"""The Fréchet distance between Gaussians fitted to two sets of features."""
+"""The Fréchet distance between Gaussians fitted to two sets of features, in time linear in their sizes."""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 
-def _covariance_root(features: Tensor) -> Tensor:
-    """R with R^T R equal to the sample covariance, and at most min(N, D) rows."""
-    return torch.linalg.qr((features - features.mean(0)) / (len(features) - 1) ** 0.5, mode="r").R
+@dataclass(frozen=True)
+class Gaussian:
+    """`root` is R, with R^T R equal to the covariance, and at most min(N, D) rows."""
+
+    mean: Tensor
+    root: Tensor
 
 
-def frechet_distance(a: Tensor, b: Tensor) -> float:
-    """The squared distance, as FID reports it, between features [N, D] and [M, D].
+class Moments:
+    """Features [N, D] in numbered parts, added a batch at a time, from which any part can be left out.
 
-    The trace of sqrt(Σa Σb) is the nuclear norm of Ra Rb^T. That needs no matrix square root,
-    so it stays exact where there are fewer samples than features.
+    The rows themselves are kept while they are fewer than D, which is exact. After that, only each part's sums are.
     """
-    a, b = a.cpu().double(), b.cpu().double()
-    root_a, root_b = _covariance_root(a), _covariance_root(b)
-    shared = torch.linalg.matrix_norm(root_a @ root_b.T, "nuc")
-    traces = root_a.square().sum() + root_b.square().sum()
-    return max(float(torch.dist(a.mean(0), b.mean(0)) ** 2 + traces - 2 * shared), 0.0)
+
+    def __init__(self, parts: int) -> None:
+        self.counts, self._rows, self._products = torch.zeros(parts), list[tuple[Tensor, Tensor]](), torch.empty(0)
+
+    def add(self, features: Tensor, parts: Tensor) -> None:
+        self.counts += parts.bincount(minlength=len(self.counts))
+        self._rows.append((features.cpu(), parts))
+        if sum(len(rows) for rows, _ in self._rows) > features.shape[1]:
+            self._fold()
+
+    def _fold(self) -> None:
+        if not len(self._products):
+            self._shift = self._rows[0][0].double().mean(0)  # Near the mean, so that little cancels later.
+            self._sums = self._shift.new_zeros(len(self.counts), len(self._shift))
+            self._products = self._shift.new_zeros(*self._sums.shape, len(self._shift))
+        features, parts = map(torch.cat, zip(*self._rows, strict=True))
+        for part, (total, product) in enumerate(zip(self._sums, self._products, strict=True)):
+            rows = features[parts == part].double() - self._shift
+            total += rows.sum(0)
+            product.addmm_(rows.T, rows)
+        self._rows = []
+
+    def gaussian(self, without: int = -1) -> Gaussian:
+        """A part is not left out if under two rows would remain."""
+        kept = torch.arange(len(self.counts)) != without
+        kept |= self.counts[kept].sum() < 2
+        count = float(self.counts[kept].sum())
+        if not len(self._products):
+            rows = torch.cat([features[kept[parts]] for features, parts in self._rows]).double()
+            return Gaussian(rows.mean(0), (rows - rows.mean(0)) / (count - 1) ** 0.5)
+        if self._rows:
+            self._fold()
+        mean, products = kept.double() @ self._sums / count, torch.tensordot(kept.double(), self._products, 1)
+        covariance = products.addr_(mean, mean, alpha=-count).div_(count - 1)
+        root, singular = torch.linalg.cholesky_ex(covariance, upper=True)
+        if singular:
+            variances, axes = torch.linalg.eigh(covariance)
+            root = (axes * variances.clamp_min(0).sqrt()).T
+        return Gaussian(mean + self._shift, root)
+
+
+def frechet_distance(a: Gaussian, b: Gaussian) -> float:
+    """The squared distance, as FID reports it. The trace of sqrt(Σa Σb) is the nuclear norm of Ra Rb^T."""
+    shared = torch.linalg.matrix_norm(a.root @ b.root.T, "nuc")
+    traces = a.root.square().sum() + b.root.square().sum()
+    return max(float(torch.dist(a.mean, b.mean) ** 2 + traces - 2 * shared), 0.0)

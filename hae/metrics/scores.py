@@ -1,6 +1,6 @@
 """Score outputs against real images. Retention and diversity are each easy to win alone, so both are always given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from hae.compute import Compute
 from hae.data.images import to_signed
-from hae.metrics.distribution import compare
+from hae.metrics.distribution import compare, parts_for, real_set
 from hae.metrics.diversity import as_the_field_sees, mean_pair_distance
 from hae.metrics.intervals import mean_of, share_of
 from hae.metrics.protocol import MetricsConfig
@@ -19,6 +19,8 @@ from hae.networks.perceptual import perceptual_distance
 from hae.networks.pretrained import Pretrained
 
 BATCH = 64
+# Real images that the retention probe is fitted on. Past that, every class gives its first ones.
+MOST_PROBED = 32_768
 
 Features = dict[str, Tensor]
 
@@ -87,24 +89,31 @@ class RetentionProbe:
 
 
 class Scorer:
-    """Both `real` and the outputs that are scored have one entry for each class, in one order."""
+    """The real images and the outputs that are scored both come class by class, in one order."""
 
-    def __init__(self, config: MetricsConfig, real: Sequence[Features]) -> None:
-        self.config = config
-        self.real = torch.cat([each[config.feature_network] for each in real])
-        labels = torch.repeat_interleave(torch.tensor([len(each["dinov2"]) for each in real]))
-        self.probe = RetentionProbe(torch.cat([each["dinov2"] for each in real]), labels)
+    def __init__(self, config: MetricsConfig, real: Iterable[Features], counts: Sequence[int], references: int) -> None:
+        """`real` is read once and not kept. `counts` has each class's size, and `references` is their total."""
+        self.config, probed = config, list[Tensor]()
+        most = max(MOST_PROBED // len(counts), 2) if sum(counts) > MOST_PROBED else None
+
+        def batches() -> Iterator[Tensor]:
+            for features in real:
+                probed.append(features["dinov2"][:most].clone())
+                yield features[config.feature_network]
+
+        self.real = real_set(batches(), sum(counts), parts_for(references))
+        self.probe = RetentionProbe(torch.cat(probed), torch.repeat_interleave(torch.tensor(list(map(len, probed)))))
 
     def scores(self, made: Sequence[Measured]) -> dict[str, Any]:
         """Each score by name, with its `intervals` and its `sizes`: the generated and the real images behind it."""
         counts = [count for each in made for count in each.counts]
         kept = torch.cat([self.probe.kept(each.features["dinov2"], label) for label, each in enumerate(made)])
-        features = torch.cat([each.features[self.config.feature_network] for each in made])
+        features = (each.features[self.config.feature_network] for each in made)
         found = {
             "retention": (
                 share_of([int(hits.sum()) for hits in kept.split(counts)], counts),
                 len(kept),
-                len(self.real),
+                self.real.count,
             ),
             "diversity": (mean_of([spread for each in made for spread in each.spreads]).within(0), len(kept), 0),
         } | compare(features, torch.repeat_interleave(torch.tensor(counts)), self.real)

@@ -1,7 +1,9 @@
 """The workers that share a global batch. With one worker, nothing here touches torch.distributed."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import torch
 import torch.distributed as dist
@@ -10,10 +12,40 @@ from torch import Tensor
 from hae.errors import NonFiniteError, require
 
 
+class Stopwatch:
+    """Adds up spans of work. On CUDA it times them with events, so that the host never waits for the GPU."""
+
+    def __init__(self) -> None:
+        self._seconds, self._events = 0.0, list[list[torch.cuda.Event]]()
+
+    @contextmanager
+    def timing(self, device: torch.device) -> Iterator[None]:
+        if device.type != "cuda":
+            began = time.perf_counter()
+            yield
+            self._seconds += time.perf_counter() - began
+            return
+        start, end = events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
+        start.record()
+        yield
+        end.record()
+        self._events.append(events)
+
+    def seconds(self) -> float:
+        """Of the spans that have ended."""
+        while self._events and self._events[0][1].query():
+            start, end = self._events.pop(0)
+            self._seconds += start.elapsed_time(end) / 1000
+        return self._seconds
+
+
 @dataclass(frozen=True)
 class ProcessGroup:
+    """`exchange` times the exchange of gradients, which includes waiting for a slower worker."""
+
     rank: int = 0
     size: int = 1
+    exchange: Stopwatch = field(default_factory=Stopwatch, compare=False)
 
     def share(self, micro_batches: int) -> range:
         """The indices of this worker's micro-batches."""
@@ -47,7 +79,9 @@ class ProcessGroup:
     def step(self, optimiser: torch.optim.Optimizer, longest: float | None = None) -> None:
         """Step on the gradients of all workers. DDP cannot: the penalties call `autograd.grad`."""
         parameters = [p for group in optimiser.param_groups for p in group["params"]]
-        self.sum_(p.grad for p in parameters if p.grad is not None)
+        if self.size > 1:
+            with self.exchange.timing(parameters[0].device):
+                self.sum_(p.grad for p in parameters if p.grad is not None)
         if longest is not None:
             torch.nn.utils.clip_grad_norm_(parameters, longest)
         optimiser.step()

@@ -1,1 +1,1 @@
-"""`python -m pipeline.run bench`: what the pipeline adds to the cost of the loops, and how it scales."""
+"""`pipeline.run bench` and `rehearse`: what the pipeline costs, and how that scales."""

@@ -4,14 +4,18 @@ import json
 import logging
 import secrets
 import statistics
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from hae.errors import require
 from pipeline.bench.growth import growth
+from pipeline.bench.workers import paces
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
-from pipeline.cli.startup import check_request, check_writable, gather_weights, networks_of, prepare_environment
+from pipeline.cli.startup import check_request, check_writable, gather_weights, networks_of
+from pipeline.cluster.lease import Lease
 from pipeline.graph import stages_for
 from pipeline.store.artifacts import Store
 from pipeline.store.backends import open_storage
@@ -31,7 +35,11 @@ def _report_paces(found: dict[str, Any]) -> None:
     slower = 100 * (ours / statistics.mean(bare) - 1)
     log.info("A step under Ray Train: %.4f s, %+.1f%% on the bare loop's %.4f and %.4f s", ours, slower, *bare)
     for row in found["workers"]:
-        log.info("%(workers)d worker(s) with %(cpus_each)d CPU(s) each: %(images_per_second).1f images a second", row)
+        log.info(
+            "%(workers)d worker(s) with %(cpus_each)d CPU(s) each: %(images_per_second).1f images a second, "
+            "and %(percent).0f%% of a step on exchanging gradients",
+            row | {"percent": 100 * row["exchange_share"]},
+        )
 
 
 def _report_growth(stages: dict[str, list[dict[str, float]]]) -> None:
@@ -40,24 +48,27 @@ def _report_growth(stages: dict[str, list[dict[str, float]]]) -> None:
         log.info("%s: %s (%.1f times as long)", name, ", ".join(cells), rows[1]["seconds"] / rows[0]["seconds"])
 
 
+@contextmanager
+def scratch_lease(options: Options) -> Iterator[Lease]:
+    """On a store of its own, inside the run's, which is emptied afterwards."""
+    storage = open_storage(f"{options.store.uri}/{options.command}-{secrets.token_hex(4)}")
+    try:
+        store = Store(storage)
+        with Lease(replace(options, store=storage), store, store.initialise()) as lease:
+            yield lease
+    finally:
+        for name in storage.listing(""):
+            storage.delete(name)
+
+
 def bench(options: Options, display: Display) -> None:
     require(not (options.origin or options.redo), "bench trains from nothing: leave out --from, --init and --redo")
-    prepare_environment()
-    from pipeline.bench.workers import paces
-    from pipeline.cluster.lease import Lease
-
     check_request(options, [])
     check_writable(options)
     (own := Store(options.store)).initialise()
     weights = gather_weights(options, own, networks_of(stages_for("metrics", options.recipe), options))
-    storage = open_storage(f"{options.store.uri}/bench-{secrets.token_hex(4)}")
-    try:
-        store = Store(storage)
-        with Lease(replace(options, store=storage), store, store.initialise()) as lease:
-            found = paces(lease, display, CHECKPOINTS_LONG * options.cluster.checkpoint_seconds)
-    finally:
-        for name in storage.listing(""):
-            storage.delete(name)
+    with scratch_lease(options) as lease:
+        found = paces(lease, display, CHECKPOINTS_LONG * options.cluster.checkpoint_seconds)
     _keep(found, options)
     _report_paces(found)
     found["growth"] = growth(options, {name: own.fetch(each) for name, each in weights.items()})

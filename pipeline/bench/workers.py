@@ -43,11 +43,11 @@ def paces(lease: Lease, display: Display, seconds: float) -> dict[str, Any]:
         job = Job(own, scheduler.artifacts, lease.store, None, cluster.device, cluster.precision)
         return ray.get(ray.remote(num_cpus=cpus, num_gpus=int(cluster.gpu))(_bare_step_seconds).remote(job, cpus))
 
-    def under_ray(steps: int, workers: int) -> float:
+    def under_ray(steps: int, workers: int) -> dict[str, Any]:
         own = replace(recipe, stylegan2=replace(config, steps=steps, batch=workers * config.batch))
         placed = replace(options, recipe=own, cluster=replace(asked, workers=workers, cpus_per_worker=cpus))
         (training := Scheduler(placed, lease, source, scheduler.artifacts)).run([STAGE], display)
-        return training.artifacts[STAGE.name].facts["step_seconds"]
+        return training.artifacts[STAGE.name].facts
 
     # Whole rounds of the lazy penalties follow the first step.
     period = math.lcm(config.path_every, config.adversary.r1_every)
@@ -56,9 +56,14 @@ def paces(lease: Lease, display: Display, seconds: float) -> dict[str, Any]:
     before, alone, after = bare(steps), under_ray(steps, 1), bare(steps)
     taken = {1: alone} | {workers: under_ray(steps, workers) for workers in counts[1:]}
     return {
-        "ray_train": {"steps": steps, "step_seconds": alone, "bare_step_seconds": [before, after]},
+        "ray_train": {"steps": steps, "step_seconds": alone["step_seconds"], "bare_step_seconds": [before, after]},
         "workers": [
-            {"workers": workers, "cpus_each": cpus, "images_per_second": workers * config.batch / each}
+            {
+                "workers": workers,
+                "cpus_each": cpus,
+                "images_per_second": workers * config.batch / each["step_seconds"],
+                "exchange_share": each["exchange_share"],
+            }
             for workers, each in taken.items()
         ],
     }

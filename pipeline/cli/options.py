@@ -75,11 +75,12 @@ def _flags() -> Parser:
     )
     parser.add_argument(
         "command",
-        choices=["all", *STAGES, *EXTRA, "status", "upload", "bench"],
+        choices=["all", *STAGES, *EXTRA, "status", "upload", "rehearse", "bench"],
         metavar="COMMAND",
         help=f"all; one stage with what it needs ({', '.join(STAGES)}); geometry, a further stage that "
         "measures the latent space; status, which lists what would run; "
-        "upload, which copies data and pretrained weights to the store; or bench, which times the cluster",
+        "upload, which copies data and pretrained weights to the store; rehearse, which runs every stage briefly "
+        "at its real size, and projects the full run; or bench, which times the cluster",
     )
     parser.add_argument(
         "--final",

@@ -6,7 +6,11 @@ import torch
 from hae.errors import HaeError
 
 OUT_OF_MEMORY_TEXTS = ("out of memory", "can't allocate memory", "running low on memory")
-MEMORY_OPTIONS = {"classify": "classify.batch", "metrics": "metrics.judge_size"}
+MEMORY_OPTIONS = {
+    "classify": "classify.batch",
+    "generate": "generate.outputs",
+    "metrics": "generate.references or --generate.outputs (--metrics.pool under the field's protocols)",
+}
 
 
 def final_error(error: BaseException, stage: str, trains: bool) -> HaeError | None:

@@ -8,7 +8,10 @@ from contextlib import ExitStack
 from hae.errors import HaeError
 from pipeline.cli.options import Options
 from pipeline.cluster.session import Cluster, open_cluster
+from pipeline.graph import stages_for
 from pipeline.store.artifacts import Store
+
+LONG_RUN_STEPS = 20_000
 
 
 class Interrupted(HaeError):
@@ -32,8 +35,11 @@ class Lease(ExitStack):
         """Call it from the main thread."""
         if self._cluster is None:
             o = self.options
+            long = any(
+                stage.train and stage.loop(o.recipe).steps >= LONG_RUN_STEPS for stage in stages_for("all", o.recipe)
+            )
             self._cluster = self.enter_context(
-                open_cluster(o.cluster, o.device, o.precision, self.store, self.store_id, self.stopping)
+                open_cluster(o.cluster, o.device, o.precision, self.store, self.store_id, self.stopping, long)
             )
             # Only now, as ray.init sets a handler of its own.
             for number in (signal.SIGINT, signal.SIGTERM):

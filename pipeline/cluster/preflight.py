@@ -32,7 +32,8 @@ def _inspect(store: Store, store_id: str, version: str, device: DeviceName, prec
         code_version() == version, f"it has code {code_version()} and the driver {version}: submit with --working-dir"
     )
     found = store.storage.read("store.json") or b""
-    require(store_id.encode() in found, f"it does not see the same store at {store.storage.uri}")
+    cure = "pass --store s3://..., or a folder that all nodes share"
+    require(store_id.encode() in found, f"it does not see the same store at {store.storage.uri}: {cure}")
     if device != "cuda":
         _use_device(device, precision)
 

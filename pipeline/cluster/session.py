@@ -13,7 +13,7 @@ from pathlib import Path
 import ray
 import torch
 
-from hae.compute import Compute, DeviceName, Precision, choose_device
+from hae.compute import Compute, DeviceName, Precision, choose_device, gpu_fault
 from hae.errors import HaeError, require
 from pipeline.cluster.loopback import make_ray_home
 from pipeline.cluster.preflight import check_nodes
@@ -95,10 +95,20 @@ def open_cluster(
     store: Store,
     store_id: str,
     stopping: threading.Event,
+    long: bool,
 ) -> Iterator[Cluster]:
-    """Call it from the main thread: the processes of a Ray that it starts die with the calling thread."""
+    """Call it from the main thread: the processes of a Ray that it starts die with the calling thread.
+
+    A `long` run is refused where it would fall back from a GPU to the CPU.
+    """
     own = not os.environ.get("RAY_ADDRESS")
     if own:
+        if device == "auto" and (fault := gpu_fault()):
+            require(
+                not long, f"{fault}. This run would take days on the CPU: pass --device cpu to start it all the same"
+            )
+            log.warning("running on the CPU, as %s", fault)
+            device = "cpu"
         device = choose_device(device).type  # type: ignore[assignment]
         Compute.choose(device, precision)
     require(device != "mps" or (config.workers or 1) == 1, "the mps device takes one worker only")
@@ -114,8 +124,8 @@ def open_cluster(
         stack.enter_context(reserved_room(config, cluster.gpu, stopping))
         nodes = live_nodes()
         require(
-            not isinstance(store.storage, Folder) or (len(nodes) == 1 and not config.autoscales),
-            f"the store {store.storage.uri} is a local folder, which other nodes cannot see: pass --store s3://...",
+            not (isinstance(store.storage, Folder) and config.autoscales),
+            f"the store {store.storage.uri} is a local folder, which nodes that join later may not see: pass --store s3://...",
         )
         if not own:
             check_nodes(nodes, device, precision, store, store_id)

@@ -18,58 +18,76 @@ from pipeline.cluster.failures import final_error
 from pipeline.cluster.resources import live_nodes, room
 from pipeline.cluster.session import Cluster
 from pipeline.execution.job import Job
+from pipeline.execution.memory import PeakMemory
 from pipeline.execution.stage import Stage
+from pipeline.execution.training import Timer
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.record import ProgressWriter, Record, SystemMeter
 
-# A task loads its networks once. Its results wait in Ray's object store, which this keeps small.
+# A task loads its networks once, for at most so many items.
 MOST_ITEMS_PER_TASK = 256
-TASKS_PER_SLOT = 3
+
+Facts = dict[str, float]
 
 
-def _apply(job: Job, prepare: Callable[[Job], Callable[[Any], Any]], items: Sequence[Any]) -> list[Any]:
-    return list(map(prepare(job), items))
+def _apply(
+    job: Job, prepare: Callable[[Job], Callable[[Any], Any]], items: Sequence[Any]
+) -> Iterator[tuple[Any, Facts]]:
+    """Each result is an object of its own, which Ray can spill to disk. Together they may not fit its object store."""
+    with PeakMemory() as memory:
+        work = prepare(job)
+        for item in items:
+            began = time.monotonic()
+            yield work(item), memory.facts() | {"work_seconds": time.monotonic() - began}
 
 
-def _result(task: Any, stage: str, gpu: bool, wait_seconds: float) -> list[Any]:
+def _results(task: Any, count: int, stage: str, gpu: bool, wait_seconds: float) -> Iterator[tuple[Any, Facts]]:
     """Ray would wait for ever where no node is left that can run the task."""
-    last_room = time.monotonic()
-    while not ray.wait([task], timeout=1)[0]:
-        if room(live_nodes(), 1, gpu):
-            last_room = time.monotonic()
-        else:
+    for _ in range(count):
+        last_room = time.monotonic()
+        while not ray.wait([task], timeout=1)[0]:
+            if room(live_nodes(), 1, gpu):
+                last_room = time.monotonic()
             require(
-                time.monotonic() - last_room < wait_seconds,
+                time.monotonic() - last_room <= max(wait_seconds, 1),
                 f"no node is left to run {stage}: run the command again when there is one",
             )
-    return ray.get(task)
+        yield ray.get(next(task))
 
 
-def _map_on_ray(attempt: Attempt, wait_seconds: float, job: Job, prepare: Any, items: Sequence[Any]) -> Iterator[Any]:
+def _map_on_ray(
+    attempt: Attempt, wait_seconds: float, facts: Facts, job: Job, prepare: Any, items: Sequence[Any]
+) -> Iterator[Any]:
+    """`facts` gains the tasks' peak memory, and the time of their items, as if it were shared out evenly."""
     gpu = job.device == "cuda"
     slots = 1 if job.device == "mps" else max(room(live_nodes(), 1, gpu), 1)
-    size = min(math.ceil(len(items) / (slots * (1 if gpu else TASKS_PER_SLOT))), MOST_ITEMS_PER_TASK)
+    size = min(math.ceil(len(items) / slots), MOST_ITEMS_PER_TASK)
     # Declared here and not by `options`, so that Ray ends a GPU task's process, which frees the GPU's memory.
     task, shared = ray.remote(num_cpus=1, num_gpus=int(gpu))(_apply), ray.put(prepare)
     waiting = deque(items[start : start + size] for start in range(0, len(items), size))
-    running: deque[Any] = deque()
-    progress, done = ProgressWriter(job.store, attempt, len(items)), 0
+    running: deque[tuple[Any, int]] = deque()
+    progress, due, done = ProgressWriter(job.store, attempt, len(items)), Timer(1.0), 0
     while waiting or running:
         while waiting and len(running) < (slots if job.device == "mps" else 2 * slots):
-            running.append(task.remote(job, shared, waiting.popleft()))
-        results = _result(running.popleft(), attempt.stage, gpu, wait_seconds)
-        progress.write(done := done + len(results))
-        yield from results
+            running.append((task.remote(job, shared, waiting[0]), len(waiting.popleft())))
+        for result, used in _results(*running.popleft(), attempt.stage, gpu, wait_seconds):
+            facts["work_seconds"] = facts.get("work_seconds", 0) + used.pop("work_seconds") / min(slots, len(items))
+            facts |= {name: max(peak, facts.get(name, 0)) for name, peak in used.items()}
+            done += 1
+            if due.due():
+                progress.write(done)
+            yield result
 
 
 def _run_stage(
     run: Callable[[Job, Path], None], job: Job, attempt: Attempt, facts: dict[str, Any], wait_seconds: float
 ) -> Artifact:
-    meter = SystemMeter()
-    with tempfile.TemporaryDirectory() as out:
-        run(replace(job, mapper=partial(_map_on_ray, attempt, wait_seconds)), Path(out))
+    meter, used = SystemMeter(), Facts()
+    with tempfile.TemporaryDirectory() as out, PeakMemory() as memory:
+        run(replace(job, mapper=partial(_map_on_ray, attempt, wait_seconds, used)), Path(out))
         Record(system=[meter.read(0)]).write(job.store, attempt)
-        return job.store.stage_outputs(attempt, Path(out), facts)
+        used["head_memory_mb"] = memory.facts()["peak_memory_mb"]
+        return job.store.stage_outputs(attempt, Path(out), facts | used)
 
 
 def run_task(cluster: Cluster, stage: Stage, job: Job, attempt: Attempt, facts: dict[str, Any]) -> Artifact | None:

@@ -2,66 +2,61 @@
 
 import logging
 import os
-import signal
-import threading
+import tempfile
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import ray
 import ray.train
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from hae.errors import HaeError, one_line, require
-from hae.training.distributed import ProcessGroup
 from pipeline.cluster.failures import final_error
 from pipeline.cluster.resources import affordable, cpus_each, live_nodes, room, wait_until
 from pipeline.cluster.session import Cluster
-from pipeline.execution.training import Assignment, train_stage
+from pipeline.cluster.watchdog import stall_note
+from pipeline.cluster.worker import work
+from pipeline.execution.training import Assignment
 from pipeline.store.artifacts import Artifact
 
 RELEASE_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
-_terminated = threading.Event()
 
+def _trainer(workers: int, gpu: bool) -> Callable[..., Any]:
+    """One worker needs no process group. Without torch's, Train's controller starts without importing torch."""
+    if workers == 1:
+        return DataParallelTrainer
+    from ray.train.torch import TorchConfig, TorchTrainer
 
-def _catch_sigterm(_actor: object) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: _terminated.set())
-
-
-def _worker(config: dict[str, Any]) -> Artifact | None:
-    # Train calls this on a side thread. Only the actor's main thread may set a signal handler.
-    ray.get(ray.get_runtime_context().current_actor.__ray_call__.remote(_catch_sigterm))
-    context = ray.train.get_context()
-    group = ProcessGroup(context.get_world_rank(), context.get_world_size())
-    return train_stage(
-        config["assignment"], group, lambda: ray.train.get_preemption_info() is not None or _terminated.is_set()
-    )
+    return partial(TorchTrainer, torch_config=TorchConfig(backend="nccl" if gpu else "gloo"))
 
 
 def _fit(cluster: Cluster, assignment: Assignment, workers: int, cpus: int) -> Artifact | None:
+    hang_seconds = cluster.config.hang_seconds
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
     os.environ.setdefault("RAY_TRAIN_PREEMPTION_POLL_INTERVAL_S", "1")
-    os.environ["RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S"] = str(cluster.config.hang_seconds)
-    attempt = assignment.attempt
-    trainer = TorchTrainer(
-        _worker,
-        train_loop_config={"assignment": assignment},
-        torch_config=TorchConfig(backend="nccl" if cluster.gpu else "gloo"),
-        scaling_config=ray.train.ScalingConfig(
-            num_workers=workers, use_gpu=cluster.gpu, resources_per_worker={"CPU": cpus}
-        ),
-        run_config=ray.train.RunConfig(
-            name=attempt.name,
-            storage_path=f"{assignment.job.store.storage.uri}/{attempt.stage}/{attempt.key}",
-            # Restarts are ours: each is a new attempt, which may have fewer workers.
-            failure_config=ray.train.FailureConfig(
-                max_failures=0, controller_failure_limit=0, max_preemption_failures=0
+    os.environ["RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S"] = str(hang_seconds)
+    # Nothing reads Train's own files. In S3 it would write them through pyarrow, which needs other rights than boto3.
+    with tempfile.TemporaryDirectory() as unread:
+        trainer = _trainer(workers, cluster.gpu)(
+            # Not train_loop_config, which Train's controller would unpickle, with all of our imports.
+            lambda: work(assignment, hang_seconds),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=workers, use_gpu=cluster.gpu, resources_per_worker={"CPU": cpus}
             ),
-        ),
-    )
-    return trainer.fit().return_value
+            run_config=ray.train.RunConfig(
+                name=f"{assignment.attempt.stage}-{assignment.attempt.name}",
+                storage_path=unread,
+                # Restarts are ours: each is a new attempt, which may have fewer workers.
+                failure_config=ray.train.FailureConfig(
+                    max_failures=0, controller_failure_limit=0, max_preemption_failures=0
+                ),
+            ),
+        )
+        return trainer.fit().return_value
 
 
 def _workers_left(cluster: Cluster, stage: str, workers: int, cpus: int) -> int:
@@ -133,6 +128,8 @@ def run_training(cluster: Cluster, stage: str, micro_batches: int, assign: Calla
                 if final := final_error(each, stage, trains=True):
                     raise final from None
             cause = f"{type(errors[0]).__name__}: {one_line(errors[0]).partition(' Worker info:')[0][:300]}"
+            if stalled := assignment.job.store.storage.read(stall_note(assignment.attempt)):
+                cause = stalled.decode()
         if cluster.stopping.is_set():
             return None
         if (failures := failures + 1) > config.restarts:

@@ -1,7 +1,7 @@
 """What a stage is given, and what a training stage gives back."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,11 +27,13 @@ class Source:
         path: A folder or file on the driver's node, or None for the glyphs.
         digest: Of the files' names and bytes.
         roles: Each class's role.
+        counts: Each class's number of images.
     """
 
     path: Path | None
     digest: str
     roles: dict[str, Any]
+    counts: dict[str, int] = field(default_factory=dict)
 
     def all_seen(self) -> "Source":
         return replace(self, roles=dict.fromkeys(self.roles, "seen"))

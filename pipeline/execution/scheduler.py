@@ -23,6 +23,9 @@ from pipeline.store.backends import StorageError
 from pipeline.store.checkpoints import prune
 from pipeline.store.record import Progress
 
+# How long a stage trains before its pace is judged.
+SETTLED_SECONDS = 20
+
 log = logging.getLogger(__name__)
 
 
@@ -57,6 +60,7 @@ class Scheduler:
         self.options, self.lease, self.store, self.source = options, lease, lease.store, source
         self.artifacts = with_skipped(options.recipe, given)
         self.builds: dict[str, Build] = {}
+        self._warned: set[str] = set()
 
     def finds(self, stages: list[Stage]) -> bool:
         """Whether the store has them all. If so, `artifacts` has them now."""
@@ -113,6 +117,13 @@ class Scheduler:
         with suppress(StorageError):  # The stage meets the same failure, and reports it.
             if (build := self.builds.get(name)) and (progress := Progress.read(self.store, build.attempt)):
                 display.update(name, progress)
+                if progress.exchange_share > 0.5 and progress.seconds > SETTLED_SECONDS and name not in self._warned:
+                    self._warned.add(name)
+                    log.warning(
+                        "%s: %.0f%% of a step goes on exchanging gradients or waiting for a slower worker, so fewer "
+                        "workers may be faster: use the GPUs of one node, a faster network, or a larger --%s.batch",
+                        *(name, 100 * progress.exchange_share, name),
+                    )
 
     def _stop(self, running: dict[Future[Artifact | None], str]) -> None:
         log.info("stopping: waiting up to %g s for a checkpoint", self.options.cluster.grace_seconds)

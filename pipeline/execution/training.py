@@ -54,18 +54,29 @@ class Timer:
 class Recorder:
     """The first worker's extra duty: all that is written to the store."""
 
-    def __init__(self, assignment: Assignment, training: Training, record: Record, steps: int, scratch: Path) -> None:
+    def __init__(
+        self, assignment: Assignment, training: Training, record: Record, steps: int, scratch: Path, group: ProcessGroup
+    ) -> None:
+        self.group = group
         self.store, self.attempt = assignment.job.store, assignment.attempt
         self.training, self.record, self.steps, self.scratch = training, record, steps, scratch
         self.progress = ProgressWriter(self.store, self.attempt, steps, training.state.step)
         self.meter, self.recording = SystemMeter(), Timer(RECORD_SECONDS)
         self.window = min(max(steps // CURVE_POINTS, 1), LONGEST_WINDOW)
-        self.first: tuple[int, float] | None = None
+        # The step, the time and the seconds of gradient exchange, when this attempt's first step ended.
+        self.first: tuple[int, float, float] | None = None
+        self.pace: dict[str, float] = {}
         note_source(self.store, self.attempt, assignment.facts.get("source", ""))
 
     def note(self, losses: dict[str, float]) -> None:
         step = self.training.state.step
-        self.first = self.first or (step, time.monotonic())
+        now, exchanged = time.monotonic(), self.group.exchange.seconds()
+        self.first = began, then, before = self.first or (step, now, exchanged)
+        if step > began:
+            self.pace = {
+                "step_seconds": (now - then) / (step - began),
+                "exchange_share": (exchanged - before) / (now - then),
+            }
         self.record.add(losses)
         if step % self.window == 0 or step == self.steps:
             self.record.close_window(step)
@@ -85,15 +96,13 @@ class Recorder:
     @torch.no_grad()
     def outputs(self, facts: dict[str, Any]) -> Artifact:
         """The facts gain the pace since the end of this attempt's first step, which leaves out its start."""
-        if self.first and (steps := self.training.state.step - self.first[0]):
-            facts = facts | {"step_seconds": (time.monotonic() - self.first[1]) / steps}
         out = self.scratch / "out"
         out.mkdir()
         self.training.export(out)
         self.training.picture().save(out / "picture.png")
         (out / "curves.json").write_text(json.dumps(self.record.curves))
         self.record.write(self.store, self.attempt)
-        return self.store.stage_outputs(self.attempt, out, facts)
+        return self.store.stage_outputs(self.attempt, out, facts | self.pace)
 
 
 def _resume(assignment: Assignment, training: Training, scratch: Path) -> Record:
@@ -143,7 +152,7 @@ def train_stage(
     with tempfile.TemporaryDirectory() as scratch:
         record = _resume(assignment, training, Path(scratch))
         group.agree_(state.networks)
-        recorder = Recorder(assignment, training, record, steps, Path(scratch)) if group.rank == 0 else None
+        recorder = Recorder(assignment, training, record, steps, Path(scratch), group) if group.rank == 0 else None
         ticking, saving = Timer(TICK_SECONDS), Timer(assignment.checkpoint_seconds)
         try:
             for losses in _stepping(training, compute):
@@ -163,7 +172,7 @@ def train_stage(
                         recorder.checkpoint()
                     saving = Timer(max(assignment.checkpoint_seconds, TRAINING_PER_SAVING * (time.monotonic() - began)))
                 if tick and recorder:
-                    recorder.progress.write(state.step)
+                    recorder.progress.write(state.step, recorder.pace.get("exchange_share", 0.0))
                 if stop and state.step < steps:
                     return None
                 after_step(training)

@@ -4,6 +4,7 @@ import logging
 import shutil
 import tempfile
 import zipfile
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -14,7 +15,7 @@ from hae.data.files import SPREADSHEETS, Directory, is_data_name, is_image_name,
 from hae.data.glyphs import glyph_ids
 from hae.data.records import printable
 from hae.data.sources import Listing, SourceConfig, open_source
-from hae.data.splits import Splitter, assign_roles, read_class_names, split_classes
+from hae.data.splits import Splitter, assign_roles, class_of, read_class_names, split_classes
 from hae.errors import require
 from hae.methods.geodesic.networks.identity import IdentityDistance
 from hae.networks.extractors import Dinov2, Inception
@@ -96,7 +97,8 @@ def read_source(
     """List, check and split the data, which finds most mistakes before Ray starts."""
     names = None if unseen is None else read_class_names(local_copy(unseen))
     if data is None:
-        return Source(None, "glyphs", split(glyph_ids(config.glyph_classes, config.glyph_images), config, seed, names))
+        ids = glyph_ids(config.glyph_classes, config.glyph_images)
+        return Source(None, "glyphs", split(ids, config, seed, names), dict(Counter(map(class_of, ids))))
     with open_source(_local_data(data), config) as listing:
         _warn(listing.notes)
         if listing.set_aside:
@@ -108,7 +110,7 @@ def read_source(
     _warn(audit.file_problems())
     roles = assign(audit.ids)
     _warn(audit.class_problems(roles, config.rare_below if split is split_classes else 0))
-    return Source(listing.path, digest, roles)
+    return Source(listing.path, digest, roles, dict(audit.counts))
 
 
 def _named_file(name: Pretrained, config: WeightsConfig) -> Path | None:

@@ -1,7 +1,7 @@
 """`metrics`: score each method beside the baselines, for the validation and the unseen classes."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ import torch
 from hae.data.dataset import Dataset
 from hae.data.splits import Role
 from hae.metrics.baselines import baselines_of, make_outputs
-from hae.metrics.protocol import HeldOut, held_out, sizes
+from hae.metrics.protocol import HeldOut, MetricsConfig, held_out, sizes
 from hae.metrics.references import Samples
 from hae.metrics.scores import Evaluator, Features, Measured, Scorer
 from pipeline.execution.job import Job
@@ -39,6 +39,20 @@ def _measurer(job: Job) -> Callable[[HeldOut], tuple[Features, dict[str, Measure
     return measure
 
 
+def _scores(
+    config: MetricsConfig, classes: list[HeldOut], results: Iterable[tuple[Features, dict[str, Measured]]]
+) -> dict[str, Any]:
+    measured = []
+
+    def real() -> Iterator[Features]:
+        for features, outputs in results:
+            measured.append(outputs)
+            yield features
+
+    scorer = Scorer(config, real(), [len(each.real) for each in classes], sizes(classes)["references"])
+    return {name: scorer.scores([each[name] for each in measured]) for name in measured[0]}
+
+
 def run(job: Job, out: Path) -> None:
     config, data = job.recipe.metrics, Dataset(job.input("data"))
     classes = {role: held_out(data, role, job.recipe.generate, config, job.recipe.seed) for role in ROLES}
@@ -49,8 +63,6 @@ def run(job: Job, out: Path) -> None:
         "judge_size": config.judge_size,
     }
     for role in ROLES:
-        real, measured = zip(*islice(results, len(classes[role])), strict=True)
-        scorer = Scorer(config, real)
-        scores = {name: scorer.scores([each[name] for each in measured]) for name in measured[0]}
+        scores = _scores(config, classes[role], islice(results, len(classes[role])))
         report[role] = sizes(classes[role]) | {"scores": {"hae": scores[job.recipe.generate.method]} | scores}
     (out / "scores.json").write_text(json.dumps(report, indent=1))

@@ -12,7 +12,6 @@ from PIL import Image
 from torch import Tensor
 
 from hae.data.dataset import Dataset
-from hae.figures.curves import curves_png
 from hae.figures.grids import grid
 from hae.figures.sections import Section
 from hae.figures.sheets import png
@@ -66,6 +65,8 @@ def _illustrator(job: Job) -> Callable[[dict[str, Any]], tuple[dict[str, Any], l
 
 
 def _training(job: Job, stage: str, caption: str) -> Section:
+    from hae.figures.curves import curves_png  # Every worker imports this module, and matplotlib is slow to load.
+
     notes = " ".join(f"{note[0].upper()}{note[1:]}." for note in job.inputs[stage].facts.get("notes", ()))
     curves = curves_png(json.loads((job.input(stage) / "curves.json").read_text()))
     return Section(

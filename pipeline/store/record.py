@@ -71,12 +71,16 @@ class SystemMeter:
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` of `total` steps or items; `began` is the count at which this attempt started, `seconds` ago."""
+    """`done` of `total` steps or items; `began` is the count at which this attempt started, `seconds` ago.
+
+    `exchange_share` is the share of the steps' time that went on exchanging gradients.
+    """
 
     done: int
     total: int
     began: int
     seconds: float
+    exchange_share: float = 0.0
 
     @classmethod
     def read(cls, store: Store, attempt: Attempt) -> "Progress | None":
@@ -89,6 +93,6 @@ class ProgressWriter:
         self.store, self.attempt, self.total, self.began = store, attempt, total, began
         self.started = time.monotonic()
 
-    def write(self, done: int) -> None:
-        progress = Progress(done, self.total, self.began, time.monotonic() - self.started)
+    def write(self, done: int, exchange_share: float = 0.0) -> None:
+        progress = Progress(done, self.total, self.began, time.monotonic() - self.started, exchange_share)
         self.store.storage.write(f"{self.attempt.folder}/progress.json", json.dumps(asdict(progress)).encode())

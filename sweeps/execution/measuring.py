@@ -95,8 +95,13 @@ def measure(job: Job, model: Model, role: Role, source: Edit | str) -> tuple[dic
     classes = held_out(data, role, recipe.generate, recipe.metrics, recipe.seed)
     scorer = held(
         "scorer",
-        (evaluator, data, [each.real.tolist() for each in classes]),
-        lambda: Scorer(recipe.metrics, [evaluator.features(data.pixels(each.real)) for each in classes]),
+        (evaluator, data, [each.real.tolist() for each in classes], sizes(classes)),
+        lambda: Scorer(
+            recipe.metrics,
+            (evaluator.features(data.pixels(each.real)) for each in classes),
+            [len(each.real) for each in classes],
+            sizes(classes)["references"],
+        ),
     )
     measured, references, shown = [], [], []
     for each in classes:

@@ -2,11 +2,10 @@
 
 import logging
 import os
-import shutil
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +18,6 @@ from pipeline.cluster.lease import Interrupted, Lease
 from pipeline.cluster.resources import Node, live_nodes
 from pipeline.cluster.session import Cluster
 from pipeline.store.artifacts import Attempt
-from pipeline.store.backends import Folder, StorageError
 from sweeps.axes import Studied
 from sweeps.execution.resources import Share, TrialsConfig, share_for, slots
 from sweeps.execution.trials import Params, Result, Search, Trial, carry_out
@@ -145,7 +143,7 @@ def run_on_tune(
     """`gpus` is the study's own share of a GPU for each trial. `ended` is told of each trial, in this process."""
     os.environ.update(TUNE_ENVIRONMENT)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    cluster, storage, nodes = lease.cluster(), lease.store.storage, live_nodes()
+    cluster, nodes = lease.cluster(), live_nodes()
     share = share_for(config, gpus if cluster.gpu else 0, nodes, search.count or len(search.points))
     concurrent = _concurrency(cluster, config, nodes, share)
     logging.getLogger(__name__).info("%d trial(s) at a time, with %s each", concurrent, share)
@@ -154,7 +152,8 @@ def run_on_tune(
         _run_trial, trial_for=search.trial_for, reduction=search.reduction, compute=compute
     )
     guard, name = _Guard(cluster, share), Attempt.begin("tune", "", 0).name
-    with warnings.catch_warnings(action="ignore"):
+    # In S3, Tune would write its own files through pyarrow, which needs other rights than boto3.
+    with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as unread:
         try:
             tune.Tuner(
                 tune.with_resources(trainable, {"CPU": share.cpus, "GPU": share.gpus}),
@@ -162,7 +161,7 @@ def run_on_tune(
                 tune_config=_tune_config(search, concurrent),
                 run_config=tune.RunConfig(
                     name=name,
-                    storage_path=f"{storage.uri}/tune",
+                    storage_path=unread,
                     failure_config=tune.FailureConfig(max_failures=cluster.config.restarts),
                     callbacks=[_Watcher(search, lease, ended, tick)],
                     stop=guard,
@@ -174,12 +173,6 @@ def run_on_tune(
             while cause and not isinstance(cause, HaeError):
                 cause = cause.__cause__ or cause.__context__
             raise cause or error from None
-        finally:
-            with suppress(StorageError):
-                for file in storage.listing(f"tune/{name}/"):
-                    storage.delete(file)
-            if isinstance(storage, Folder):
-                shutil.rmtree(storage.root / "tune" / name, ignore_errors=True)
     if lease.stopping.is_set():
         raise Interrupted(lease.signal, sorted(lease.options.redo))
     require(not guard.stranded, "no node is left to run the trials: run the command again when there is one")

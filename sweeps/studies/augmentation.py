@@ -78,8 +78,8 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
         evaluator = evaluator_of(job)
 
         def scorer() -> Scorer:
-            real = (torch.cat([part.pixels[part.labels == i] for part in (select, test)]) for i in range(len(names)))
-            return Scorer(recipe.metrics, list(map(evaluator.features, real)))
+            real = [torch.cat([part.pixels[part.labels == i] for part in (select, test)]) for i in range(len(names))]
+            return Scorer(recipe.metrics, map(evaluator.features, real), list(map(len, real)), len(references))
 
         measured = [evaluator.measure([outputs[p] for p in places], [config.added] * len(places)) for places in classes]
         values = flat_scores(held("scorer", (evaluator, data, config, seed), scorer).scores(measured))

@@ -8,8 +8,10 @@ import tomllib
 from pathlib import Path
 
 import jsonschema
+import kubernetes_validate
 import pytest
 import yaml
+from ray.dashboard.consts import DEFAULT_JOB_START_TIMEOUT_SECONDS
 
 from infra.processes import Processes
 from pipeline.cli.options import parse_options
@@ -29,6 +31,7 @@ def test_compose_accepts_the_file_and_publishes_ports_on_loopback_only():
     assert result.returncode == 0, result.stdout
     services = json.loads(result.stdout)["services"].values()
     assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
+    assert sum("build" in service for service in services) == 1
 
 
 def closed(schema):
@@ -40,23 +43,37 @@ def closed(schema):
     )
 
 
-@pytest.mark.skipif("KUBERAY_CRD" not in os.environ, reason="KUBERAY_CRD does not name KubeRay's ray.io_rayjobs.yaml")
-def test_the_rayjob_fits_kuberays_schema():
-    versions = yaml.safe_load(Path(os.environ["KUBERAY_CRD"]).read_text())["spec"]["versions"]
-    (schema,) = [version["schema"]["openAPIV3Schema"] for version in versions if version["name"] == "v1"]
-    jsonschema.validate(read("rayjob.yaml"), closed(schema))
+def test_the_rayjobs_pods_fit_kubernetes_schema_and_the_rest_kuberays_if_that_is_given():
+    cluster = read("rayjob.yaml")["spec"]["rayClusterSpec"]
+    for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "hae"}} | group["template"]
+        kubernetes_validate.validate(pod, "1.33", strict=True)
+    pod["spec"]["containers"][0]["resource"] = {}
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(pod, "1.33", strict=True)
+    if crd := os.environ.get("KUBERAY_CRD"):
+        versions = yaml.safe_load(Path(crd).read_text())["spec"]["versions"]
+        (schema,) = [version["schema"]["openAPIV3Schema"] for version in versions if version["name"] == "v1"]
+        jsonschema.validate(read("rayjob.yaml"), closed(schema))
 
 
-def test_the_rayjobs_command_is_valid_and_fits_its_workers():
+def test_the_rayjobs_command_is_valid_and_fits_its_one_pod_and_grace_period():
     spec = read("rayjob.yaml")["spec"]
-    options = parse_options(shlex.split(spec["entrypoint"])[3:])
-    assert options.cluster.workers == spec["rayClusterSpec"]["workerGroupSpecs"][0]["maxReplicas"]
+    options, (group,) = parse_options(shlex.split(spec["entrypoint"])[3:]), spec["rayClusterSpec"]["workerGroupSpecs"]
+    (container,) = group["template"]["spec"]["containers"]
+    assert (group["maxReplicas"], container["resources"]["limits"]["nvidia.com/gpu"]) == (
+        1,
+        str(options.cluster.workers),
+    )
     assert options.cluster.workers <= min(getattr(options.recipe, s).micro_batches for s in ("stylegan2", "psp", "hae"))
+    drain = {each["name"]: int(each["value"]) for each in container["env"]}["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"]
+    assert options.cluster.grace_seconds < drain < group["template"]["spec"]["terminationGracePeriodSeconds"]
 
 
 def test_the_runtime_env_installs_what_the_project_needs():
     project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
     assert read("runtime-env.yaml")["pip"] == project["dependencies"]
+    assert read("runtime-env.yaml")["config"]["setup_timeout_seconds"] < DEFAULT_JOB_START_TIMEOUT_SECONDS
 
 
 def test_stopping_ends_a_process_with_its_children_and_spares_a_reused_id(tmp_path):

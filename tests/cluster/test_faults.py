@@ -1,14 +1,18 @@
 """Faults that stop a stage, or that it must not notice. Each test reruns `stylegan2` on one cluster and store."""
 
+import os
 import sys
 
 import psutil
 import pytest
 from mlflow import MlflowClient
 
+from hae.recipes.presets import SMOKE
+from pipeline.store.artifacts import Store
+from pipeline.store.backends import Folder
 from tests.cluster.running import eventually
 from tests.cluster.stage import Stage, workers
-from tests.helpers import PIPELINE, run
+from tests.helpers import PIPELINE, build_in_process, changed, one_thread, run
 
 pytestmark = pytest.mark.slow
 
@@ -82,3 +86,19 @@ def test_two_jobs_that_build_the_same_stage_end_with_one_result(store, start):
     assert sum("another job committed it first" in output for output in outputs) == 1
     assert len(stage.files("manifest-1.json")) == len(stage.files("generator.safetensors")) == 1
     assert all(stage.result().attempt.folder in output for output in outputs)
+
+
+def test_a_stuck_training_thread_is_restarted_and_the_warp_ends_with_a_calm_runs_weights(services, start, tmp_path):
+    recipe, store = changed(SMOKE, "warp.steps", 150), tmp_path / "store"
+    flags = "--preset smoke --precision float32 --warp.steps 150 --cluster.cpus_per_worker 1"
+    flags += " --cluster.checkpoint_seconds 0 --cluster.hang_seconds 10"
+    running = start([*PIPELINE, "warp", *flags.split(), "--store", store])
+    saved = running.until(lambda: next(store.glob("warp/*/*/checkpoints/*.sha256"), None))
+    os.mkfifo(saved.parents[1] / "stop")  # The training thread looks for this file, and opening a pipe blocks it.
+    with one_thread():
+        calm = build_in_process(recipe, tmp_path / "calm", "warp").artifacts["warp"]
+    output = running.ends()
+    assert "restarting the workers (no step for 10 s" in output and "resumed from step" in output
+    assert (
+        Store(Folder(store)).find("warp", calm.attempt.key).files["warp.safetensors"] == calm.files["warp.safetensors"]
+    )

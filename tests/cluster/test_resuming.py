@@ -8,11 +8,10 @@ import re
 import signal
 
 import pytest
-import torch
 
 from tests.cluster.running import alive, eventually, family, kill, train_workers
 from tests.cluster.stage import Stage, workers
-from tests.helpers import build_in_process
+from tests.helpers import build_in_process, one_thread
 
 pytestmark = pytest.mark.slow
 
@@ -134,12 +133,8 @@ def test_a_damaged_checkpoint_is_passed_over_and_the_weights_are_those_of_a_calm
     running = start(ended.command())
 
     # Two micro-batches have one sum in either order, so one thread here equals one or two workers there.
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+    with one_thread():
         calm = build_in_process(ended.recipe, tmp_path, "stylegan2").artifacts["stylegan2"]
-    finally:
-        torch.set_num_threads(threads)
 
     assert f"{newest.name} does not match its digest" in running.ends()
     assert resumed_steps(running.output) == [previous.step]

@@ -85,7 +85,7 @@ def test_the_run_ends_though_the_second_node_is_pre_empted_and_its_replacement_k
         node = second_node()
 
         local = start([*inside[HEAD], *PIPELINE, "data", "--out", head / "out", "--store", head / "store"], env)
-        local.fails_with("is a local folder, which other nodes cannot see")
+        local.fails_with("does not see the same store at .* a folder that all nodes share")
 
         data = write_classes(head / "photos", dict.fromkeys("abcdefg", 6))
         uploaded = start([*inside[HEAD], *PIPELINE, "upload", "--preset", "smoke", "--data", data], env).ends()

@@ -25,6 +25,7 @@ from hae.explorer.views import Views
 from hae.model import Model
 from hae.seeding import stream
 from pipeline.methods import model_parts
+from tests.helpers import HEIC
 
 NAME = "<i>${1+1} {{x}} & é"
 
@@ -107,7 +108,7 @@ def test_in_a_browser_the_outputs_follow_the_photo_and_the_sliders(explorer, pag
     (server, address), model, asked = explorer, hae.load(model_folder), []
     a, b, bad = tmp_path / "a.png", tmp_path / "b é.HEIC", tmp_path / "bad.png"
     render_glyph("A", 0, 64).save(a)
-    render_glyph("B", 0, 64).save(b, "HEIF")
+    b.write_bytes(HEIC.read_bytes())
     bad.write_text("text")
 
     def drop(zone, file):

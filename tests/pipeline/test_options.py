@@ -2,7 +2,9 @@ import os
 
 import pytest
 
+from hae.compute import Compute
 from hae.errors import HaeError
+from hae.methods.geodesic.training import stylegan2
 from hae.recipes.presets import PRESETS
 from pipeline.cli.options import parse_options
 from pipeline.run import main
@@ -24,6 +26,14 @@ def test_a_preset_passes_through_the_parser_unchanged(preset, tmp_path):
     options = parse_options(["all", "--preset", preset])
     assert options.recipe == PRESETS[preset]
     assert (options.name, options.store.root) == ("hae", tmp_path.resolve() / "runs" / preset / "store")
+
+
+@pytest.mark.parametrize("preset", ["smoke", "demo", "cpu"])
+def test_a_small_preset_takes_a_larger_resolution_alone(preset):
+    recipe = parse_options(["all", "--preset", preset, "--data.resolution", "256"]).recipe
+    networks = stylegan2.start(recipe.stylegan2, 256, 0, Compute()).networks
+    drawn = networks.generator(stylegan2.mixed_styles(networks.generator, 1, 0))
+    assert drawn.shape == (1, 3, 256, 256) and networks.adversary(drawn).shape == (1,)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -85,7 +95,6 @@ def test_the_environment_gives_the_default_places(monkeypatch):
         ("all --psp.batch 7", "psp.batch (7) must be a multiple"),
         ("all --generate.radius 7", "generate.radius must be above 0 and at most 6.2126"),
         ("all --data.resolution 48", "data.resolution must be a power of two"),
-        ("all --data.resolution 512", "channels needs 8 entries"),
         ("all --config twice.yaml", "hae is given twice"),
         ("all --config blank.yaml", "hae.network.geometry needs a value"),
         ("all --config code.yaml", "cannot read code.yaml"),

@@ -15,8 +15,7 @@ from hae import ball
 from hae.figures.canvas import plot_png
 from hae.seeding import stream
 
-with warnings.catch_warnings(action="ignore"):  # geoopt's torch.jit.script is deprecated
-    import geoopt
+import geoopt  # isort: skip  # Only after hae.ball, which imports it without TorchScript.
 
 NEIGHBOURS, NEGATIVES, STEPS = 15, 5, 400
 

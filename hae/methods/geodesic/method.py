@@ -194,12 +194,6 @@ class Geodesic(Method):
             or all(widths[-1] <= most for widths, most in zip(recipe.hae.network.branches, inputs, strict=True)),
             f"hae.principal_start needs the branches' last widths to be at most their inputs', {inputs}",
         )
-        levels = size.bit_length() - 2
-        for name, network in (("generator", recipe.stylegan2.generator), ("adversary", recipe.stylegan2.adversary)):
-            require(
-                len(network.channels) >= levels,
-                f"stylegan2.{name}.channels needs {levels} entries for a generator of {size} px",
-            )
 
     @classmethod
     def benchmarks(cls) -> dict[str, "Benchmark"]:

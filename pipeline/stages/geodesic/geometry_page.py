@@ -5,7 +5,6 @@ from typing import Any
 
 from hae.figures.sections import Cell, Section, Table, text, verdict
 from hae.methods.geodesic.survey import linear_step
-from hae.methods.geodesic.survey_plots import radii_plot, steps_plot
 from hae.metrics.intervals import Estimate
 
 Found = Mapping[str, Any]
@@ -95,6 +94,8 @@ def paths_table(surveys: Mapping[str, Found]) -> Table:
 
 def sections(surveys: Mapping[str, Found], pictures: Mapping[str, bytes]) -> list[Section]:
     """Both are by the model's label."""
+    from hae.methods.geodesic.survey_plots import radii_plot, steps_plot  # matplotlib is slow to load.
+
     first = next(iter(surveys.values()))
     balls = [found["radii"] for found in surveys.values() if found["hyperbolic"]]
     return [

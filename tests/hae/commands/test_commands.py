@@ -19,7 +19,7 @@ from hae.data.glyphs import render_glyph
 from hae.data.images import quantise, to_pixels
 from hae.data.photos import as_photos
 from hae.errors import HaeError
-from tests.helpers import run
+from tests.helpers import HEIC, run
 from tests.public_files import networks, psp_file
 
 WRITERS = {
@@ -185,13 +185,13 @@ def test_inversions_have_the_models_size_when_the_generator_is_larger(tmp_path):
     assert drawn.shape[-1] == 64 and gap(model.geodesic.inversions(image), quantise(F.avg_pool2d(drawn, 2))) <= 1
 
 
-def test_without_pillow_heif_only_heic_is_refused(tmp_path, monkeypatch):
-    for name, kind in (("a.heic", "HEIF"), ("a.png", "PNG")):
-        render_glyph("A", 0, 32).save(tmp_path / name, kind)
+def test_without_pi_heif_only_heic_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "a.heic").write_bytes(HEIC.read_bytes())
+    render_glyph("A", 0, 32).save(tmp_path / "a.png")
     (tmp_path / "bad.png").write_text("text")
     monkeypatch.delitem(Image.OPEN, "HEIF")
     assert hae.read_image(tmp_path / "a.png", 8).size == (8, 8)
-    with pytest.raises(HaeError, match=r"a\.heic is a HEIC image.*pillow-heif"):
+    with pytest.raises(HaeError, match=r"a\.heic is a HEIC image.*pi-heif"):
         hae.read_image(tmp_path / "a.heic", 8)
     with pytest.raises(HaeError, match="not an image in a known format"):
         hae.read_image(tmp_path / "bad.png", 8)

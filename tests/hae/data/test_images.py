@@ -9,6 +9,7 @@ from PIL import Image
 import hae
 from hae.data.glyphs import render_glyph
 from hae.errors import HaeError
+from tests.helpers import HEIC
 
 RED, WHITE = (255, 0, 0), (255, 255, 255)
 
@@ -68,10 +69,8 @@ def test_an_animation_gives_its_first_frame(tmp_path, suffix):
 
 @pytest.mark.parametrize("name", ["IMG_0001.HEIC", "renamed.jpg"])
 def test_a_phone_photo_is_turned_once(tmp_path, name):
-    upright, exif = render_glyph("F", 0, 64), Image.Exif()
-    exif[0x0112] = 6
-    upright.rotate(90).save(tmp_path / name, "HEIF", exif=exif.tobytes(), quality=90)
-    assert gap(hae.read_image(tmp_path / name, 64), upright) < 2
+    (tmp_path / name).write_bytes(HEIC.read_bytes())
+    assert gap(hae.read_image(tmp_path / name, 64), render_glyph("F", 0, 64)) < 2
 
 
 @pytest.mark.parametrize(
@@ -100,7 +99,9 @@ def test_too_many_pixels_are_refused_by_the_header(tmp_path):
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "GIF", "TIFF", "WEBP", "BMP", "HEIF"])
 def test_a_file_that_is_cut_short_is_named(tmp_path, kind):
-    render_glyph("F", 0, 64).save(file := io.BytesIO(), kind)
-    (tmp_path / "cut.jpg").write_bytes(file.getvalue()[: file.tell() * 9 // 10])
+    file = io.BytesIO(HEIC.read_bytes() if kind == "HEIF" else b"")
+    if kind != "HEIF":
+        render_glyph("F", 0, 64).save(file, kind)
+    (tmp_path / "cut.jpg").write_bytes(file.getvalue()[: len(file.getvalue()) * 9 // 10])
     with pytest.raises(HaeError, match=r"cut\.jpg"):
         hae.read_image(tmp_path / "cut.jpg", 32)

@@ -15,18 +15,31 @@ from torch.testing import assert_close
 from hae.data.glyphs import render_glyph
 from hae.data.images import to_pixels
 from hae.errors import HaeError
+from hae.metrics import distribution, frechet
 from hae.metrics.baselines import crop_flip
 from hae.metrics.classifier import ClassifyConfig, split_images
-from hae.metrics.distribution import compare
 from hae.metrics.diversity import mean_pair_distance
-from hae.metrics.frechet import frechet_distance
-from hae.metrics.intervals import mean_of, share_of
+from hae.metrics.intervals import jackknife, mean_of, share_of
 from hae.metrics.protocol import MetricsConfig
 from hae.metrics.scores import Evaluator, RetentionProbe, merit
 from hae.networks import pretrained
 from hae.networks.extractors import Dinov2, Inception
 from hae.networks.perceptual import _fold_batch_norms, perceptual_distance
 from pipeline.tracking.registry import verdict
+
+
+def gaussian(features):
+    (moments := frechet.Moments(1)).add(features, torch.zeros(len(features), dtype=torch.long))
+    return moments.gaussian()
+
+
+def frechet_distance(a, b):
+    return frechet.frechet_distance(gaussian(a), gaussian(b))
+
+
+def compare(made, sources, real, batch=1000):
+    parts = distribution.parts_for(int(sources.max()) + 1)
+    return distribution.compare(made.split(batch), sources, distribution.real_set(real.split(batch), len(real), parts))
 
 
 @pytest.fixture(autouse=True)
@@ -86,6 +99,19 @@ def test_kid_equals_clean_fids():
     made, real = torch.randn(40, 8, dtype=torch.float64) + 0.5, torch.randn(40, 8, dtype=torch.float64)
     direct = kernel_distance(real.numpy(), made.numpy(), num_subsets=1)
     assert compare(made, torch.arange(40), real)["kernel"][0].value == pytest.approx(direct)
+
+
+@pytest.mark.parametrize("width", [4, 64, 300])
+def test_batches_change_no_score_and_an_interval_is_that_of_leaving_each_part_out(width, monkeypatch):
+    monkeypatch.setattr(distribution, "BLOCK", 16)
+    made, real, sources = torch.randn(60, width) + 5.2, torch.randn(100, width) + 5, torch.arange(60) // 2
+    real[:, 0] = 0  # A singular covariance.
+    found, parts = compare(made, sources, real, batch=7), torch.arange(100) % 10
+    without = [compare(made[sources % 10 != part], torch.arange(54), real[parts != part]) for part in range(10)]
+    for name, (estimate, *_) in found.items():
+        expected = jackknife(compare(made, sources, real)[name][0].value, [each[name][0].value for each in without])
+        expected = expected.within(0, 1) if name in ("precision", "recall") else expected
+        assert (estimate.value, estimate.high) == pytest.approx((expected.value, expected.high), rel=1e-5)
 
 
 def test_precision_sees_strays_and_recall_sees_a_missing_mode():

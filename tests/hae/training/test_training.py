@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 import torch
@@ -55,6 +56,29 @@ def test_resuming_is_exact(built, tmp_path, stage):
     assert list(resumed.losses) == later
     assert len(later) == 3
     assert_close(resumed.state.tensors(), calm.state.tensors(), atol=0, rtol=0)
+
+
+def resume_in_a_new_process(_rank, jobs, folder, threads):
+    torch.set_num_threads(threads)
+    for stage, job in jobs.items():
+        resumed = begin(job, stage)
+        resumed.state.restore(folder / stage)
+        list(resumed.losses)
+        resumed.state.save(folder / f"{stage}-ended")
+
+
+def test_the_stages_that_use_the_ball_resume_exactly_in_a_cold_process(built, tmp_path):
+    jobs, calm = {stage: built.job(stage, busy(stage)) for stage in ("warp", "hae")}, {}
+    for stage, job in jobs.items():
+        calm[stage] = begin(job, stage)
+        list(islice(calm[stage].losses, 3))
+        calm[stage].state.save(tmp_path / stage)
+        list(calm[stage].losses)
+    torch.multiprocessing.spawn(resume_in_a_new_process, (jobs, tmp_path, torch.get_num_threads()))
+    for stage, training in calm.items():
+        assert_close(
+            load_file(tmp_path / f"{stage}-ended"), training.state.tensors(), atol=0, rtol=0, check_stride=False
+        )
 
 
 def first_step(job, stage, group):

@@ -21,7 +21,7 @@ class GeneratorConfig:
     Args:
         width: Length of z, and of one row of W+.
         mapping_layers: Depth of the mapping network.
-        channels: Feature maps at 4, 8, 16... px. Entries past the size that it draws are unused.
+        channels: Feature maps at 4, 8, 16... px. The last entry repeats up to the size that it draws.
         antialias: Blur after each upsampling convolution, as StyleGAN2 does. The blur all but erases
             fine detail that comes from the coarse rows, so a short run learns far faster without it.
         size: Side in pixels at which it draws, where that is not the images' side. Its output is then average-pooled
@@ -39,17 +39,16 @@ class GeneratorConfig:
         require_at_least(1, channels=min(self.channels, default=0))
         if self.size is not None:
             require(
-                self.size >= 32 and self.size.bit_count() == 1, f"size must be a power of two from 32, not {self.size}"
+                32 <= self.size <= 4096 and self.size.bit_count() == 1,
+                f"size must be a power of two from 32 to 4096, not {self.size}",
             )
-            channels_up_to(self.size, self.channels)
 
 
 def channels_up_to(resolution: int, channels: tuple[int, ...]) -> tuple[int, ...]:
-    """The entries of `channels` for 4, 8, ... `resolution` px."""
+    """The entries of `channels` for 4, 8, ... `resolution` px. A list that is too short repeats its last."""
     require(resolution >= 4 and resolution.bit_count() == 1, f"{resolution} px is not a power of two")
     levels = resolution.bit_length() - 2
-    require(len(channels) >= levels, f"channels needs {levels} entries for {resolution} px")
-    return channels[:levels]
+    return (channels + channels[-1:] * levels)[:levels]
 
 
 class StyledConv(nn.Module):

@@ -60,7 +60,7 @@ def test_a_lean_pass_keeps_under_half_as_much():
     assert kept(True) < kept(False) / 2
 
 
-@pytest.mark.parametrize(("size", "message"), [(48, "power of two"), (16, "from 32"), (2048, "needs 10 entries")])
+@pytest.mark.parametrize(("size", "message"), [(48, "power of two"), (16, "from 32"), (8192, "to 4096")])
 def test_a_size_that_cannot_be_drawn_is_refused(size, message):
     with pytest.raises(HaeError, match=message):
         GeneratorConfig(size=size)
