@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/python -m pipeline.run all
 
 test: .venv/installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 slow: .venv/installed
 	$(BIN)/pytest -m slow

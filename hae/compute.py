@@ -1,5 +1,6 @@
 """The device, the precision on it, and how tensors reach it."""
 
+import copy
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -7,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,8 @@ from hae.errors import HaeWarning, require
 
 DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 Precision = Literal["auto", "float32", "bfloat16"]
+
+Network = TypeVar("Network", bound=nn.Module)
 
 DEVICE_FILES = Path("/dev")
 # By the major version of CUDA.
@@ -106,3 +109,13 @@ class Compute:
     def place(self, *networks: nn.Module) -> None:
         for network in networks:
             network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def frozen(self, network: Network) -> Network:
+        """A copy for use under `autocast`, which would otherwise cast the convolutions' weights in every call."""
+        if not self.bfloat16:
+            return network
+        network = copy.deepcopy(network)
+        for layer in network.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.bfloat16()
+        return network

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
+import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from hae.errors import HaeError, require
@@ -34,6 +35,7 @@ def _apply(
     job: Job, prepare: Callable[[Job], Callable[[Any], Any]], items: Sequence[Any]
 ) -> Iterator[tuple[Any, Facts]]:
     """Each result is an object of its own, which Ray can spill to disk. Together they may not fit its object store."""
+    torch.set_num_threads(1)  # The process may have trained with more.
     with PeakMemory() as memory:
         work = prepare(job)
         for item in items:

@@ -1,57 +1,71 @@
-"""The Ray Train adapter: start a worker group, and start another when one dies, hangs or is pre-empted."""
+"""Start a stage's training workers, and start others when one dies, hangs or is pre-empted."""
 
 import logging
 import os
 import tempfile
+import time
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from contextlib import suppress
 
 import ray
-import ray.train
-from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray import train
 
 from hae.errors import HaeError, one_line, require
 from pipeline.cluster.failures import final_error
 from pipeline.cluster.resources import affordable, cpus_each, live_nodes, room, wait_until
 from pipeline.cluster.session import Cluster
-from pipeline.cluster.watchdog import stall_note
-from pipeline.cluster.worker import work
+from pipeline.cluster.watchdog import PATIENCE_AT_THE_ENDS, stall_note
+from pipeline.cluster.worker import train_alone, train_in_group
 from pipeline.execution.training import Assignment
 from pipeline.store.artifacts import Artifact
+from pipeline.store.backends import StorageError
+from pipeline.store.record import Progress
 
 RELEASE_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
 
-def _trainer(workers: int, gpu: bool) -> Callable[..., Any]:
-    """One worker needs no process group. Without torch's, Train's controller starts without importing torch."""
-    if workers == 1:
-        return DataParallelTrainer
-    from ray.train.torch import TorchConfig, TorchTrainer
-
-    return partial(TorchTrainer, torch_config=TorchConfig(backend="nccl" if gpu else "gloo"))
+def _run_alone(cluster: Cluster, assignment: Assignment, cpus: int) -> Artifact | None:
+    """The driver ends a worker that is frozen whole, which its own watchdog cannot."""
+    patience, store = cluster.config.hang_seconds, assignment.job.store
+    task = ray.remote(num_cpus=cpus, max_retries=0)(train_alone).remote(assignment, patience, cpus)
+    progress, since = None, time.monotonic()
+    while not ray.wait([task], timeout=1)[0]:
+        with suppress(StorageError):  # The worker meets the same failure, and reports it.
+            if (now := Progress.read(store, assignment.attempt)) != progress:
+                progress, since = now, time.monotonic()
+        if time.monotonic() - since > patience * (PATIENCE_AT_THE_ENDS + 1):
+            ray.cancel(task, force=True)
+            raise TimeoutError("the worker does not answer")
+    return ray.get(task)
 
 
 def _fit(cluster: Cluster, assignment: Assignment, workers: int, cpus: int) -> Artifact | None:
+    # Ray Train starts seven processes, each of which imports it anew. One CPU worker on a lone node needs none of
+    # what they give: no process group, no placement and no notice of pre-emption.
+    if workers == 1 and not (cluster.gpu or cluster.config.autoscales) and len(live_nodes()) == 1:
+        return _run_alone(cluster, assignment, cpus)
+    from ray.train.torch import TorchConfig, TorchTrainer
+
     hang_seconds = cluster.config.hang_seconds
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
     os.environ.setdefault("RAY_TRAIN_PREEMPTION_POLL_INTERVAL_S", "1")
     os.environ["RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S"] = str(hang_seconds)
     # Nothing reads Train's own files. In S3 it would write them through pyarrow, which needs other rights than boto3.
     with tempfile.TemporaryDirectory() as unread:
-        trainer = _trainer(workers, cluster.gpu)(
+        trainer = TorchTrainer(
             # Not train_loop_config, which Train's controller would unpickle, with all of our imports.
-            lambda: work(assignment, hang_seconds),
-            scaling_config=ray.train.ScalingConfig(
+            lambda: train_in_group(assignment, hang_seconds),
+            torch_config=TorchConfig(backend="nccl" if cluster.gpu else "gloo"),
+            scaling_config=train.ScalingConfig(
                 num_workers=workers, use_gpu=cluster.gpu, resources_per_worker={"CPU": cpus}
             ),
-            run_config=ray.train.RunConfig(
+            run_config=train.RunConfig(
                 name=f"{assignment.attempt.stage}-{assignment.attempt.name}",
                 storage_path=unread,
                 # Restarts are ours: each is a new attempt, which may have fewer workers.
-                failure_config=ray.train.FailureConfig(
+                failure_config=train.FailureConfig(
                     max_failures=0, controller_failure_limit=0, max_preemption_failures=0
                 ),
             ),
@@ -122,7 +136,7 @@ def run_training(cluster: Cluster, stage: str, micro_batches: int, assign: Calla
             if artifact := _fit(cluster, assignment, workers, cpus):
                 return artifact
             cause = "a worker was told to stop, and wrote a checkpoint"
-        except (ray.train.TrainingFailedError, ray.exceptions.RayError, OSError) as error:
+        except (train.TrainingFailedError, ray.exceptions.RayError, OSError) as error:
             errors = list(getattr(error, "worker_failures", {}).values()) or [error]
             for each in errors:
                 if final := final_error(each, stage, trains=True):

@@ -1,11 +1,12 @@
-"""What a Ray Train worker runs."""
+"""What a training worker runs."""
 
 import signal
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 
 import ray
-import ray.train
+import torch
 
 from hae.training.distributed import ProcessGroup
 from pipeline.cluster.watchdog import Watchdog
@@ -17,20 +18,38 @@ from pipeline.store.artifacts import Artifact
 _terminated = threading.Event()
 
 
-def _catch_sigterm(_actor: object) -> None:
+def _catch_sigterm(_actor: object = None) -> None:
+    _terminated.clear()
     signal.signal(signal.SIGTERM, lambda *_: _terminated.set())
 
 
-def work(assignment: Assignment, hang_seconds: float) -> Artifact | None:
-    # Train calls this on a side thread. Only the actor's main thread may set a signal handler.
-    ray.get(ray.get_runtime_context().current_actor.__ray_call__.remote(_catch_sigterm))
-    context, job, attempt = ray.train.get_context(), assignment.job, assignment.attempt
+def _train(
+    assignment: Assignment, hang_seconds: float, group: ProcessGroup, must_stop: Callable[[], bool]
+) -> Artifact | None:
+    job, attempt = assignment.job, assignment.attempt
     steps = EVERY_STAGE[attempt.stage].loop(job.recipe).steps
     with Watchdog(hang_seconds, job.store, attempt) as watchdog, PeakMemory() as memory:
-        made = train_stage(
-            assignment,
-            ProcessGroup(context.get_world_rank(), context.get_world_size()),
-            lambda: ray.train.get_preemption_info() is not None or _terminated.is_set(),
-            lambda training: watchdog.beat(between_steps=training.state.step < steps),
-        )
+        made = train_stage(assignment, group, must_stop, lambda training: watchdog.beat(training.state.step < steps))
     return made and replace(made, facts=made.facts | memory.facts())
+
+
+def train_in_group(assignment: Assignment, hang_seconds: float) -> Artifact | None:
+    """Under Ray Train, which calls it on a side thread. Only the actor's main thread may set a signal handler."""
+    from ray import train
+
+    ray.get(ray.get_runtime_context().current_actor.__ray_call__.remote(_catch_sigterm))
+    group = ProcessGroup(train.get_context().get_world_rank(), train.get_context().get_world_size())
+    return _train(
+        assignment, hang_seconds, group, lambda: train.get_preemption_info() is not None or _terminated.is_set()
+    )
+
+
+def train_alone(assignment: Assignment, hang_seconds: float, threads: int) -> Artifact | None:
+    """As a plain task, in a process that Ray may have used before and will use again."""
+    before = signal.getsignal(signal.SIGTERM)
+    _catch_sigterm()
+    torch.set_num_threads(threads)
+    try:
+        return _train(assignment, hang_seconds, ProcessGroup(), _terminated.is_set)
+    finally:
+        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)

@@ -39,7 +39,7 @@ def train_workers(ancestor):
     found = []
     for process in family(ancestor):
         with suppress(psutil.Error):
-            if "RayTrainWorker" in " ".join(process.cmdline()) and alive(process):
+            if re.search("RayTrainWorker|train_alone", " ".join(process.cmdline())) and alive(process):
                 found.append(process)
     return found
 

@@ -22,7 +22,11 @@ class PatchDiscriminator(nn.Module):
         )
         self.heads.append(nn.Sequential(_UnitConv(3, 24, 4, 2, 1), _UnitConv(24, 48, 4, 2, 1), nn.Conv2d(48, 1, 3)))
 
-    def forward(self, images: Tensor, features: list[Tensor], real: bool) -> Tensor:
-        """The logistic loss of calling them all real, or all fake."""
-        logits = (head(x).float() for head, x in zip(self.heads, [*features, 4 * images], strict=True))
-        return torch.stack([F.softplus(-each if real else each).mean() for each in logits]).mean()
+    def forward(self, images: Tensor, features: list[Tensor]) -> list[Tensor]:
+        """Each head's logits."""
+        return [head(x).float() for head, x in zip(self.heads, [*features, 4 * images], strict=True)]
+
+
+def logistic_loss(logits: list[Tensor], real: bool) -> Tensor:
+    """Of calling them all real, or all fake."""
+    return torch.stack([F.softplus(-each if real else each).mean() for each in logits]).mean()

@@ -6,6 +6,7 @@ point's radius. An *edit* is the difference of two codes.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 import torch
@@ -47,10 +48,24 @@ def to_ball(codes: Tensor) -> Tensor:
     return ball.exp0(codes / 2)
 
 
+@cache
+def _interpolation(source: int, target: int, mode: str) -> Tensor:
+    return F.interpolate(torch.eye(source)[None, None], (target, source), mode=mode)[0, 0]
+
+
 def resized(images: Tensor, side: int, mode: str = "bilinear") -> Tensor:
     if images.shape[-1] > side:
         return F.avg_pool2d(images, images.shape[-1] // side)
-    return images if images.shape[-1] == side else F.interpolate(images, side, mode=mode)
+    if images.shape[-1] == side:
+        return images
+    if not (images.is_cpu and torch.is_grad_enabled() and images.requires_grad):
+        return F.interpolate(images, side, mode=mode)
+    # In training on a CPU, two matrix products are several times as fast as the kernel and its gradient.
+    matrix, rows = _interpolation(images.shape[-1], side, mode).to(images.dtype), images.permute(0, 2, 3, 1)
+    with torch.autocast("cpu", enabled=False):
+        if mode == "bicubic":
+            return matrix @ images @ matrix.T
+        return (matrix @ (matrix @ rows).flatten(2)).unflatten(2, (side, -1)).permute(0, 3, 1, 2)
 
 
 def _leaky(x: Tensor) -> Tensor:

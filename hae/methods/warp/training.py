@@ -19,7 +19,7 @@ from hae.data.images import to_signed
 from hae.data.same_class import partners
 from hae.errors import require_at_least, require_between
 from hae.methods.warp import losses
-from hae.methods.warp.discriminator import PatchDiscriminator
+from hae.methods.warp.discriminator import PatchDiscriminator, logistic_loss
 from hae.methods.warp.networks import (
     ErrorPredictor,
     WarpDecoder,
@@ -121,6 +121,10 @@ def train(
 ) -> Iterator[dict[str, float]]:
     """Yield each step's losses, after the state has taken that step."""
     nets, share = state.networks, state.networks.unlike
+    resnet, (editing, discriminating) = (
+        compute.frozen(resnet),
+        (o.param_groups[0]["params"] for o in state.optimisers.values()),
+    )
     running_statistics = [b for name, b in nets.coder.named_buffers() if ".running_" in name]
 
     while state.step < config.steps:
@@ -133,7 +137,6 @@ def train(
             items, shift = pairs.draw(places), torch.randint(losses.SHIFTS, (2,)).tolist()
             real = to_signed(send(pairs.data.pixels(items), compute.device))
             real = paired_augmentation(real, config.disguise) if config.disguise else real
-            nets.critic.requires_grad_(False)
             with compute.autocast():
                 codes = nets.coder(real)
                 edits = partners(codes) - codes
@@ -143,7 +146,8 @@ def train(
                 fake_features, real_features = (
                     losses.features(resnet, x, config.judged_size, shift) for x in (fake, real)
                 )
-                adversarial = nets.critic(fake, fake_features, real=True)
+                fake_logits, real_logits = nets.critic(fake, fake_features), nets.critic(real, real_features)
+            adversarial = logistic_loss(fake_logits, real=True)
             target = [partners(x) for x in real_features]
             between, error = losses.distance(real_features, target), losses.distance(fake_features, target)
             forecast = (nets.forecast(codes.detach(), edits.detach()) - error.detach()).square().mean()
@@ -161,13 +165,10 @@ def train(
                 + losses.regulariser(warped, partners(real), share, config.smooth_weight)
                 + forecast
             )
-            (loss / config.micro_batches).backward()
-
-            nets.critic.requires_grad_(True)
-            with compute.autocast():
-                fooled = nets.critic(fake.detach(), [x.detach() for x in fake_features], real=False)
-                critic = nets.critic(real, real_features, real=True) + fooled
-            (critic / config.micro_batches).backward()
+            # One pass of the discriminator serves both losses, each of which trains only its own networks.
+            critic = logistic_loss(real_logits, real=True) + logistic_loss(fake_logits, real=False)
+            (critic / config.micro_batches).backward(inputs=discriminating, retain_graph=True)
+            (loss / config.micro_batches).backward(inputs=editing)
             meter.add(pixel=pixel, perceptual=error.mean(), shortfall=diversity, classes=classes, diversity_share=share)
             meter.add(generator=adversarial, critic=critic, forecast=forecast, radius=codes.norm(dim=1).mean())
         for optimiser in state.optimisers.values():

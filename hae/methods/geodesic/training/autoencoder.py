@@ -112,7 +112,7 @@ def train(
 ) -> Iterator[dict[str, float]]:
     """Yield each step's losses, after the state has taken that step."""
     nets, rendered = state.networks, max(round(config.rendered * config.micro_batch), 1)
-    draw, distance = map(compute.compiled, (generator.requires_grad_(False), perceptual))
+    draw, distance = map(compute.compiled, (generator.requires_grad_(False), compute.frozen(perceptual)))
 
     def read(items: Tensor) -> list[Tensor]:
         return [latents.read(items), data.pixels(items[:rendered]), data.classes(items)]

@@ -166,7 +166,7 @@ def train(
     blends = judged if adversary is not None and config.blend else 0
     running_statistics = [b for name, b in nets.encoder.named_buffers() if ".running_" in name]
     feed = Feed(lambda items: [data.pixels(items)], config, len(data), seed, group, compute.device)
-    encode, distance = map(compute.compiled, (nets.encoder, perceptual))
+    encode, distance = map(compute.compiled, (nets.encoder, compute.frozen(perceptual)))
     draw = partial(compute.compiled(generator.draw), lean=not (config.tune_generator or compute.compiles))
     if adversary is not None:
         adversary.read_probability()
