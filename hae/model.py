@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -14,8 +15,8 @@ from hae.compute import Compute, DeviceName
 from hae.data.images import Fit, read_whole, to_pil
 from hae.data.photos import Photo
 from hae.data.sizes import Size, as_size
-from hae.errors import HaeError, require, require_at_least
-from hae.methods import METHODS, PAPERS_METHOD, Edit, checked_edit, select
+from hae.errors import HaeError, HaeWarning, require, require_at_least
+from hae.methods import METHODS, PAPERS_METHOD, Edit, checked_edit, is_builtin, select
 from hae.methods.base import Method, Weights, reference_stream
 from hae.saving.config import ModelConfig
 from hae.saving.folder import read_model
@@ -118,7 +119,8 @@ class Model:
         given = {name: value for name, value in options.items() if value is not None}
         method = select(given, self._config.method, self.methods) if method is None else method
         edit = checked_edit(method, given, self._config.options)
-        self.method(method)
+        if (limit := self.method(method).limit(edit.options)) and given:
+            warnings.warn(limit, HaeWarning, stacklevel=3)
         return edit
 
     def output_size(self, size: Size | str | None = None) -> Size:
@@ -154,8 +156,15 @@ def _as_list(images: ImageLike | Sequence) -> list:
 
 
 def load(source: str | os.PathLike[str], device: DeviceName = "auto") -> Model:
-    """Open a model folder, or an MLflow address such as `models:/hae@champion`. No code in either is run."""
+    """Open a model folder, or an MLflow address such as `models:/hae@champion`. No code in either is run.
+
+    "builtin" gives a model that needs no training, unless there is a folder of that name.
+    """
     compute = Compute.choose(device)
+    if is_builtin(source):
+        from hae.methods.analogy.builtin import builtin_parts
+
+        return Model(*builtin_parts(), compute.device)
     if str(source).startswith("models:/"):
         from hae.saving.registry import registered_folder
 

@@ -12,6 +12,7 @@ from hae.recipes.recipe import Recipe
 from hae.saving.config import ModelConfig
 from pipeline.execution.job import Job
 from pipeline.execution.stage import Stage
+from pipeline.stages import analogy
 from pipeline.stages.geodesic import assembly as geodesic
 from pipeline.stages.warp import assembly as warp
 
@@ -26,7 +27,7 @@ class MethodStages:
         sections: The parts of the recipe that its outputs depend on.
         model: The stages that `parts` reads.
         shared: The stages that a study's seeds and variants have in common.
-        own: Those that each has for itself. The first trains, and any others calibrate on held-out classes.
+        own: Those that each has for itself. The first learns, and any others calibrate on held-out classes.
         findings: What goes into metrics.json, under its name.
         captions: For the report: its stages that train, and what each one's sample picture shows.
     """
@@ -59,6 +60,14 @@ METHOD_STAGES = {
         own=("warp", "calibrate"),
         findings=warp.findings,
         captions=warp.captions,
+    ),
+    "analogy": MethodStages(
+        analogy.parts,
+        analogy.STAGES,
+        sections=("analogy", "calibrate"),
+        model=("analogy", analogy.CALIBRATION),
+        own=("analogy", analogy.CALIBRATION),
+        findings=analogy.findings,
     ),
 }
 

@@ -10,6 +10,7 @@ import mlflow
 
 from hae.configs import flatten
 from hae.data.splits import Splitter, split_classes
+from hae.errors import require
 from hae.recipes.recipe import Recipe
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
@@ -56,13 +57,8 @@ class Study:
 def studies(recipe: Recipe) -> dict[str, Study]:
     """As they are for the recipe's method."""
     method = Studied(recipe)
-    ablating = {each.STAGE: each for each in (ablation, warp_ablation)}[method.trains]
-    return {
+    found = {
         "sampling": Study(sampling.run, stages_for("metrics", recipe), gpus=0.25),
-        "losses": Study(losses.run, stages_for("all", recipe), lambda _, config: config.rung_steps(recipe)),
-        "ablation": Study(
-            ablating.run, stages_for(method.trains, recipe), lambda _, config: ablating.variants(recipe, config)
-        ),
         "benchmark": Study(benchmark.run, method.up_to(method.stages.own), benchmark.data_sets, benchmark.in_the_field),
         "augmentation": Study(
             augmentation.run, [*method.up_to(method.stages.own), augmentation.TRUNK], scored_as=benchmark.in_the_field
@@ -76,6 +72,12 @@ def studies(recipe: Recipe) -> dict[str, Study]:
             split=geometry.split,
         ),
     }
+    if ablating := {each.STAGE: each for each in (ablation, warp_ablation)}.get(method.trains):
+        found["losses"] = Study(losses.run, stages_for("all", recipe), lambda _, config: config.rung_steps(recipe))
+        found["ablation"] = Study(
+            ablating.run, stages_for(method.trains, recipe), lambda _, config: ablating.variants(recipe, config)
+        )
+    return found
 
 
 def _conduct(study: Study, sweep: Sweep, config: Any, settings: dict[str, Any]) -> None:
@@ -109,7 +111,10 @@ def _conduct(study: Study, sweep: Sweep, config: Any, settings: dict[str, Any]) 
 
 def run_studies(options: Options, settings: SweepSettings, apply: bool, display: Display) -> None:
     """All of them are checked, and their networks fetched, before the first begins."""
-    store, chosen = Store(options.store), {name: studies(options.recipe)[name] for name in options.command.split()}
+    possible, method = studies(options.recipe), options.recipe.generate.method
+    for name in options.command.split():
+        require(name in possible, f"the study {name} varies training losses, and {method} has none")
+    store, chosen = Store(options.store), {name: possible[name] for name in options.command.split()}
     store.check_format()
     sources = {
         split: read_source(options.data, options.unseen, options.recipe.data, options.recipe.seed, split)

@@ -30,6 +30,7 @@ from hae.seeding import seeded, stream
 from hae.training.state import State
 
 CLASSES, EACH, OUTPUTS = 16, 16, 32
+PHOTOS = {"128px": (128, 128), "1mp": (1200, 840), "12mp": (4000, 3000)}
 
 
 @dataclass(frozen=True)
@@ -98,11 +99,11 @@ def _generate(workshop: Workshop) -> Workload:
     return Workload((to_signed(model.outputs(reference, n, seed, model.edit())) for seed in count()), n)
 
 
-def _generate_large(workshop: Workshop) -> Workload:
-    """Eight outputs of a 12-megapixel colour photo, at its own size."""
+def _generate_photo(method: str, width: int, height: int, workshop: Workshop) -> Workload:
+    """Eight outputs of a colour photo, at its own size."""
     with seeded("photo"):
-        photo = to_pil(torch.randint(256, (1, 3, 300, 400), dtype=torch.uint8))[0].resize((4000, 3000))
-    model, n = workshop.model(workshop.recipe.generate.method), workshop.batch or 8
+        photo = to_pil(torch.randint(256, (1, 3, 12, 16), dtype=torch.uint8))[0].resize((width, height))
+    model, n = workshop.model(method), workshop.batch or 8
     return Workload((len(model.generate([photo], n, seed=seed, size="original")) for seed in count()), n)
 
 
@@ -129,8 +130,9 @@ def benchmarks(recipe: Recipe) -> dict[str, Benchmark]:
     """The rows of the recipe's methods, with the training loops first."""
     rows = {name: row for each in recipe.trained for name, row in METHODS[each].implementation().benchmarks().items()}
     rows["generate"] = Benchmark(_generate, trains=False)
-    if not METHODS[recipe.generate.method].inverts:
-        rows["generate_12mp"] = Benchmark(_generate_large, trains=False, repeatable=False)
+    if not METHODS[method := recipe.generate.method].inverts:
+        for name, sides in PHOTOS.items():
+            rows[f"generate_{name}"] = Benchmark(partial(_generate_photo, method, *sides), False, False)
     for thousands in (25, 50, 100):
         rows[f"scoring_{thousands}k"] = Benchmark(partial(_scoring, 1000 * thousands), False, False, by_default=False)
     return dict(sorted(rows.items(), key=lambda item: not item[1].trains))

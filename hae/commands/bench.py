@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from dataclasses import replace
 
 from hae.commands.shared import progress
 from hae.errors import require, require_at_least, require_between
@@ -11,6 +12,7 @@ COLUMNS = {"batch": ".0f", "images_per_second": ".2f", "peak_memory_mb": ".0f", 
 
 def speed_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("--preset", metavar="NAME", help="whose networks are timed (default: gpu on CUDA, else demo)")
+    command.add_argument("--method", metavar="M", help="time this method alone (default: the preset's methods)")
     command.add_argument("--precision", default="auto", choices=["auto", "float32", "bfloat16"], help="of training")
     command.add_argument("--compile", action="store_true", help="train as --cluster.compile true does")
     command.add_argument("--batch", type=int, metavar="N", help="images in each step or call (default: the preset's)")
@@ -38,14 +40,17 @@ def speeds(options: argparse.Namespace) -> tuple[str, dict[str, dict[str, float]
     cuda = compute.device.type == "cuda"
     preset = options.preset or ("gpu" if cuda else "demo")
     require(preset in PRESETS, f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    known = benchmarks(PRESETS[preset])
+    recipe = PRESETS[preset]
+    if options.method:
+        recipe = replace(recipe, methods=(options.method,), generate=replace(recipe.generate, method=options.method))
+    known = benchmarks(recipe)
     names = options.only or [name for name, row in known.items() if row.by_default]
     require(set(names) <= set(known), f"--only must be one of {', '.join(known)}")
     require_between(0, 3600, seconds=options.seconds)
     if options.batch is not None:
         require_at_least(2, batch=options.batch)
     rows = {
-        name: isolated(measure, name, PRESETS[preset], compute, options.batch, options.seconds)
+        name: isolated(measure, name, recipe, compute, options.batch, options.seconds)
         for name in progress(names, "measuring", len(names))
     }
     device = torch.cuda.get_device_name() if cuda else f"{compute.device}, {torch.get_num_threads()} thread(s)"

@@ -9,7 +9,7 @@ from hae.errors import require, require_between
 
 
 def flags(command: argparse.ArgumentParser) -> None:
-    command.epilog = "example: hae explore runs/demo/model  (it needs the extra `explore`, and runs until Ctrl-C)"
+    command.epilog = "example: hae explore builtin  (it needs the extra `explore`, and runs until Ctrl-C)"
     model_argument(command)
     command.add_argument("--port", type=int, help="on 127.0.0.1 (default: the first free one from 7860)")
     command.add_argument("--no-browser", action="store_true", help="only print the page's address")

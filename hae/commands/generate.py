@@ -19,7 +19,7 @@ from hae.methods.geodesic import require_radius
 
 
 def flags(command: argparse.ArgumentParser) -> None:
-    command.epilog = "example: hae generate runs/demo/model rose.jpg --out new  (writes new/rose-000.png and so on)"
+    command.epilog = "example: hae generate builtin rose.jpg --out new  (writes new/rose-000.png and so on)"
     model_argument(command)
     images_argument(command)
     out_flags(command)

@@ -14,7 +14,9 @@ Item = TypeVar("Item")
 
 
 def model_argument(command: argparse.ArgumentParser) -> None:
-    command.add_argument("model", metavar="MODEL", help="a model folder, or an address such as models:/hae@champion")
+    command.add_argument(
+        "model", metavar="MODEL", help="builtin, a model folder, or an address such as models:/hae@champion"
+    )
 
 
 def edit_flags(command: argparse.ArgumentParser, generates: bool = True) -> None:

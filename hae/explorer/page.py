@@ -14,9 +14,9 @@ from torch import Tensor
 from hae.data.images import decode_whole
 from hae.data.sizes import Size
 from hae.errors import HaeError
-from hae.explorer.uploads import Upload
+from hae.explorer.uploads import SAMPLE_CREDIT, Upload, sample_photo
 from hae.explorer.views import Views, hint, write_archive
-from hae.methods import METHODS, Edit
+from hae.methods import METHODS, Edit, checked_edit, is_builtin
 from hae.methods.declaration import Option
 from hae.model import Model
 
@@ -61,7 +61,7 @@ def build_page(views: Views, name: str) -> gr.Blocks:
     options = {option.name: option for name in model.methods for option in METHODS[name].options}
     defaults = {name: value for method in model.methods for name, value in model.edit(method).options.items()}
     with gr.Blocks(title="HAE explorer", analytics_enabled=False) as page:
-        gr.HTML(views.heading(name))
+        gr.HTML(views.heading(name, SAMPLE_CREDIT if is_builtin(name) else ""))
         with gr.Row(elem_id="columns"):
             with gr.Column(scale=1, min_width=290):
                 photo = _drop_zone(views, "Photo", "photo")
@@ -100,7 +100,7 @@ def build_page(views: Views, name: str) -> gr.Blocks:
 
         def asked(given: dict[Any, Any]) -> Edit:
             values = {name: float(given[sliders[name]]) for name in METHODS[given[method]].option_names}
-            return model.edit(given[method], **values)
+            return checked_edit(given[method], values, {})
 
         def outputs(given: dict[Any, Any], at: Size) -> Iterable[Tensor]:
             first, edit = given[photo].at(at), asked(given)
@@ -115,9 +115,10 @@ def build_page(views: Views, name: str) -> gr.Blocks:
                 return {disk: views.disk(first, first.pixels[:0], name), export: gr.update(visible=False)}
             results = torch.stack([*outputs(given, at)])
             panel, stem = (frames, "frame") if given[interpolating] else (made, "new")
+            limit = None if given[interpolating] else model.method(name).limit(asked(given).options)
             resized = METHODS[name].inverts and at != "resolution"
             return {
-                panel: views.results(results, stem, whole, resized),
+                panel: views.results(results, stem, whole, resized, limit),
                 disk: views.disk(first, results, name),
                 export: gr.update(visible=not whole),
                 exported: gr.update(visible=False),
@@ -159,6 +160,8 @@ def build_page(views: Views, name: str) -> gr.Blocks:
         gr.on([method.change, interpolating.change], offer, [method, interpolating], [*sliders.values(), seed], **live)
         new_tab.select(lambda: False, None, interpolating, **live)
         between_tab.select(lambda: True, None, interpolating, **live)
+        if is_builtin(name):
+            page.load(lambda: Upload(sample_photo(), model), None, photo, **live)
     return page
 
 

@@ -10,6 +10,14 @@ from hae.model import Model
 
 # A slider's every move sends twelve images to the browser.
 MOST_PREVIEW_PIXELS = 300_000
+SAMPLE_CREDIT = "Sample photo by vultilion on Flickr, CC BY 2.0"
+
+
+def sample_photo() -> Image.Image:
+    """One that scikit-learn ships."""
+    from sklearn.datasets import load_sample_image
+
+    return Image.fromarray(load_sample_image("flower.jpg"))
 
 
 class Upload:

@@ -67,8 +67,8 @@ class Views:
         # Once now, so that a model which lacks a part is refused before there is a page.
         model.outputs(torch.zeros(3, model.resolution, model.resolution, dtype=torch.uint8), 1, 0, model.edit())
 
-    def heading(self, name: str) -> str:
-        return _show("heading", name=name, side=self.model.resolution)
+    def heading(self, name: str, credit: str) -> str:
+        return _show("heading", name=name, side=self.model.resolution, credit=credit)
 
     def photo(self, photo: Photo, method: str) -> str:
         """Beside its inversion, if the method starts from one."""
@@ -78,13 +78,19 @@ class Views:
         lost = float(inversion_error(photo.pixels, inversion))
         return _show("photo", files=_files(torch.cat([photo.pixels, inversion])), lost=lost, poor=lost > POOR)
 
-    def results(self, made: Tensor, stem: str, whole: bool, resized: bool) -> str:
+    def results(self, made: Tensor, stem: str, whole: bool, resized: bool, limit: str | None) -> str:
         """With a link to a zip of them, unless they are only previews."""
         if whole:
             write_archive(archive := io.BytesIO(), made, stem)
         content = archive.getvalue() if whole else None
         return _show(
-            "results", files=_files(made), stem=stem, archive=content, coarse=made.shape[-1] < 128, resized=resized
+            "results",
+            files=_files(made),
+            stem=stem,
+            archive=content,
+            coarse=made.shape[-1] < 128,
+            resized=resized,
+            limit=limit,
         )
 
     def disk(self, photo: Photo, made: Tensor, method: str) -> str:

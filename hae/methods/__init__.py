@@ -2,13 +2,23 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from hae.errors import require
-from hae.methods import geodesic, warp
+from hae.methods import analogy, geodesic, warp
 from hae.methods.declaration import Declaration, Option
 
-METHODS: dict[str, Declaration] = {"geodesic": geodesic.DECLARATION, "warp": warp.DECLARATION}
+METHODS: dict[str, Declaration] = {
+    "geodesic": geodesic.DECLARATION,
+    "warp": warp.DECLARATION,
+    "analogy": analogy.DECLARATION,
+}
 PAPERS_METHOD = "geodesic"
+
+
+def is_builtin(source: object) -> bool:
+    """Whether it names the model that needs no training. A folder of that name comes first."""
+    return source == "builtin" and not Path("builtin").is_dir()
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,10 @@ class Method(nn.Module):
         """n outputs, from references of one class in turn. All random numbers must come from `draw`."""
         raise NotImplementedError
 
+    def limit(self, options: Options) -> str | None:
+        """A note for the user, if an option is past the point where it stops having an effect."""
+        return None
+
     def reconstruct(self, photo: Photo) -> Tensor:
         """What it makes of a photo with no edit."""
         return photo.unedited

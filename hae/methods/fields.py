@@ -1,5 +1,6 @@
-"""Apply a smooth edit, which a network predicted on a small copy, to an image of any size."""
+"""Apply an edit, which was worked out on a small copy, to an image of any size."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,68 +10,127 @@ from torch import Tensor
 from hae.data.photos import resize
 
 # Pixels that are resampled together. It bounds the memory, whatever the image's size.
-PIXELS_PER_BAND = 1 << 20
-# The source is low-pass filtered for this quantile of the local zoom, if that shrinks it by more than the least.
+PIXELS_PER_BAND = 1 << 19
+# A source is low-pass filtered for this quantile of the local zoom, if that shrinks it by more than the least.
 ZOOM_QUANTILE, LEAST_ZOOM_OUT = 0.75, 1.05
+# Layers are blended where their scores are within this of the best.
+BLENDED_SCORES = 0.5
 
 
 @dataclass(frozen=True)
-class Field:
-    """output = exp(log_gain) · source(affine · (x, y, 1) + flow) + offset. Both axes and the values span -1 to 1.
-
-    The gain is taken from black. Each map is stretched over the whole frame.
+class Layer:
+    """It reads a frame at affine · (x, y, 1) + flow, where both axes span -1 to 1.
 
     Attributes:
         affine: [2, 3].
         flow: [2, h, w].
-        log_gain: [3, h, w], and `offset` likewise.
+        source: The number of that frame.
+        offset: [3, h, w], added to what it reads, in a field that has scores.
     """
 
     affine: Tensor
     flow: Tensor
+    source: int = 0
+    offset: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Field:
+    """output = exp(log_gain) · the layer of the highest score + offset, for values from 0 to 2.
+
+    Each map is stretched over the whole frame.
+
+    Attributes:
+        log_gain: [3, h, w], and `offset` likewise.
+        scores: [layers, h, w], where there are several.
+    """
+
+    layers: Sequence[Layer]
     log_gain: Tensor
     offset: Tensor
+    scores: Tensor | None = None
 
 
-def _centres(count: int, device: torch.device) -> Tensor:
+def centres(count: int, device: torch.device) -> Tensor:
+    """Of the pixels along an axis that spans -1 to 1."""
     return (torch.arange(count, device=device) * 2 + 1) / count - 1
 
 
-def _upsampling(source: int, target: int, device: torch.device) -> Tensor:
-    """Bicubic interpolation along one axis, as a matrix [target, source]."""
-    identity = torch.eye(source, device=device)[None, None]
-    return F.interpolate(identity, (target, source), mode="bicubic", antialias=target < source)[0, 0]
+class _Upsampled:
+    """Maps [C, h, w], bicubically upsampled across at once, and down for one band of rows at a time."""
+
+    def __init__(self, maps: Tensor, height: int, width: int) -> None:
+        def matrix(source: int, target: int) -> Tensor:
+            identity = torch.eye(source, device=maps.device)[None, None]
+            return F.interpolate(identity, (target, source), mode="bicubic", antialias=target < source)[0, 0]
+
+        self._down, self._across = matrix(maps.shape[1], height), maps @ matrix(maps.shape[2], width).T
+
+    def __getitem__(self, rows: slice) -> Tensor:
+        return self._down[rows] @ self._across
 
 
-def _zoom_out(field: Field, height: int, width: int) -> list[float]:
-    """How many of the source's pixels an output pixel spans, along the source's x and y."""
-    h, w = field.flow.shape[1:]
-    down, across = torch.gradient(field.flow, spacing=(2 / h, 2 / w), dim=(1, 2))
-    jacobian = field.affine[:, :2, None] + torch.stack([across, down], 1).flatten(2)
-    sides = jacobian.new_tensor([width, height])
-    spans = (jacobian * (sides[:, None] / sides)[..., None]).norm(dim=1).quantile(ZOOM_QUANTILE, 1)
-    return [span if span > LEAST_ZOOM_OUT else 1.0 for span in spans.tolist()]
+def _prefiltered(layer: Layer, frame: Tensor, height: int, width: int) -> Tensor:
+    """The frame, shrunk along each axis by as many of its pixels as an output pixel spans."""
+    h, w = layer.flow.shape[1:]
+    down, across = torch.gradient(layer.flow, spacing=(2 / h, 2 / w), dim=(1, 2))
+    jacobian = layer.affine[:, :2, None] + torch.stack([across, down], 1).flatten(2)
+    pixels = jacobian.new_tensor([[side / width, side / height] for side in frame.shape[:1:-1]])
+    spans = (jacobian * pixels[..., None]).norm(dim=1).quantile(ZOOM_QUANTILE, 1).tolist()[::-1]
+    sides = zip(frame.shape[2:], spans, strict=True)
+    return resize(frame, *(max(round(side / span), 1) if span > LEAST_ZOOM_OUT else side for side, span in sides))
 
 
-def apply_field(field: Field, frame: Tensor) -> Tensor:
-    """From uint8 [1, C, H, W] on the CPU to [3, H, W]. One channel stays grey."""
-    (_, channels, height, width), device = frame.shape, field.flow.device
-    zoom_x, zoom_y = _zoom_out(field, height, width)
-    source = resize(frame, max(round(height / zoom_y), 1), max(round(width / zoom_x), 1)).to(device).float()
-    light = [each.mean(0, keepdim=True) if channels == 1 else each for each in (field.log_gain, field.offset)]
-    # Each map is upsampled across once, and then down for one band of rows at a time.
-    maps = [
-        (_upsampling(each.shape[1], height, device), each @ _upsampling(each.shape[2], width, device).T)
-        for each in (field.flow, *light)
-    ]
-    x, y, affine = _centres(width, device), _centres(height, device)[:, None], field.affine[..., None, None]
-    result, rows = torch.empty(height, width, channels, dtype=torch.uint8), max(PIXELS_PER_BAND // width, 1)
-    for top in range(0, height, rows):
-        band = slice(top, top + rows)
-        flow, log_gain, offset = (down[band] @ across for down, across in maps)
-        grid = (flow + affine[:, 0] * x + (affine[:, 1] * y[band] + affine[:, 2])).permute(1, 2, 0)
-        # On a CPU, grid_sample shares out only its batch among the threads, so each row is an item.
-        moved = F.grid_sample(source.expand(len(grid), -1, -1, -1), grid[:, None], "bicubic", "reflection", False)
-        relit = torch.addcmul(127.5 * offset, moved[:, :, 0].transpose(0, 1), log_gain.exp_())
-        result[band] = relit.round_().clamp_(0, 255).byte().permute(1, 2, 0).cpu()
+def _sample(source: Tensor, grid: Tensor) -> Tensor:
+    """[C, N] at the points [N, 2]. On a CPU, grid_sample shares out only its batch among the threads."""
+    count, parts = len(grid), torch.get_num_threads()
+    grid = F.pad(grid, (0, 0, 0, -count % parts)).view(parts, 1, -1, 2)
+    values = F.grid_sample(source.expand(parts, -1, -1, -1), grid, "bicubic", "reflection", align_corners=False)
+    return values.transpose(0, 1).flatten(1)[:, :count]
+
+
+def apply_field(field: Field, *frames: Tensor) -> Tensor:
+    """From uint8 [1, C, H, W] on the CPU to [3, H, W], of the first frame's size, and grey if that has one channel."""
+    (_, channels, height, width), device = frames[0].shape, field.offset.device
+    x, y = centres(width, device), centres(height, device)[:, None]
+    rows = max(PIXELS_PER_BAND // width, 1)
+    bands = [slice(top, top + rows) for top in range(0, height, rows)]
+
+    def like_first(maps: Tensor) -> Tensor:
+        return maps.mean(-3, keepdim=True) if channels < maps.shape[-3] else maps
+
+    # Layer by layer, so that only one source is held in floating point.
+    total = torch.zeros(channels, height, width, device=device)
+    if field.scores is not None:
+        scores = _Upsampled(field.scores, height, width)
+        least = torch.cat([scores[band].amax(0) for band in bands]) - BLENDED_SCORES
+        weights = torch.zeros(height, width, device=device)
+    for index, layer in enumerate(field.layers):
+        source = like_first(_prefiltered(layer, frames[layer.source], height, width).to(device).float())
+        flow, affine = _Upsampled(layer.flow, height, width), layer.affine[..., None, None]
+        score = None if field.scores is None else _Upsampled(field.scores[index, None], height, width)
+        level = None if layer.offset is None else _Upsampled(127.5 * like_first(layer.offset), height, width)
+        for band in bands:
+            grid = (flow[band] + affine[:, 0] * x + (affine[:, 1] * y[band] + affine[:, 2])).flatten(1).T
+            if score is None:
+                total[:, band].flatten(1).copy_(_sample(source, grid))
+                continue
+            weight = (score[band][0] - least[band]).clamp_min_(0).flatten()
+            if len(shown := weight.nonzero()[:, 0]):
+                values = _sample(source, grid[shown]) + (0 if level is None else level[band].flatten(1)[:, shown])
+                total[:, band].flatten(1).index_add_(1, shown, values.expand(channels, -1) * weight[shown])
+                weights[band].view(-1).add_(weight)
+
+    log_gain, offset = (_Upsampled(like_first(each), height, width) for each in (field.log_gain, field.offset))
+    result = torch.empty(height, width, channels, dtype=torch.uint8)
+    for band in bands:
+        gain = log_gain[band].exp_() if field.scores is None else log_gain[band].exp_() / weights[band]
+        result[band] = (
+            torch.addcmul(127.5 * offset[band], total[:, band], gain)
+            .round_()
+            .clamp_(0, 255)
+            .byte()
+            .permute(1, 2, 0)
+            .cpu()
+        )
     return result.permute(2, 0, 1).expand(3, -1, -1)

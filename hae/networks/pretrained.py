@@ -109,11 +109,16 @@ def fill(network: nn.Module, state: dict[str, Tensor], name: Pretrained) -> None
     network.eval().requires_grad_(False)
 
 
-def imagenet_input(images: Tensor, size: int, mode: str = "bilinear") -> Tensor:
-    """Resize [N, 3, H, W] in [-1, 1], and standardise it as ImageNet's networks expect."""
+def standardised(images: Tensor) -> Tensor:
+    """[N, 3, H, W] in [-1, 1], as ImageNet's networks expect it."""
     mean = constant((0.485, 0.456, 0.406), images.dtype, images.device)[:, None, None] * 2 - 1
     std = constant((0.229, 0.224, 0.225), images.dtype, images.device)[:, None, None] * 2
-    images = (images - mean) / std
+    return (images - mean) / std
+
+
+def imagenet_input(images: Tensor, size: int, mode: str = "bilinear") -> Tensor:
+    """Standardised, and resized to a square."""
+    images = standardised(images)
     if images.shape[-1] != size:
         images = nn.functional.interpolate(images, size, mode=mode, antialias=images.shape[-1] > size)
     return images.contiguous(memory_format=torch.channels_last)

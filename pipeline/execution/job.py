@@ -77,6 +77,11 @@ class Job:
         """Apply `prepare(job)` to each item, in order. On Ray the items are shared out, and each task prepares once."""
         return self.mapper(self, prepare, items)
 
+    def on_worker(self, work: Callable[["Job"], Result]) -> Result:
+        """Do one piece of work where the device is."""
+        (result,) = self.map(lambda job: lambda _: work(job), [None])
+        return result
+
 
 @dataclass(frozen=True)
 class Training:

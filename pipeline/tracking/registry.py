@@ -24,7 +24,7 @@ from pipeline.store.artifacts import Artifact, digest_of
 from pipeline.tracking.runs import Tracker, numbers_in
 
 CHAMPION = "champion"
-SERVING_NEEDS = ("mlflow", "torch", "geoopt", "safetensors", "pillow", "pi-heif", "numpy", "pandas")
+SERVING_NEEDS = ("mlflow", "torch", "torchvision", "geoopt", "safetensors", "pillow", "pi-heif", "numpy", "pandas")
 
 
 def standing(metrics: dict[str, Any], data_digest: str) -> dict[str, str]:

@@ -47,6 +47,7 @@ def test_a_gpu_that_works_or_is_hidden_on_purpose_is_no_fault(machine, monkeypat
 
 
 def test_a_long_run_does_not_fall_back_to_the_cpu(machine, tmp_path, monkeypatch, capsys):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
     machine(False)
     monkeypatch.setattr("os.environ", dict(os.environ))
     monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started"))

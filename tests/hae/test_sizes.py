@@ -88,7 +88,7 @@ def test_a_turn_leaves_a_disc_round_in_a_wide_frame():
     zeros = [torch.zeros(1, channels, 8, 8) for channels in (2, 3, 1, 3)]
     (turn,) = Warped(None, torch.tensor([[0.3, 0, 0, 0, 0, 0]]), *zeros).fields((3.0, 1.0))
     before, after = to_pixels([image])[0], apply_field(turn, to_pixels([image]))
-    assert turn.affine[0, 1] != 0 and ((after > 127) != (before > 127))[..., 100:200].float().mean() < 0.01
+    assert turn.layers[0].affine[0, 1] != 0 and ((after > 127) != (before > 127))[..., 100:200].float().mean() < 0.01
 
 
 @pytest.mark.parametrize("size", [0, -3, 1.5, True, "large", 10**6])

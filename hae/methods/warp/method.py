@@ -84,6 +84,9 @@ class Warp(Method):
     def strength(self, options: Options) -> float:
         return options["strength"] if "strength" in options else self.config.calibration.strength(options["keep"])
 
+    def limit(self, options: Options) -> str | None:
+        return self.config.calibration and self.config.calibration.limit(options)
+
     def edits(self, code: Tensor, n: int, strength: float, draw: torch.Generator) -> Tensor:
         """[n, dim] for a code [dim]: each leads from one of its neighbours to another image of that one's class.
 

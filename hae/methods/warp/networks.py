@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from hae import ball
 from hae.errors import require, require_at_least, require_between
-from hae.methods.fields import Field
+from hae.methods.fields import Field, Layer
 
 LEAK, LIGHT_KNOTS = 0.2, 8
 # A frame's extent is its width and height over its shorter side.
@@ -136,7 +136,8 @@ class Warped:
         sides = self.pose.new_tensor(extent)
         corners = _posed(self.pose, *(torch.eye(2, 3, device=sides.device) * sides[:, None]))[:, 0].mT / sides[:, None]
         affines = torch.cat([corners[..., :2] - corners[..., 2:], corners[..., 2:]], 2)
-        return map(Field, affines, self.bend / sides[:, None, None], self.tint + self.shade, self.light)
+        layers = ([Layer(*each)] for each in zip(affines, self.bend / sides[:, None, None], strict=True))
+        return map(Field, layers, self.tint + self.shade, self.light)
 
 
 def _posed(pose: Tensor, x: Tensor, y: Tensor) -> Tensor:

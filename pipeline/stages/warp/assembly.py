@@ -1,19 +1,17 @@
 """The stages of the `warp` method, and its part of a model."""
 
-import json
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from safetensors.torch import load_file
 
-from hae.configs import build
 from hae.data.dataset import Dataset
 from hae.methods.base import Weights
-from hae.methods.calibration import Calibration
 from hae.methods.warp.method import WarpModelConfig
 from hae.recipes.recipe import Recipe
 from pipeline.execution.job import Job
 from pipeline.execution.stage import Stage
+from pipeline.stages import calibration
 from pipeline.stages.warp import calibrate, training
 
 STAGES = (
@@ -24,15 +22,11 @@ STAGES = (
         "calibrate", ("data", "warp"), ("data", "warp", "calibrate"), run=calibrate.run, networks=lambda _: {"dinov2"}
     ),
 )
-
-
-def findings(job: Job) -> dict[str, Any]:
-    found = json.loads((job.input("calibrate") / "calibration.json").read_text())
-    return found | {"strength": build(Calibration, found["curve"]).strength(job.recipe.generate.keep)}
+findings = partial(calibration.findings, "calibrate")
 
 
 def parts(job: Job, folder: Path | None) -> tuple[WarpModelConfig, Weights]:
-    curve = build(Calibration, findings(job)["curve"]) if "calibrate" in job.inputs else None
+    curve = calibration.stored_curve(job, "calibrate")
     config = WarpModelConfig(job.recipe.warp.network, curve, tuple(Dataset(job.input("data")).trained))
     return config, load_file((folder or job.input("warp")) / "warp.safetensors")
 

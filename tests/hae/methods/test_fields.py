@@ -4,13 +4,14 @@ import pytest
 import torch
 
 from hae.methods import fields
-from hae.methods.fields import Field, apply_field
+from hae.methods.fields import Field, Layer, apply_field
 from hae.seeding import stream
 
 
 def field(affine=((1, 0, 0), (0, 1, 0)), **maps):
     zeros = {"flow": torch.zeros(2, 8, 8), "log_gain": torch.zeros(3, 32, 32), "offset": torch.zeros(3, 32, 32)}
-    return Field(torch.tensor(affine).float(), **zeros | maps)
+    maps = zeros | maps
+    return Field([Layer(torch.tensor(affine).float(), maps.pop("flow"))], **maps)
 
 
 def noise(height, width, channels=3):

@@ -1,0 +1,68 @@
+"""Feature maps in which the like parts of different images lie close together."""
+
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hae.data.images import to_signed
+from hae.data.photos import resize
+from hae.networks.pretrained import fill, read_weights, standardised
+
+# A map has about GRID² cells, each of which the network sees as CELL_PIXELS² px.
+GRID, CELL_PIXELS = 16, 12
+WIDTH, DIM = 128 + 256, 16
+LONGEST_ASPECT = 16
+
+
+def grid_shape(height: int, width: int) -> tuple[int, int]:
+    """Of square cells, unless the frame is longer than `LONGEST_ASPECT`."""
+    stretch = min(max(width / height, 1 / LONGEST_ASPECT), LONGEST_ASPECT) ** 0.5
+    return round(GRID / stretch), round(GRID * stretch)
+
+
+class FeatureNetwork(nn.Module):
+    """ResNet-18 up to its third stage, under torchvision's names."""
+
+    def __init__(self) -> None:
+        from torchvision.models import resnet18
+
+        super().__init__()
+        whole = resnet18()
+        for name in ("conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3"):
+            self.add_module(name, whole.get_submodule(name))
+
+    def forward(self, pixels: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
+        """From uint8 [N, 3, H, W] on the CPU: maps [N, WIDTH, *shape], and unit vectors [N, WIDTH] of their means.
+
+        Each map is centred on its own mean, which leaves the layout and removes what the class looks like.
+        """
+        pixels = resize(pixels, *(CELL_PIXELS * side for side in shape))
+        x, maps = standardised(to_signed(pixels.to(next(self.parameters()).device))), []
+        for layer in self.children():
+            maps.append(x := layer(x))
+        maps = [F.interpolate(F.normalize(each), shape, mode="bilinear", antialias=True) for each in maps[-2:]]
+        means = (whole := torch.cat(maps, 1)).mean((2, 3))
+        return whole - means[..., None, None], F.normalize(means)
+
+
+def feature_network(resnet18: Path) -> FeatureNetwork:
+    fill(network := FeatureNetwork(), read_weights(resnet18), "resnet18")
+    return network
+
+
+def second_moments(maps: Tensor) -> Tensor:
+    cells = maps.permute(0, 2, 3, 1).flatten(0, 2)
+    return (cells.T @ cells).cpu().double()
+
+
+def principal_axes(moments: Tensor) -> Tensor:
+    """[DIM, WIDTH]."""
+    return torch.linalg.eigh(moments).eigenvectors[:, -DIM:].T.float().contiguous()
+
+
+def compact(maps: Tensor, axes: Tensor) -> Tensor:
+    """[N, DIM, h, w], each with cells of mean square length 1. A cell's own length says how much it stands out."""
+    reduced = torch.einsum("nchw,dc->ndhw", maps, axes)
+    return reduced * (reduced.square().sum(1, keepdim=True).mean((2, 3), keepdim=True) + 1e-6).rsqrt()

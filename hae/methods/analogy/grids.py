@@ -1,0 +1,50 @@
+"""Small maps, and points on them. A *position* is (x, y) in cells from a map's centre, so it has no aspect."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hae.methods.fields import centres
+
+
+def half_sides(maps: Tensor) -> Tensor:
+    return maps.new_tensor(maps.shape[:-3:-1]) / 2
+
+
+def positions(maps: Tensor, fineness: int = 1) -> Tensor:
+    """[h, w, 2]: those of the cells, or of `fineness`² points in each."""
+    y, x = (centres(fineness * side, maps.device) for side in maps.shape[-2:])
+    return torch.stack(torch.meshgrid(x, y, indexing="xy"), -1) * half_sides(maps)
+
+
+def read(maps: Tensor, at: Tensor, padding: str = "reflection") -> Tensor:
+    """Maps [N, C, h, w] at points [N, ..., 2], where both axes span -1 to 1: [N, C, ...]."""
+    values = F.grid_sample(maps, at.reshape(len(at), 1, -1, 2), "bilinear", padding, align_corners=False)
+    return values.view(*values.shape[:2], *at.shape[1:-1])
+
+
+def blur(maps: Tensor, sigma: float) -> Tensor:
+    """A Gaussian over the last two axes."""
+
+    def matrix(side: int) -> Tensor:
+        line = torch.arange(side, device=maps.device) / sigma
+        return (-(line - line[:, None]).square() / 2).clamp_min(-20).softmax(1)
+
+    return matrix(maps.shape[-2]) @ maps @ matrix(maps.shape[-1]).T
+
+
+def upsample(maps: Tensor, factor: float) -> Tensor:
+    """[N, ..., h, w]."""
+    flat = F.interpolate(maps.flatten(1, -3), scale_factor=factor, mode="bilinear")
+    return flat.view(*maps.shape[:-2], *flat.shape[-2:])
+
+
+def similarity(angle: Tensor, log_scale: Tensor, mirrored: Tensor) -> Tensor:
+    """Matrices [..., 2, 2]."""
+    cos, sin, sign = angle.cos() * log_scale.exp(), angle.sin() * log_scale.exp(), 1 - 2 * mirrored.float()
+    return torch.stack([cos * sign, -sin, sin * sign, cos], -1).unflatten(-1, (2, 2))
+
+
+def uniform(draw: torch.Generator, *shape: int) -> Tensor:
+    """Between -1 and 1, on the CPU."""
+    return 2 * torch.rand(shape, generator=draw) - 1

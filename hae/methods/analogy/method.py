@@ -1,0 +1,135 @@
+"""Redraw a guide's layout from the reference's own pixels."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from hae.data.images import to_signed
+from hae.data.photos import Photo, resize
+from hae.methods.analogy.features import (
+    DIM,
+    GRID,
+    WIDTH,
+    FeatureNetwork,
+    compact,
+    feature_network,
+    grid_shape,
+    principal_axes,
+    second_moments,
+)
+from hae.methods.analogy.grids import similarity, uniform
+from hae.methods.analogy.guides import NEAREST, fit_guides, own_guides, seen_guides
+from hae.methods.analogy.seams import FINE, compose
+from hae.methods.analogy.search import LATTICE, align, search
+from hae.methods.base import Method, Options, Weights
+from hae.methods.calibration import Calibration
+from hae.methods.fields import apply_field
+
+if TYPE_CHECKING:
+    from hae.bench.workloads import Workshop
+    from hae.data.dataset import Dataset
+    from hae.figures.sections import Section
+    from hae.recipes.recipe import Recipe
+
+BATCH, POSES, POOLED = 8, 6, 3
+LARGEST_TURN, LARGEST_LOG_ZOOM, ZOOM_BIAS, POSE_SPREAD = 0.35, 0.25, -0.1, 0.5
+
+
+@dataclass(frozen=True)
+class AnalogyModelConfig:
+    """`mirror` says whether a mirrored image keeps its class. With no `guides`, the reference guides itself."""
+
+    guides: int
+    mirror: bool
+    calibration: Calibration | None = None
+
+
+@dataclass(frozen=True)
+class _Reference:
+    frame: Tensor
+    colours: Tensor
+    features: Tensor
+    descriptor: Tensor
+
+
+class Analogy(Method):
+    """`guides`, `descriptors` and `axes` are those of `fit_guides`."""
+
+    Config = AnalogyModelConfig
+    guides: Tensor
+    descriptors: Tensor
+    axes: Tensor
+
+    def __init__(self, config: AnalogyModelConfig, resolution: int, weights: Weights) -> None:
+        super().__init__(config, resolution, weights)
+        self.network = FeatureNetwork()
+        if config.guides:
+            self.register_buffer("guides", torch.empty(config.guides, DIM, GRID, GRID, dtype=torch.half))
+            self.register_buffer("descriptors", torch.empty(config.guides, WIDTH))
+            self.register_buffer("axes", torch.empty(DIM, WIDTH))
+
+    def strength(self, options: Options) -> float:
+        """With no calibration, `keep` only scales the edit: 1 gives a copy, 0.9 strength 1, and 0 twice that."""
+        if "strength" in options:
+            return options["strength"]
+        curve, keep = self.config.calibration, options["keep"]
+        return curve.strength(keep) if curve else (10 * (1 - keep)) ** 0.3
+
+    def limit(self, options: Options) -> str | None:
+        return self.config.calibration and self.config.calibration.limit(options)
+
+    def _read(self, photo: Photo) -> _Reference:
+        frame = photo.pixels if photo.frame is None else photo.frame
+        shape = grid_shape(*frame.shape[2:])
+        # The square is the same for every size of output, and so is the edit, where that square is sharp enough.
+        view = photo.pixels if self.resolution >= FINE * GRID else photo.unedited[None]
+        features, descriptor = self.network(view, shape)
+        colours = to_signed(resize(view, *(FINE * side for side in shape))[0].to(features.device))
+        return _Reference(frame, colours, features, descriptor[0])
+
+    def _outputs(self, pool: Sequence[_Reference], n: int, strength: float, draw: torch.Generator) -> Iterator[Tensor]:
+        """For the first of the references, with patches from all."""
+        first, mirror, device = pool[0], self.config.mirror, pool[0].features.device
+        axes = self.axes if self.config.guides else principal_axes(second_moments(first.features)).to(device)
+        features, colours = [compact(each.features, axes)[0] for each in pool], [each.colours for each in pool]
+        for count in map(len, torch.arange(n).split(BATCH)):
+            turn, zoom = strength * (uniform(draw, 2, count, 1) + POSE_SPREAD * uniform(draw, 2, count, POSES))
+            mirrored = (torch.arange(POSES) % 2 * mirror).expand(count, -1)
+            poses = similarity(LARGEST_TURN * turn, LARGEST_LOG_ZOOM * zoom + ZOOM_BIAS * strength, mirrored).to(device)
+            if self.config.guides:
+                guides = seen_guides(self.guides, self.descriptors @ first.descriptor, features[0], count, mirror, draw)
+                guides = torch.lerp(features[0], guides, min(strength, 1))
+            else:
+                guides, poses[:, :2] = own_guides(features[0], features[-1], count, mirror, strength, draw)
+            matches = search(guides, features, poses, uniform(draw, count, LATTICE**2, 2).to(device))
+            align(matches, guides, features)
+            for field in compose(matches, guides, features, colours):
+                yield apply_field(field, *(each.frame for each in pool))
+
+    def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
+        """Each reference's outputs also take patches from the next two."""
+        if not (strength := self.strength(options)):
+            return (photos[index % len(photos)].unedited for index in range(n))
+        references, outputs = [self._read(photo) for photo in photos[: n + POOLED - 1]], []
+        for first in range(min(n, len(photos))):
+            pool = (references[first:] + references[:first])[:POOLED]
+            outputs.append(self._outputs(pool, len(range(first, n, len(photos))), strength, draw))
+        return (next(outputs[index % len(photos)]) for index in range(n))
+
+    def sections(self, data: "Dataset", recipe: "Recipe", findings: Mapping[str, Any]) -> list["Section"]:
+        from hae.methods.strengths import strength_section
+
+        return [strength_section(self, data, recipe, findings)]
+
+    @classmethod
+    def untrained(cls, workshop: "Workshop") -> tuple[AnalogyModelConfig, Weights]:
+        network = feature_network(workshop.weights("resnet18"))
+        weights = stored_weights(network, fit_guides(network, workshop.data, NEAREST, 0))
+        return AnalogyModelConfig(NEAREST, True, Calibration((1.0,), (1.0,), 1.0)), weights
+
+
+def stored_weights(network: FeatureNetwork, guides: Weights) -> Weights:
+    return {f"network.{key}": value.cpu() for key, value in network.state_dict().items()} | guides
