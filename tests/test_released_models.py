@@ -1,0 +1,25 @@
+"""Released models must keep making the images that they did.
+
+Each zip holds `model/`, `reference.png` and the outputs of seed 0. Seeded weights stand in for the pretrained ones.
+"""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+import hae
+from hae.data.images import to_pixels
+
+
+@pytest.mark.parametrize("file", sorted(Path(__file__).parent.glob("released/models/*.zip")), ids=lambda f: f.stem)
+def test_each_method_generates_the_images_that_it_did(file, tmp_path):
+    shutil.unpack_archive(file, tmp_path)
+    model = hae.load(tmp_path / "model", "cpu")
+    assert set(model.methods) == {each.stem.partition("-")[0] for each in tmp_path.glob("*-*.png")}
+    for method in model.methods:
+        before = to_pixels(map(Image.open, sorted(tmp_path.glob(f"{method}-*.png"))))
+        now = to_pixels(model.generate([tmp_path / "reference.png"], len(before), method=method)[0])
+        # Another processor's rounding may tip one of the patch search's choices.
+        assert (now.float() - before).abs().mean((1, 2, 3)).median() < 0.1
