@@ -50,7 +50,12 @@ await_nodes() {
   echo "error: Ray did not start on $1 node(s)" >&2
   return 1
 }
-trap 'kill "${steps[@]}" 2>/dev/null || true; wait; rm -rf "$scratch"' EXIT
+stop_ray() {
+  kill "${steps[@]}" 2>/dev/null || true
+  wait
+  rm -rf "$scratch"
+}
+trap stop_ray EXIT
 
 # Slurm sends USR1 before the time limit. The run then writes a checkpoint and exits, and the job queues again.
 driver=
@@ -73,6 +78,7 @@ if [ -z "$out_of_time" ]; then
 fi
 if ((status)) && [ -n "$out_of_time" ]; then
   echo "the time limit is near: job $SLURM_JOB_ID goes back into the queue, and will go on from its checkpoint"
+  stop_ray # Requeuing kills this script.
   scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

@@ -59,5 +59,7 @@ def from_json(values: dict[str, Any], version: int) -> ModelConfig:
     for name in values["methods"]:
         require_method(name, "each method of a model")
     held = [name for name in METHODS if name in values["methods"]]
-    configs = {name: build(METHODS[name].implementation().Config, values["methods"][name], f"{name}.") for name in held}
-    return ModelConfig(**values | {"methods": configs})
+    values["methods"] = {
+        name: build(METHODS[name].implementation().Config, values["methods"][name], f"{name}.") for name in held
+    }
+    return ModelConfig(**values)

@@ -99,15 +99,14 @@ def rehearse(options: Options, source: Source, display: Display) -> None:
     check_request(options, stages)
     check_writable(options)
     (own := Store(options.store)).initialise()
-    weights = gather_weights(options, own, networks_of(stages, options))
+    weights = gather_weights(options, own, networks := networks_of(stages, options))
     files = WeightsConfig(**{name: str(own.fetch(each) / min(each.files)) for name, each in weights.items()})
     with scratch_lease(options) as lease:
         cluster = lease.cluster()
         short = shortened(real, cluster.gpu, options.cluster.workers or 1)
         glyphs, options = read_source(None, None, short.data, short.seed), replace(options, recipe=short, weights=files)
-        (scheduler := Scheduler(options, lease, glyphs, gather_weights(options, lease.store, set(weights)))).run(
-            stages, display
-        )  # type: ignore[arg-type]
+        scheduler = Scheduler(options, lease, glyphs, gather_weights(options, lease.store, networks))
+        scheduler.run(stages, display)
     rows, few, many = {}, work(short, glyphs), work(real, source)
     for stage in stages:
         facts, growth = scheduler.artifacts[stage.name].facts, many.get(stage.name, 1) / few.get(stage.name, 1)

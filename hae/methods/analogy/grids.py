@@ -48,3 +48,8 @@ def similarity(angle: Tensor, log_scale: Tensor, mirrored: Tensor) -> Tensor:
 def uniform(draw: torch.Generator, *shape: int) -> Tensor:
     """Between -1 and 1, on the CPU."""
     return 2 * torch.rand(shape, generator=draw) - 1
+
+
+def some(draw: torch.Generator, n: int, share: float) -> Tensor:
+    """n booleans, of which about that share is true, even for a small n."""
+    return (torch.randperm(n, generator=draw) + torch.rand((), generator=draw)) / n < share

@@ -10,7 +10,7 @@ from torch import Tensor
 from hae.data.dataset import TrainingImages
 from hae.errors import require_between
 from hae.methods.analogy.features import GRID, FeatureNetwork, compact, principal_axes, second_moments
-from hae.methods.analogy.grids import blur, half_sides, positions, read, similarity, uniform
+from hae.methods.analogy.grids import blur, half_sides, positions, read, similarity, some, uniform
 from hae.methods.base import Weights
 from hae.seeding import stream
 
@@ -77,8 +77,8 @@ def own_guides(
     subjects, halves = (torch.stack([each(own), each(other)]).cpu() for each in (_subject, half_sides))
     at, half = positions(own).cpu(), halves[0]
 
-    twice = uniform(draw, n, 1) < 2 * TWICE_CHANCE * min(strength, 1) ** 2 - 1
-    mirrored = (uniform(draw, n, 1) < (min(strength, 1) - 1 if mirror else -1)).expand(n, 2)
+    twice = some(draw, n, TWICE_CHANCE * min(strength, 1) ** 2)[:, None]
+    mirrored = some(draw, n, mirror * min(strength, 1) / 2)[:, None].expand(n, 2)
     bending = strength * _isotropy(own)
     log_scale = strength * LOG_ZOOM * (uniform(draw, n, 2) - 0.8) * ~twice
     poses = similarity(bending * TURN * uniform(draw, n, 2), log_scale, mirrored)
