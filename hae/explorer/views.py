@@ -73,7 +73,7 @@ class Views:
     def photo(self, photo: Photo, method: str) -> str:
         """Beside its inversion, if the method starts from one."""
         if not METHODS[method].inverts:
-            return _show("photo", files=_files(photo.pixels), lost=None, poor=False)
+            return _show("photo", files=_files(photo.unedited[None]), lost=None, poor=False)
         inversion = self.model.method(method).reconstruct(Photo(photo.pixels))[None]
         lost = float(inversion_error(photo.pixels, inversion))
         return _show("photo", files=_files(torch.cat([photo.pixels, inversion])), lost=lost, poor=lost > POOR)

@@ -13,8 +13,8 @@ from hae.data.photos import resize
 PIXELS_PER_BAND = 1 << 19
 # A source is low-pass filtered for this quantile of the local zoom, if that shrinks it by more than the least.
 ZOOM_QUANTILE, LEAST_ZOOM_OUT = 0.75, 1.05
-# Layers are blended where their scores are within this of the best.
-BLENDED_SCORES = 0.5
+# Layers are blended where their scores reach this share of the best.
+BLENDED_SCORES = 0.3
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _prefiltered(layer: Layer, frame: Tensor, height: int, width: int) -> Tensor
     down, across = torch.gradient(layer.flow, spacing=(2 / h, 2 / w), dim=(1, 2))
     jacobian = layer.affine[:, :2, None] + torch.stack([across, down], 1).flatten(2)
     pixels = jacobian.new_tensor([[side / width, side / height] for side in frame.shape[:1:-1]])
-    spans = (jacobian * pixels[..., None]).norm(dim=1).quantile(ZOOM_QUANTILE, 1).tolist()[::-1]
+    spans = (jacobian * pixels[..., None]).norm(dim=1).cpu().quantile(ZOOM_QUANTILE, 1).tolist()[::-1]
     sides = zip(frame.shape[2:], spans, strict=True)
     return resize(frame, *(max(round(side / span), 1) if span > LEAST_ZOOM_OUT else side for side, span in sides))
 
@@ -103,7 +103,8 @@ def apply_field(field: Field, *frames: Tensor) -> Tensor:
     total = torch.zeros(channels, height, width, device=device)
     if field.scores is not None:
         scores = _Upsampled(field.scores, height, width)
-        least = torch.cat([scores[band].amax(0) for band in bands]) - BLENDED_SCORES
+        best = torch.cat([scores[band].amax(0) for band in bands])
+        least = torch.minimum(BLENDED_SCORES * best, best - 1e-3)
         weights = torch.zeros(height, width, device=device)
     for index, layer in enumerate(field.layers):
         source = like_first(_prefiltered(layer, frames[layer.source], height, width).to(device).float())

@@ -21,6 +21,7 @@ from hae.data.dataset import Dataset
 from hae.data.glyphs import render_glyph
 from hae.data.photos import Photo
 from hae.explorer.disk import Disk
+from hae.explorer.uploads import sample_photo
 from hae.explorer.views import Views
 from hae.model import Model
 from hae.seeding import stream
@@ -174,3 +175,25 @@ def test_in_a_browser_the_outputs_follow_the_photo_and_the_sliders(explorer, pag
     assert list((tmp_path / "temp").rglob("a.png"))
     server.terminate()
     assert server.wait(30) == 0 and not list((tmp_path / "temp").rglob("a.png"))
+
+
+@pytest.mark.slow
+def test_builtin_opens_with_a_sample_photo_and_zips_the_full_size(page, tmp_path):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=60_000)
+    command = [sys.executable, "-m", "hae", "explore", "builtin", "--no-browser"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            page.goto(re.search(r"http\S+", server.stdout.readline())[0])
+            expect(page.locator("#new img")).to_have_count(12)
+            expect(page.locator("header")).to_contain_text("CC BY 2.0")
+            sample_photo().resize((900, 600)).save(tmp_path / "large.png")
+            page.locator("#photo input").set_input_files(tmp_path / "large.png")
+            page.get_by_text("Make a zip at the full size").click()
+            with page.expect_download(timeout=60_000) as download:
+                page.locator("#exported a").click(timeout=60_000)
+            with zipfile.ZipFile(download.value.path()) as archive:
+                assert [Image.open(archive.open(name)).size for name in archive.namelist()] == [(900, 600)] * 12
+        finally:
+            server.terminate()

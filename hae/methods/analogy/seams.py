@@ -12,7 +12,7 @@ from hae.methods.fields import Field, Layer
 COARSE, FINE = 2, 6
 OUTSIDE_COST, SEAM_WEIGHT, SEAM_LENGTH_COST, WIDE_BONUS = 1.0, 8.0, 0.1, 0.05
 TEMPERATURES = (0.5, 0.4, 0.3, 0.2, 0.15, 0.1, 0.07, 0.05)
-MOST_LAYERS, LEVELLING_SIGMA = 5, 6.0
+MOST_LAYERS, LEVELLING_SIGMA, FEATHER_SIGMA = 5, 6.0, 4.0
 # The root mean square difference of colours, in [-1, 1], across a seam.
 VISIBLE_SEAM = 0.2
 
@@ -64,6 +64,13 @@ def _levelled(shares: Tensor, drawn: Tensor) -> Tensor:
     return blur(border * gap, LEVELLING_SIGMA) / (blur(border, LEVELLING_SIGMA) + 0.003)
 
 
+def _feathered(shares: Tensor, drawn: Tensor) -> Tensor:
+    """Widen the seams where both sides are nearly alike: a sharp one would show, and a wide one doubles nothing."""
+    wide = blur(shares, FEATHER_SIGMA)
+    gaps = (drawn - (wide[:, :, None] * drawn).sum(1, keepdim=True)).abs().mean(2)
+    return torch.lerp(shares, wide, (2 - blur((wide * gaps).sum(1, keepdim=True), 1.0) / 0.06).clamp(0, 1))
+
+
 def compose(matches: Matches, guides: Tensor, features: list[Tensor], colours: list[Tensor]) -> list[Field]:
     """`colours` has each reference in [-1, 1], with FINE² pixels to a cell."""
     shares = _regions(matches, guides, features, colours)
@@ -74,6 +81,7 @@ def compose(matches: Matches, guides: Tensor, features: list[Tensor], colours: l
     shares = _without_visible_seams(_refined(shares[picked], drawn), drawn)
 
     offsets = _levelled(shares, drawn)
+    scores = _feathered(shares, drawn + offsets)
     affines = torch.cat([matches.linear * half_sides(guides), matches.shift[..., None]], -1)
     flows = (matches.linear @ matches.flow.flatten(3)).view_as(matches.flow)
     shown, sources, fields = (shares.amax((2, 3)) > 0.4).tolist(), matches.sources.tolist(), []
@@ -81,5 +89,5 @@ def compose(matches: Matches, guides: Tensor, features: list[Tensor], colours: l
     for index, visible in enumerate(shown):
         used = [k for k in range(MOST_LAYERS) if visible[k] or not k]
         layers = [Layer(affines[index, k], flows[index, k], sources[index][k], offsets[index, k]) for k in used]
-        fields.append(Field(layers, nothing, nothing, shares[index, used]))
+        fields.append(Field(layers, nothing, nothing, scores[index, used]))
     return fields
