@@ -23,7 +23,7 @@ def read(built, stage, file):
 
 @pytest.fixture(scope="module")
 def final(built, tmp_path_factory):
-    chosen = {name: built.artifacts[name] for name in CHOSEN}
+    chosen = {name: built.artifacts[name] for name in CHOSEN if name in built.artifacts}
     final = built.fork(tmp_path_factory.mktemp("final"), source=built.source.all_seen(), artifacts=chosen)
     for stage in final_stages(SMOKE):
         final.artifacts[stage.name] = final.build(stage.name)

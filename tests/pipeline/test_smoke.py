@@ -9,8 +9,11 @@ from mlflow import MlflowClient
 
 import hae
 from hae.data.glyphs import render_glyph
-from pipeline.graph import STAGES
+from hae.recipes.presets import SMOKE
+from pipeline.graph import stages_for
 from tests.helpers import PIPELINE, run
+
+STAGES = [stage.name for stage in stages_for("all", SMOKE)]
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from hae.errors import HaeError
 from hae.geometry.distances import euclidean_distances
 from hae.methods.geodesic.networks.layers import blur
 from hae.seeding import stream
-from tests.test_geodesics import cylinder, polar, sphere
+from tests.hae.geometry.test_geodesics import cylinder, polar, sphere
 
 
 def normal(*shape):

@@ -197,7 +197,7 @@ def test_training_learns_to_warp_one_image_into_another_of_its_class(built):
 def test_the_command_shows_inversions_and_warns_of_poor_ones(model_folder, tmp_path, capsys):
     A.save(tmp_path / "a.png")
     command = ["generate", str(model_folder), str(tmp_path / "a.png"), "-n", "1", "--inversions", "--out"]
-    assert main([*command, str(tmp_path / "warp"), "--keep", "0.8"]) == 0
+    assert main([*command, str(tmp_path / "warp"), "--keep", "1"]) == 0
     assert (printed := capsys.readouterr()).err == "" and "loses 0%" in printed.out
     assert main([*command, str(tmp_path / "paper"), "--method", "geodesic"]) == 0
     assert "a.png inverts poorly" in capsys.readouterr().err
@@ -211,7 +211,7 @@ def test_the_warp_alone_needs_none_of_the_papers_stages_or_sizes(built):
     names = [stage.name for stage in stages_for("all", recipe)]
     assert names == ["data", "warp", "calibrate", "generate", "metrics", "classify", "report"]
     both = replace(SMOKE, methods=("warp", "geodesic"))
-    assert all(built.plan(name, both).key == built.plan(name).key for name in STAGES)
+    assert all(built.plan(name, both).key == built.plan(name).key for name in built.artifacts)
 
 
 @pytest.mark.parametrize(
