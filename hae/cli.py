@@ -66,6 +66,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = _parser().parse_args(arguments)
         with warnings.catch_warnings():
             warnings.simplefilter("always", HaeWarning)
+            warnings.filterwarnings("ignore", module="PIL")
             warnings.showwarning = partial(_show_once, set())
             options.run(options)
     except (HaeError, OSError) as error:

@@ -5,6 +5,10 @@ class HaeError(ValueError):
     """Bad input or a failed precondition. The message names the cause."""
 
 
+class NeedsClasses(HaeError):
+    """The data has too few classes or labels for a split by class."""
+
+
 class HaeWarning(UserWarning):
     """The result is not all that was asked for. Commands print it once, as one line."""
 

@@ -29,7 +29,7 @@ _with_model = partial(Stage, more_needs=model_stages, more_sections=model_sectio
 STAGES = {
     stage.name: stage
     for stage in (
-        Stage("data", (), ("data",), run=data.run),
+        Stage("data", (), ("data",), run=data.run, networks=data.networks),
         *(stage for method in METHOD_STAGES.values() for stage in method.stages),
         _with_model("generate", ("data",), ("data", "generate"), run=generate.run),
         _with_model(

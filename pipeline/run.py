@@ -33,7 +33,7 @@ def _upload(options: Options, store: Store, source: Source) -> None:
     gather_weights(options, store, networks_of(stages_for("all", options.recipe), options))
     flags = ["--preset", options.preset, "--store", store.storage.uri]
     if source.path:
-        flags += ["--data", upload_data(store, source.path)]
+        flags += ["--data", upload_data(store, source.path, options.recipe.data)]
     files = {"unseen": options.unseen} | {f"weights.{name}": file for name, file in vars(options.weights).items()}
     for flag, file in files.items():
         if file:

@@ -19,7 +19,8 @@ from hae.data.names import FLAT
 from hae.data.photos import whole_frame
 from hae.data.records import Part, free_stem
 from hae.data.sizes import Size
-from hae.data.sources import SourceConfig, open_source
+from hae.data.source_config import SourceConfig
+from hae.data.sources import open_source
 from hae.data.splits import class_of
 from hae.errors import HaeError, require, require_at_least
 from hae.figures.tables import csv_file

@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> None:
     from hae.compute import Compute
     from hae.configs import build
     from hae.data.images import to_pil
-    from hae.data.sources import SourceConfig
+    from hae.data.source_config import SourceConfig
     from hae.networks.pretrained import download, resnet18
 
     with ExitStack() as opened:

@@ -37,7 +37,8 @@ def _seen_codes(model: "Model", options: argparse.Namespace) -> "Tensor":
     import torch
 
     from hae.data.records import printable
-    from hae.data.sources import SourceConfig, open_source
+    from hae.data.source_config import SourceConfig
+    from hae.data.sources import open_source
     from hae.methods.geodesic.training.autoencoder import partner_items
 
     with open_source(options.data, SourceConfig(**source_settings(options))) as listing:

@@ -6,8 +6,10 @@ from typing import IO
 import numpy as np
 from PIL import Image
 
+from hae.data.depth import BYTES, Range, to_bytes, usual_range
 from hae.data.files import Directory, Files
 from hae.data.records import Contents, Record
+from hae.data.source_config import SourceConfig
 from hae.data.splits import LEAST_CLASSES
 from hae.errors import HaeError, one_line, require
 
@@ -27,19 +29,16 @@ def _load(files: Files, name: str) -> np.ndarray:
         ) from error
 
 
-def _to_bytes(array: np.ndarray, title: str) -> tuple[float, float]:
-    """The offset and the gain that take its values to 0..255. Floats are judged by each class's first image."""
+def _range(array: np.ndarray, title: str) -> Range:
+    """Judged by each class's first image."""
     low, high = float(np.nanmin(array[:, 0])), float(np.nanmax(array[:, 0]))
-    if array.dtype.kind == "f" and low >= -1.01 and high <= 1.01:
-        return (1, 127.5) if low < -0.01 else (0, 255)
-    require(
-        low >= 0 and high <= 255,
-        f"{title} has values from {low:g} to {high:g}: they must lie in 0 to 255, 0 to 1, or -1 to 1",
-    )
-    return 0, 1
+    levels = usual_range(low, high, "F" if array.dtype.kind == "f" else "I")
+    if levels is None or levels[1] > BYTES[1]:
+        raise HaeError(f"{title} has values from {low:g} to {high:g}: give its black and white as --data.range")
+    return levels
 
 
-def read_array(files: Files, name: str, unseen_share: float) -> Contents:
+def read_array(files: Files, name: str, config: SourceConfig) -> Contents:
     """A class is named by its row, from 0."""
     array, title = _load(files, name), str(files.path / name)
     require(array.dtype.kind in "uif", f"{title} must hold numbers, not {array.dtype}")
@@ -48,9 +47,14 @@ def read_array(files: Files, name: str, unseen_share: float) -> Contents:
         array.size and (grey or (array.ndim == 5 and array.shape[-1] in (1, 3))),
         f"{title} must have the shape [classes, images, height, width, 3], not {list(array.shape)}",
     )
-    offset, gain = _to_bytes(array, title)
+    require(
+        not grey or array.shape[1] not in (1, 3) or config.layout == "first_axis",
+        f"{title} has the shape {list(array.shape)}, which looks like channels-first images with no classes: save it "
+        "as [classes, images, height, width, 3], or pass --data.layout first_axis if its rows are grey classes",
+    )
+    levels = config.range or _range(array, title)
     classes, images = array.shape[:2]
-    seen = PUBLISHED_SEEN.get(classes, classes - max(LEAST_CLASSES, round(unseen_share * classes)))
+    seen = PUBLISHED_SEEN.get(classes, classes - max(LEAST_CLASSES, round(config.unseen_share * classes)))
     records = [
         Record(f"{row}/{row * images + index:09}", str(row), "train" if row < seen else "test")
         for row in range(classes)
@@ -60,7 +64,7 @@ def read_array(files: Files, name: str, unseen_share: float) -> Contents:
     def open_image(image: str) -> IO[bytes]:
         values = array[divmod(int(image.partition("/")[2]), images)].astype(np.float32)
         require(np.isfinite(values).all(), f"{image} in {title} holds values that are not numbers")
-        pixels = ((values + offset) * gain).round().clip(0, 255).astype(np.uint8)
+        pixels = to_bytes(values, levels)
         Image.fromarray(pixels[..., 0] if array.shape[4:] == (1,) else pixels).save(file := io.BytesIO(), "PPM")
         file.seek(0)
         return file

@@ -1,31 +1,48 @@
 """A look at every image before any training, and the problems that it shows."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
+from hae.data.depth import BYTES, LITTLE, WORDS, Range, is_deep, range_of, share_used
 from hae.data.images import fit_image, open_image
 from hae.data.records import some
 from hae.data.sources import Listing
-from hae.data.splits import Role, class_of
+from hae.data.splits import BY_IMAGE, Role, class_of
 
 SIDE, COARSE_SIDE, NEIGHBOURS = 16, 4, 8
 # Thumbnails are of one picture if they differ, as a root mean square, by less than both: so many grey levels, and
 # this share of their contrast. A resized or recompressed copy does, and the next frame of a turntable does not.
 SAME_LEVELS, SAME_SHARE = 3.0, 0.04
 BLANK_RANGE = 3
+PLACEHOLDER = re.compile(r"(?i)-1|[-?]+|null|none|na|n∕a|unknown|unlabell?ed|tbd|todo")
 
 
-def _glance(file: IO[bytes], title: str) -> tuple[np.ndarray, int]:
+@dataclass(frozen=True)
+class Depth:
+    """Of an image of more than 8 bits: its Pillow mode, its range, and the share of that which it uses."""
+
+    mode: str
+    black: float
+    white: float
+    used: float
+
+
+def _glance(levels: Range | None, file: IO[bytes], title: str) -> tuple[np.ndarray, int, Depth | None]:
     with open_image(file, title) as image:
-        side = min(image.size)
+        side, depth = min(image.size), None
         image.draft(None, (8 * SIDE, 8 * SIDE))  # A JPEG is then decoded at an eighth of its size.
-        return np.asarray(fit_image(image, SIDE, "squash")), side
+        if is_deep(image):
+            levels = range_of(image, levels)
+            depth = Depth(image.mode, *levels, share_used(image, levels))
+        return np.asarray(fit_image(image, SIDE, "squash", levels)), side, depth
 
 
 @dataclass(frozen=True)
@@ -37,33 +54,55 @@ class Audit:
         thumbnails: Of each of them, uint8 [N, 16, 16, 3].
         sides: The shorter side of each.
         skipped: Why each other one cannot be read.
+        depths: Of those that have more than 8 bits.
     """
 
     ids: list[str]
     thumbnails: np.ndarray
     sides: list[int]
     skipped: dict[str, str]
+    depths: list[Depth]
 
     @classmethod
     def of(cls, listing: Listing, watch: Callable[[Iterable[Any]], Iterable[Any]] = iter) -> "Audit":
         """`watch` may wrap the work in a progress bar."""
-        found = dict(watch(listing.each(lambda name: listing.read(name, _glance))))
-        thumbnails, sides = zip(*found.values(), strict=True)
-        return cls(list(found), np.stack(thumbnails), list(sides), dict(sorted(listing.skipped.items())))
+        found = dict(watch(listing.each(lambda name: listing.read(name, partial(_glance, listing.config.range)))))
+        thumbnails, sides, depths = zip(*found.values(), strict=True)
+        return cls(
+            list(found),
+            np.stack(thumbnails),
+            list(sides),
+            dict(sorted(listing.skipped.items())),
+            [*filter(None, depths)],
+        )
 
     def save(self, file: IO[bytes]) -> None:
-        facts = json.dumps([self.ids, self.sides, self.skipped]).encode()
+        facts = json.dumps([self.ids, self.sides, self.skipped, list(map(astuple, self.depths))]).encode()
         np.savez(file, thumbnails=self.thumbnails, facts=np.frombuffer(facts, np.uint8))
 
     @classmethod
     def load(cls, file: Path) -> "Audit":
         with np.load(file) as stored:
-            ids, sides, skipped = json.loads(stored["facts"].tobytes())
-            return cls(ids, stored["thumbnails"], sides, skipped)
+            ids, sides, skipped, depths = json.loads(stored["facts"].tobytes())
+            return cls(ids, stored["thumbnails"], sides, skipped, [Depth(*each) for each in depths])
 
     @property
     def counts(self) -> Counter[str]:
         return Counter(map(class_of, self.ids))
+
+    @property
+    def rescaled(self) -> bool:
+        """Whether any image has another range than its type suggests."""
+        return any((each.black, each.white) != (BYTES if each.mode == "F" else WORDS) for each in self.depths)
+
+    def _range_problems(self) -> list[str]:
+        ranges = sorted({f"{each.black:g} to {each.white:g}" for each in self.depths})
+        cure = "give the values of black and white, as in --data.range '[0, 4095]'"
+        if len(ranges) > 1:
+            return [f"images of over 8 bits are scaled from different ranges ({some(ranges)}): {cure}"]
+        if (used := max((each.used for each in self.depths), default=1)) < LITTLE:
+            return [f"images of over 8 bits use at most {used:.0%} of the range {ranges[0]}, and look flat: {cure}"]
+        return []
 
     @property
     def _blank(self) -> np.ndarray:
@@ -73,7 +112,7 @@ class Audit:
         """Pairs of a held-out class's image and a seen class's that are the same picture."""
         from scipy.spatial import KDTree
 
-        seen, shown = np.array([roles[class_of(image_id)] == "seen" for image_id in self.ids]), ~self._blank
+        seen, shown = np.array([roles[class_of(image_id)] in ("seen", BY_IMAGE) for image_id in self.ids]), ~self._blank
         ours, theirs = np.flatnonzero(seen & shown), np.flatnonzero(~seen & shown)
         if not len(ours) or not len(theirs):
             return []
@@ -108,6 +147,9 @@ class Audit:
             problems.append(f"{len(self.skipped)} of {total} images could not be read, and are skipped")
         if blank := [self.ids[row] for row in np.flatnonzero(self._blank)]:
             problems.append(f"images of one flat colour, as a viewer shows them: {some(blank)}")
+        problems += self._range_problems()
+        if odd := list(filter(PLACEHOLDER.fullmatch, self.counts)):
+            problems.append(f"labels that may stand for no label, and are taken as classes: {some(odd)}")
         if copied := self.copied_classes():
             problems.append(f"classes that hold only copies of one image, too few to learn or score: {some(copied)}")
         spellings = defaultdict(list)
@@ -119,7 +161,7 @@ class Audit:
 
     def class_problems(self, roles: Mapping[str, Role] | None, rare_below: int) -> list[str]:
         problems = []
-        if rare := [f"{name} ({count})" for name, count in self.counts.items() if count < rare_below]:
+        if rare := [f"{name} ({count})" for name, count in self.counts.items() if name and count < rare_below]:
             problems.append(
                 f"{len(rare)} of {len(self.counts)} classes are rare, with under {rare_below} images, "
                 f"and are not scored: {some(rare, 20)}"

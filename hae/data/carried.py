@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 from hae.data.records import Contents, Record, some
+from hae.data.source_config import SourceConfig
 from hae.data.splits import Role
 from hae.errors import require
-
-Split = Literal["auto", "classes", "images", "none"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +14,7 @@ class Carried:
     """The records, divided.
 
     Attributes:
-        used: Labelled, and fit to train on, score or augment. Their `part` is None where no split holds.
+        used: Fit to train on, score or augment. Their `part` is None where no split holds.
         set_aside: Test images, which are never trained on or augmented.
         held: The classes that the data holds out, with their roles.
     """
@@ -31,16 +29,19 @@ def _classes(records: list[Record], part: str) -> set[str]:
     return {record.label for record in records if record.part == part and record.label}
 
 
-def divide(source: Path, contents: Contents, split: Split) -> Carried:
-    records = contents.records
+def divide(source: Path, contents: Contents, config: SourceConfig) -> Carried:
+    records, split, any_label = contents.records, config.split, config.uses_unlabelled
     unasked = contents.optional_split if split == "auto" else None
     if split == "none" or unasked or len({record.part for record in records}) < 2:
         notes = [f"the split in {unasked} is not used: --data.split images keeps its test images out"]
-        used = {record.name: replace(record, part=None) for record in records if record.label}
+        used = {record.name: replace(record, part=None) for record in records if record.label or any_label}
         return Carried(list(used.values()), notes=notes if unasked else [])
 
     trained, own = _classes(records, "train"), {}
-    require(trained, f"{source} has valid and test images, and none to train on: --data.split none uses them all")
+    require(
+        any(record.part == "train" for record in records),
+        f"{source} has valid and test images, and none to train on: --data.split none uses them all",
+    )
     for part in ("valid", "test"):
         classes = _classes(records, part)
         shared, alone = sorted(classes & trained), sorted(classes - trained)
@@ -58,6 +59,8 @@ def divide(source: Path, contents: Contents, split: Split) -> Carried:
     twice = sorted({r.name for r in records if r.part == "train"} & {r.name for r in records if r.part != "train"})
     require(not twice, f"{source} lists images both to train on and to hold out: {some(twice)}")
     used = {
-        record.name: record for record in records if record.label and (record.part == "train" or record.label in held)
+        record.name: record
+        for record in records
+        if (record.label or any_label) and (record.part == "train" or record.label in held)
     }
     return Carried(list(used.values()), aside, held)

@@ -2,9 +2,10 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -14,7 +15,8 @@ from torch import Tensor
 from hae.configs import ADDED
 from hae.data import glyphs
 from hae.data.images import Fit, require_fit
-from hae.data.sources import SourceConfig
+from hae.data.photos import resize
+from hae.data.source_config import SourceConfig
 from hae.data.splits import Role, class_of
 from hae.data.table import Shards, write_shards
 from hae.errors import require, require_at_least, require_between
@@ -60,10 +62,14 @@ def write_dataset(
     mirror: bool,
     skipped: Collection[str] = (),
     train_on_validation: bool = False,
+    regroup: Callable[[Shards], dict[str, Any]] = lambda _: {},
 ) -> None:
-    """`skipped` holds the ids of unreadable images, and may grow while `images` is drawn."""
+    """`skipped` holds the ids of unreadable images, and may grow while `images` is drawn.
+
+    `regroup` gives what `form_groups` does.
+    """
     write_shards(folder / "images", ((name, np.asarray(image)) for name, image in images))
-    description = {"roles": roles, "rare_below": rare_below, "mirror": mirror}
+    description = {"roles": roles, "rare_below": rare_below, "mirror": mirror} | regroup(Shards(folder / "images"))
     if skipped:
         description["skipped"] = sorted(skipped)
     if train_on_validation:
@@ -79,12 +85,14 @@ class TrainingImages:
         images: The table, [H, W, 3] in uint8.
         rows: The table's rows that may be trained on.
         labels: The class of each of them, from 0.
+        side: In pixels, if the images are to be shrunk.
     """
 
     images: Shards
     rows: Tensor
     labels: Tensor
     mirror: bool
+    side: int | None = None
 
     def __len__(self) -> int:
         return len(self.rows) * (1 + self.mirror)
@@ -93,13 +101,20 @@ class TrainingImages:
         """uint8 [N, 3, H, W]."""
         pixels = self.images.read(self.rows[items % len(self.rows)])
         mirrored = (items >= len(self.rows))[:, None, None, None]
-        return torch.where(mirrored, pixels.flip(2), pixels).permute(0, 3, 1, 2)
+        pixels = torch.where(mirrored, pixels.flip(2), pixels).permute(0, 3, 1, 2)
+        return resize(pixels, self.side, self.side) if self.side else pixels
 
     def classes(self, items: Tensor) -> Tensor:
         return self.labels[items % len(self.rows)]
 
 
 class Dataset:
+    """Its classes are the data's own, or the groups of `form_groups`.
+
+    Attributes:
+        held_out: What the validation and unseen roles hold: whole classes, or images of seen classes or of clusters.
+    """
+
     def __init__(self, folder: Path) -> None:
         description = json.loads((folder / "classes.json").read_text())
         self.roles: dict[str, Role] = description["roles"]
@@ -112,12 +127,25 @@ class Dataset:
         rows = defaultdict(list)
         for row, image_id in enumerate(self.ids):
             rows[class_of(image_id)].append(row)
-        self.rows = {name: torch.tensor(rows[name]) for name in self.roles}
-        self.rare = [name for name in self.roles if len(rows[name]) < description["rare_below"]]
+        self.rows = {name: torch.tensor(description.get("groups", rows)[name]) for name in self.roles}
+        self.rare: list[str] = description.get(
+            "rare", [n for n in self.roles if len(rows[n]) < description["rare_below"]]
+        )
+        self.held_out: Literal["classes", "images", "clusters"] = description.get("held_out", "classes")
+        self.unlabelled, self._peers = len(rows[""]), description.get("peers", {})
 
     def scored(self, role: Role) -> list[str]:
         """The classes of a role that have enough images to score."""
         return [name for name in self.roles if self.roles[name] == role and name not in self.rare]
+
+    def distractors(self) -> list[str]:
+        """The scored seen classes that are sure to differ from every held-out one."""
+        return [name for name in self.scored("seen") if self.held_out == "classes" and "/" not in name]
+
+    def others(self, name: str, references: Tensor) -> Tensor:
+        """A class's rows but for the references. For held-out images, the seen ones of their class are among them."""
+        rows = torch.cat([self.rows[name], torch.tensor(self._peers.get(name, []), dtype=torch.long)])
+        return rows[~torch.isin(rows, references)]
 
     def pixels(self, rows: Tensor) -> Tensor:
         """uint8 [N, 3, H, W]."""

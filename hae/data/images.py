@@ -9,47 +9,76 @@ from typing import IO, Literal, get_args
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 from torch import Tensor
 
-from hae.errors import HaeError, one_line, require, require_at_least
+from hae.data.depth import LITTLE, Range, is_deep, range_of, share_used, to_bytes
+from hae.errors import HaeError, HaeWarning, one_line, require, require_at_least
 
 with suppress(ImportError):  # A bare GPU machine may lack it, and only HEIC files need it.
     import pi_heif
 
     pi_heif.register_heif_opener()
 
+# Slide scanners embed colour profiles of several megabytes, and Pillow has only this way to allow them.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 32 << 20)
+
 Fit = Literal["crop", "pad", "squash"]
 
 SUFFIXES = frozenset(
-    {".bmp", ".gif", ".heic", ".heif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    {".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
 # Named, because Pillow would hand a PostScript file of any name to Ghostscript.
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "HEIF")
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
-BACKGROUND = "white"
+BACKGROUND, PIXELS_PER_STRIP = "white", 1 << 22
+# By EXIF orientation: what sets the image upright. Each undoes itself, except that 6 and 8 undo each other.
+TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))
 
 
 def require_fit(fit: str) -> None:
     require(fit in get_args(Fit), f"fit must be crop, pad or squash, not {fit!r}")
 
 
-def upright(image: Image.Image) -> Image.Image:
-    """As RGB, with transparency on white."""
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+def orientation(image: Image.Image) -> int:
+    """The EXIF value that is still to be applied. Some decoders apply it themselves, as they load."""
+    image.load()
+    found = image.getexif().get(ExifTags.Base.Orientation)
+    return int(found) if found in TURNS else 1
+
+
+def _opaque(image: Image.Image, levels: Range) -> Image.Image:
+    if is_deep(image):
+        return Image.fromarray(to_bytes(np.asarray(image), levels))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA"))
-    return image.convert("RGB")
+        return Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA"))
+    return image
 
 
-def fit_image(image: Image.Image, size: int, fit: Fit = "crop") -> Image.Image:
-    """Upright, as a square: its centre, all of it on white, or all of it stretched."""
+def upright(image: Image.Image, levels: Range | None = None) -> Image.Image:
+    """As 8-bit grey or RGB, with transparency on white. `levels` are a deep image's black and white.
+
+    An image that needs no change is not copied, and any other is converted in strips, as it may be very large.
+    """
+    turn = TURNS.get(orientation(image))
+    if image.mode not in ("L", "RGB") or image.has_transparency_data:
+        levels, rows = range_of(image, levels), max(PIXELS_PER_STRIP // image.width, 1)
+        source, image = image, Image.new("L" if is_deep(image) or image.mode in ("1", "LA") else "RGB", image.size)
+        for top in range(0, image.height, rows):
+            strip = _opaque(source.crop((0, top, image.width, min(top + rows, image.height))), levels)
+            image.paste(strip.convert(image.mode), (0, top))
+    if turn is not None:
+        image = image.transpose(turn)
+        image.info = {}
+    return image
+
+
+def fit_image(image: Image.Image, size: int, fit: Fit = "crop", levels: Range | None = None) -> Image.Image:
+    """Upright, as an RGB square: its centre, all of it on white, or all of it stretched."""
     require_fit(fit)
-    image = upright(image)
+    image = upright(image, levels)
     if fit == "crop":
-        return ImageOps.fit(image, (size, size), Image.Resampling.LANCZOS)
+        return ImageOps.fit(image, (size, size), Image.Resampling.LANCZOS).convert("RGB")
     # Not ImageOps.pad, which fails where a thin strip rounds to no pixels.
     width, height = (max(round(size * side / max(image.size)), 1) if fit == "pad" else size for side in image.size)
     square = Image.new("RGB", (size, size), BACKGROUND)
@@ -73,31 +102,41 @@ def _formats(file: IO[bytes], name: str) -> tuple[str, ...]:
 @contextmanager
 def open_image(file: IO[bytes], name: str) -> Iterator[Image.Image]:
     """Its first frame. Pillow decodes late, so a failure inside the block is reported as the file's too."""
+    formats = _formats(file, name)
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_formats(file, name)) as image:
+        with Image.open(file, formats=formats) as image:
             yield image
     except Image.UnidentifiedImageError as error:
         raise HaeError(f"{name} is not an image in a known format ({', '.join(FORMATS)})") from error
-    except (HaeError, MemoryError):
+    except MemoryError:
         raise
     except Exception as error:  # The decoders raise a dozen kinds for a damaged file.
         raise HaeError(f"cannot read the image {name}: {one_line(error)}") from error
 
 
-def decode_image(file: IO[bytes], size: int, name: str, fit: Fit = "crop") -> Image.Image:
+def decode_image(file: IO[bytes], size: int, name: str, fit: Fit = "crop", levels: Range | None = None) -> Image.Image:
     with open_image(file, name) as image:
-        return fit_image(image, size, fit)
+        return fit_image(image, size, fit, levels)
 
 
-def decode_whole(file: IO[bytes], name: str) -> Image.Image:
+def decode_whole(file: IO[bytes], name: str, levels: Range | None = None) -> Image.Image:
     with open_image(file, name) as image:
-        return upright(image)
+        deep = is_deep(image) and range_of(image, levels)
+        used, whole = share_used(image, deep) if deep else 1, upright(image, levels)
+    if deep and used < LITTLE:
+        warnings.warn(
+            f"{name} uses {used:.0%} of the range {deep[0]:g} to {deep[1]:g}, and so looks nearly flat: "
+            "rescale it, or train with --data.range",
+            HaeWarning,
+            stacklevel=2,
+        )
+    return whole
 
 
-def read_whole(path: str | os.PathLike[str]) -> Image.Image:
+def read_whole(path: str | os.PathLike[str], levels: Range | None = None) -> Image.Image:
     require(Path(path).is_file(), f"no such image: {path}")
     with Path(path).open("rb") as file:
-        return decode_whole(file, str(path))
+        return decode_whole(file, str(path), levels)
 
 
 def read_image(path: str | os.PathLike[str], size: int, fit: Fit = "crop") -> Image.Image:

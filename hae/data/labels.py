@@ -8,7 +8,7 @@ import numpy as np
 
 from hae.data.files import OXFORD_SPLIT, Files
 from hae.data.records import Contents, Part, Record, class_name
-from hae.errors import HaeError, one_line, require
+from hae.errors import HaeError, NeedsClasses, one_line, require
 
 _OXFORD_PARTS: dict[str, Part] = {"trnid": "train", "valid": "valid", "tstid": "test"}
 
@@ -45,7 +45,7 @@ def read_oxford(files: Files, name: str, images: list[str]) -> Contents:
     return Contents(f"Oxford's, with {name}", records, files.open, notes, split if parts else None)
 
 
-def read_nvidia(files: Files, name: str) -> Contents | None:
+def read_nvidia(files: Files, name: str, unlabelled: bool) -> Contents | None:
     """None for a file of that name in some other format."""
     with files.open(name) as file:
         try:
@@ -54,8 +54,9 @@ def read_nvidia(files: Files, name: str) -> Contents | None:
             raise HaeError(f"{name} in {files.path} is not valid JSON: {one_line(error)}") from error
     if not isinstance(description, dict) or "labels" not in description:
         return None
-    pairs = description["labels"]
-    require(pairs, f"{name} in {files.path} has no labels, and HAE needs a class for each image")
+    pairs = description["labels"] or []
+    if not (pairs or unlabelled):
+        raise NeedsClasses(f"{name} in {files.path} has no labels")
     records = {}
     for pair in pairs if isinstance(pairs, list) else [pairs]:
         require(

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import cast, get_args
 
 from hae.data.archives import open_archive
 from hae.data.arrays import read_array
@@ -22,23 +22,24 @@ from hae.data.files import (
     suffix,
 )
 from hae.data.labels import read_nvidia, read_oxford
-from hae.data.names import FOLDERS, by_names, by_part
+from hae.data.names import FLAT, FOLDERS, NO_LABELS, by_names, by_part
 from hae.data.parquet import read_parquet
-from hae.data.records import Contents, part_named, some
+from hae.data.records import Contents, Part, Record, part_named, some
+from hae.data.source_config import Naming, SourceConfig
 from hae.data.spreadsheet import read_spreadsheet
-from hae.errors import HaeError, require
-
-Layout = Literal["auto", "labels", "parent_folder", "top_folder", "first_underscore", "last_underscore"]
+from hae.errors import HaeError, NeedsClasses, require
 
 _NVIDIA_NAME = re.compile(r"(.*/)?\d{5}/img\d+\.\w+")
+# A competition's form for answers, whose labels are placeholders.
+_SUBMISSION = re.compile(r"(?i)submission[^/]*$")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar")
 
 
-def _tables(files: Files, names: list[str], unseen_share: float) -> Contents:
+def _tables(files: Files, names: list[str], config: SourceConfig) -> Contents:
     if all(suffix(name) == ".parquet" for name in names):
-        return read_parquet(files, names)
+        return read_parquet(files, names, config)
     require(len(names) == 1, f"{files.path} holds several data sets ({some(names)}): give the path of one")
-    return read_array(files, names[0], unseen_share)
+    return read_array(files, names[0], config)
 
 
 def _with_folder_split(contents: Contents) -> Contents:
@@ -49,18 +50,18 @@ def _with_folder_split(contents: Contents) -> Contents:
     return replace(contents, records=[replace(record, part=parts.get(record.name)) for record in contents.records])
 
 
-def _label_file(files: Files, name: str, images: list[str]) -> Contents | None:
+def _label_file(files: Files, name: str, images: list[str], config: SourceConfig) -> Contents | None:
     if suffix(name) in SPREADSHEETS:
-        return read_spreadsheet(files, name)
+        return read_spreadsheet(files, name, config)
     if PurePosixPath(name).name == OXFORD_LABELS:
         return read_oxford(files, name, images)
-    return read_nvidia(files, name) if PurePosixPath(name).name == NVIDIA_LABELS else None
+    return read_nvidia(files, name, config.uses_unlabelled) if PurePosixPath(name).name == NVIDIA_LABELS else None
 
 
-def _labelled(files: Files, images: list[str]) -> Contents | None:
+def _labelled(files: Files, images: list[str], config: SourceConfig) -> Contents | None:
     """By the label file among the images, or by one for each part, such as train.csv and test.csv."""
-    others = (name for name in files.names if not is_image_name(name))
-    found = {name: contents for name in others if (contents := _label_file(files, name, images))}
+    others = (name for name in files.names if not is_image_name(name) and not _SUBMISSION.search(name))
+    found = {name: contents for name in others if (contents := _label_file(files, name, images, config))}
     if not found:
         return None
     if len(found) == 1:
@@ -74,9 +75,13 @@ def _labelled(files: Files, images: list[str]) -> Contents | None:
         records = [replace(r, part=r.part or parts[name]) for name, each in found.items() for r in each.records]
         notes = [note for each in found.values() for note in each.notes]
         contents = Contents(f"label files, {some(found)}", records, files.open, notes)
-    unlisted = sorted(set(images) - {record.name for record in contents.records})
+    unlisted, added = sorted(set(images) - {record.name for record in contents.records}), []
+    if config.uses_unlabelled:
+        part: Part | None = "train" if any(record.part for record in contents.records) else None
+        tested = {name for name in unlisted if part_named(name.rpartition("/")[0]) in ("valid", "test")}
+        unlisted, added = sorted(tested), [Record(name, None, part) for name in unlisted if name not in tested]
     notes = [f"images left out, as they have no label: {some(unlisted)}"] if unlisted else []
-    return replace(contents, notes=contents.notes + notes)
+    return replace(contents, records=contents.records + added, notes=contents.notes + notes)
 
 
 def _agree(folders: Contents, labelled: Contents) -> bool:
@@ -86,59 +91,73 @@ def _agree(folders: Contents, labelled: Contents) -> bool:
     return len(pairs) == len({ours for ours, _ in pairs}) == len({theirs for _, theirs in pairs})
 
 
-def _class_folders(files: Files, images: list[str]) -> Contents | None:
+def _class_folders(files: Files, images: list[str], config: SourceConfig) -> Contents | None:
     """Two or more, side by side. They hold even beside a label file, which is then only compared."""
     if all(map(_NVIDIA_NAME.fullmatch, images)) and any(name.endswith(NVIDIA_LABELS) for name in files.names):
         return None
     try:
-        folders = by_names(files, images)
+        folders = by_names(files, images, unlabelled=config.uses_unlabelled)
     except HaeError:
         return None
-    if folders.layout != FOLDERS or len({r.label for r in folders.records if r.part in (None, "train")}) < 2:
+    if (
+        folders.layout != FOLDERS
+        or len({r.label for r in folders.records if r.label and r.part in (None, "train")}) < 2
+    ):
         return None
-    with suppress(HaeError):
-        if (labelled := _labelled(files, images)) and not _agree(folders, labelled):
+    try:
+        if (labelled := _labelled(files, images, replace(config, hold_out="classes"))) and not _agree(
+            folders, labelled
+        ):
             folders.notes.append(
                 f"the class folders are used, but a label file ({labelled.layout}) gives other classes or another "
                 "split: --data.layout labels uses it"
             )
+    except HaeError as error:
+        folders.notes.append(f"the class folders are used, as a label file beside them cannot be: {error}")
     return folders
 
 
-def _among(files: Files, layout: Layout, unseen_share: float, known: Collection[str] | None) -> Contents:
+def _among(files: Files, config: SourceConfig, known: Collection[str] | None) -> Contents:
     images = list(filter(is_image_name, files.names))
-    if images and layout != "auto" and layout != "labels":
-        return by_names(files, images, layout)
-    if images and layout == "auto" and (folders := _class_folders(files, images)):
+    layout = "labels" if config.layout == "auto" and (config.label_column or config.path_column) else config.layout
+    if images and layout == "none":
+        if not config.uses_unlabelled:
+            raise NeedsClasses("--data.layout none leaves the images without classes")
+        return _with_folder_split(Contents(NO_LABELS, [Record(name, None) for name in images], files.open))
+    if images and layout in get_args(Naming):
+        return by_names(files, images, cast(Naming, layout), unlabelled=config.uses_unlabelled)
+    if images and layout == "auto" and (folders := _class_folders(files, images, config)):
         return folders
-    if images and (labelled := _labelled(files, images)):
+    if images and (labelled := _labelled(files, images, config)):
         return labelled
     tables = [name for name in files.names if suffix(name) in TABLES]
     # Beside images, Parquet is the data only if they are few, as a README's pictures are.
-    if tables and (not images or (len(images) < 10 and suffix(tables[0]) == ".parquet")):
-        return _tables(files, tables, unseen_share)
+    if tables and (not images or layout != "auto" or (len(images) < 10 and suffix(tables[0]) == ".parquet")):
+        return _tables(files, tables, config)
     packed = [name for name in files.names if suffix(name) in _ARCHIVES]
     advice = f": an archive inside it is not opened, so unpack {some(packed)}" if packed else ""
     require(images, f"no images in {files.path}{advice}")
-    require(layout == "auto", f"--data.layout labels finds no label file in {files.path}")
-    return by_names(files, images, known=known)
+    require(layout == "auto", f"{files.path} has no label file or array for --data.layout {layout} to read")
+    return by_names(files, images, known=known, unlabelled=config.uses_unlabelled)
 
 
-def read_layout(
-    source: Path, opened: ExitStack, layout: Layout, unseen_share: float, known: Collection[str] | None
-) -> Contents:
-    """No image is opened. `unseen_share` splits an array's rows, and `known` is as in `by_names`."""
+def read_layout(source: Path, opened: ExitStack, config: SourceConfig, known: Collection[str] | None) -> Contents:
+    """No image is opened. `known` is as in `by_names`."""
     require(source.exists(), f"no such folder or file: {source}")
     if source.is_file() and suffix(source.name) in TABLES:
-        return _tables(Directory(source.parent), [source.name], unseen_share)
+        return _tables(Directory(source.parent), [source.name], config)
     if source.is_file() and suffix(source.name) in SPREADSHEETS:
-        if sheet := read_spreadsheet(Directory(source.parent, reaching=True), source.name):
+        if sheet := read_spreadsheet(Directory(source.parent, reaching=True), source.name, config):
             return _with_folder_split(sheet)
         raise HaeError(f"{source} must have a column of image paths and one of labels, set apart by commas or tabs")
     require(source.is_dir() or suffix(source.name) not in (".xlsx", ".xls", ".ods"), f"save {source} as 'CSV UTF-8'")
     require(source.is_dir() or not is_data_name(source.name), f"{source} is not a data set: give the folder around it")
     files = Directory(source) if source.is_dir() else open_archive(source, opened)
-    contents = _among(files, layout, unseen_share, known)
+    contents = _among(files, config, known)
+    if unread := [name for name in files.names if suffix(name) in SPREADSHEETS + TABLES]:
+        by_name = config.layout == "auto" and contents.layout in (FOLDERS, FLAT, NO_LABELS)
+        if by_name and not any("label file" in note for note in contents.notes):
+            contents.notes.append(f"no labels were taken from {some(unread)}")
     kinds = Counter(suffix(name) or "no suffix" for name in files.names if not is_data_name(name))
     if ignored := [f"{count} {kind}" for kind, count in kinds.most_common() if kind not in (".txt", ".md")]:
         contents.notes.append(f"files ignored for their suffix: {some(ignored)}")

@@ -1,19 +1,18 @@
 """Classes and splits that the names of folders and files give."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
-from typing import Literal
 
 from hae.data.files import Files
-from hae.data.records import Contents, Part, Record, composed, part_named, some
-from hae.errors import HaeError, require
+from hae.data.records import Contents, Part, Record, class_name, composed, part_named, some
+from hae.data.source_config import Naming
+from hae.errors import HaeError, NeedsClasses, require
 
-Naming = Literal["parent_folder", "top_folder", "first_underscore", "last_underscore"]
 Paths = dict[str, tuple[str, ...]]
 
-FOLDERS, FLAT = "class folders", "files named <class>_<number>"
+FOLDERS, FLAT, NO_LABELS = "class folders", "files named <class>_<number>", "images with no labels"
 _CAMERAS = "img|image|dsc[fn]?|pxl|mvimg|dji|photo|screenshot"
 _UNNAMED, _NUMBERED = re.compile(rf"(?i)({_CAMERAS})?_"), re.compile(rf"(?i)(.+?)(_({_CAMERAS}))?_\d")
 
@@ -72,29 +71,47 @@ def _is_flat(paths: Paths) -> bool:
     return all("_" in stem[1:] for stem in stems) and not all(map(_UNNAMED.match, stems))
 
 
-def _folders(source: Path, paths: Paths, naming: Naming | None) -> dict[str, str]:
-    """Each name's class. Where `naming` is given, an image outside any class folder is left out."""
+def _folders(source: Path, paths: Paths, naming: Naming | None, unlabelled: bool) -> dict[str, str]:
+    """Each name's class. An image outside any class folder has none, which needs a `naming` or `unlabelled`."""
     inner = _unwrapped(paths)
     if all(len(path) == 1 for path in inner.values()):
         inner = {name: path[-2:] for name, path in paths.items()}
-    if not naming:
-        deepest = max(inner, key=lambda name: len(inner[name]))
-        for name, path in sorted(inner.items(), key=lambda item: "_" in stem_of(item[0])):
-            require(
-                len(path) > 1 or len(inner[deepest]) > 1,
-                f"cannot tell the class of {name} in {source}: it is not inside a class folder, not named "
-                "<class>_<number>, and in no CSV file of labels",
-            )
-            require(
-                len(path) > 1 and path[:-2] == inner[deepest][:-2],
-                f"{source} must hold one folder for each class, side by side, but has both {name} and {deepest}: "
-                "move one, or say which folder names the class with --data.layout parent_folder or top_folder",
-            )
-    return {name: path[0 if naming == "top_folder" else -2] for name, path in inner.items() if len(path) > 1}
+    held = {name: path[:-1] for name, path in inner.items() if len(path) > 1}
+    if naming:
+        steps = {"top_folder": slice(1), "parent_folder": slice(-1, None)}.get(naming, slice(None))
+        return {name: class_name("/".join(folders[steps])) for name, folders in held.items()}
+    deepest = max(inner, key=lambda name: len(inner[name]))
+
+    def mixed(name: str) -> str:
+        return (
+            f"{source} must hold one folder for each class, side by side, but has both {name} and {deepest}: "
+            "move one, or say which folders name the class with --data.layout parent_folder, top_folder or folder_path"
+        )
+
+    for name, folders in held.items():
+        require(folders[:-1] == held[deepest][:-1], mixed(name))
+    if not unlabelled and (loose := sorted(inner.keys() - held.keys(), key=lambda name: ("_" in stem_of(name), name))):
+        raise NeedsClasses(
+            mixed(loose[0])
+            if held
+            else f"cannot tell the class of {loose[0]} in {source}: it is not inside a class folder, not named "
+            "<class>_<number>, and in no CSV file of labels"
+        )
+    return {name: folders[-1] for name, folders in held.items()}
+
+
+def _merged(paths: Paths) -> list[str]:
+    """The names that several folders of images share."""
+    counts = Counter(folders[-1] for folders in {path[:-1] for path in paths.values()} if folders)
+    return sorted(name for name, count in counts.items() if count > 1)
 
 
 def by_names(
-    files: Files, images: list[str], naming: Naming | None = None, known: Collection[str] | None = None
+    files: Files,
+    images: list[str],
+    naming: Naming | None = None,
+    known: Collection[str] | None = None,
+    unlabelled: bool = False,
 ) -> Contents:
     """Given `known` classes, a flat name takes the longest that starts it, else its first underscore ends it."""
     groups, source = by_part(images), files.path
@@ -114,27 +131,31 @@ def by_names(
         labels |= zip(named, _prefixes(source, named, naming, known), strict=True)
     for part, paths in groups.items():
         # A test part with no class folders, such as `test/images/1.jpg`, has no labels.
-        unlabelled = paths is not main and part in loose
+        withheld = paths is not main and part in loose
         if part in loose and paths is not main and not flat:
             folder = next(iter(paths.values()))[-2:-1]
             wrappers = {"images", "imgs", "unknown", "unlabeled", "unlabelled", *next(iter(main.values()))[:-2]}
-            unlabelled = not folder or folder[0] in wrappers or part_named(folder[0]) == part
-        if not unlabelled and not (flat and (naming or part in loose)):
-            labels |= _folders(source, paths, naming)
+            withheld = not folder or folder[0] in wrappers or part_named(folder[0]) == part
+        if not withheld and not (flat and (naming or part in loose)):
+            labels |= _folders(source, paths, naming, unlabelled)
 
     odd = [name for name in main if "_" not in stem_of(name)]
     notes = []
     if not naming and not flat and loose - {"valid", "test"} and 0 < 2 * len(odd) < len(main):
-        notes.append(f"all the images count as one class, as {some(odd)} cannot be read as <class>_<number>")
-    left_out = [name for name in main if not labels.get(name)]
+        notes.append(f"the files' names give no classes, as {some(odd)} cannot be read as <class>_<number>")
+    if naming == "parent_folder" and (merged := _merged(main)):
+        notes.append(
+            f"folders of one name count as one class ({some(merged)}): --data.layout folder_path keeps them apart"
+        )
+    left_out = [] if unlabelled and not naming else [name for name in main if not labels.get(name)]
     if len(left_out) == len(main):
         raise HaeError(f"--data.layout {naming} finds no class in {source}, whose first image is {left_out[0]}")
     records = [
         Record(name, labels.get(name) or None, part)
         for part, paths in groups.items()
         for name in paths
-        if labels.get(name) or paths is not main
+        if labels.get(name) or paths is not main or unlabelled
     ]
-    if left_out:
+    if left_out and not unlabelled:
         notes.append(f"images left out, as their names give no class: {some(left_out)}")
-    return Contents(FLAT if flat else FOLDERS, records, files.open, notes)
+    return Contents(FLAT if flat else FOLDERS if labels else NO_LABELS, records, files.open, notes)

@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 
 from hae.data.files import Files
 from hae.data.records import Contents, Record, class_name, part_named, some
-from hae.errors import HaeError, one_line, require
+from hae.data.source_config import SourceConfig
+from hae.errors import HaeError, NeedsClasses, one_line, require
 
 # The images are held in memory, still encoded.
 LARGEST = 8 << 30
@@ -22,15 +23,17 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     return {name: f["names"] for name, f in features.items() if isinstance(f, dict) and f.get("_type") == "ClassLabel"}
 
 
-def _one_column(file: Path, schema: pa.Schema, usual: str, candidates: list[str]) -> str:
+def _one_column(file: Path, schema: pa.Schema, usual: str, candidates: list[str], chosen: str | None) -> str:
+    flag = "path_column" if usual == "image" else "label_column"
+    found = chosen or (candidates[0] if len(candidates) == 1 else usual)
     require(
-        usual in candidates or len(candidates) == 1,
-        f"{file} must have one {usual} column, in the Hugging Face layout; its columns are {', '.join(schema.names)}",
+        found in candidates,
+        f"{file} has no {usual} column {found!r}: name one with --data.{flag}, of {', '.join(schema.names)}",
     )
-    return usual if usual in candidates else candidates[0]
+    return found
 
 
-def _read(opened: IO[bytes], file: Path, room: int) -> tuple[pa.Table, list[str] | None, int]:
+def _read(opened: IO[bytes], file: Path, room: int, config: SourceConfig) -> tuple[pa.Table, list[str] | None, int]:
     """The columns of images, labels and any split; the labels' names; and the bytes of `room` that are left."""
     with pq.ParquetFile(opened) as stored:
         schema, facts = stored.schema_arrow, stored.metadata
@@ -38,8 +41,15 @@ def _read(opened: IO[bytes], file: Path, room: int) -> tuple[pa.Table, list[str]
         require(room >= 0, f"{file} takes the data over {LARGEST >> 30} GB: give its images as class folders or a zip")
         named = _class_names(schema)
         pictures = [f.name for f in schema if pa.types.is_struct(f.type) and f.type.get_field_index("bytes") >= 0]
-        image = _one_column(file, schema, "image", pictures)
-        label = _one_column(file, schema, "label", [n for n in schema.names if n in named or n in ("label", "labels")])
+        pictures += [
+            f.name for f in schema if f.name == config.path_column and f.type in (pa.binary(), pa.large_binary())
+        ]
+        labels = [n for n in schema.names if n in named or n in ("label", "labels", config.label_column)]
+        image = _one_column(file, schema, "image", pictures, config.path_column)
+        if config.layout == "none" and config.uses_unlabelled:
+            table = stored.read([image])
+            return pa.table({"image": table[image], "label": pa.nulls(len(table))}), None, room
+        label = _one_column(file, schema, "label", labels, config.label_column)
         split = ["split"] if "split" in schema.names and label != "split" else []
         table = stored.read([image, label, *split])
     return table.rename_columns(["image", "label", *split]), named.get(label), room
@@ -51,7 +61,7 @@ def _class(label: object, classes: list[str] | None) -> str | None:
     return name if known and name.strip(". ") else None
 
 
-def read_parquet(files: Files, names: list[str]) -> Contents:
+def read_parquet(files: Files, names: list[str], config: SourceConfig) -> Contents:
     """An image's name is `class/row`, with rows counted through all the files. Paths in a file are never followed."""
     sets = sorted({"/".join(p for p in PurePosixPath(name).parts[:-1] if not part_named(p)) or "." for name in names})
     require(len(sets) == 1, f"{files.path} has Parquet files in several folders ({some(sets)}): give one of them")
@@ -64,7 +74,7 @@ def read_parquet(files: Files, names: list[str]) -> Contents:
         file = files.path / name
         try:
             with files.open(name) as opened:
-                table, classes, room = _read(opened, file, room)
+                table, classes, room = _read(opened, file, room, config)
         except (pa.ArrowException, OSError, json.JSONDecodeError, KeyError, AttributeError) as error:
             raise HaeError(f"{file} is not a readable Parquet file: {one_line(error)}") from error
         in_rows = [part_named(str(cell)) for cell in table["split"].to_pylist()] if table.num_columns > 2 else []
@@ -74,13 +84,14 @@ def read_parquet(files: Files, names: list[str]) -> Contents:
         for row, label in enumerate(table["label"].to_pylist()):
             found, part = _class(label, classes), in_rows[row] if by_row else parts[name]
             withheld = part == "test" and (by_row or "train" in parts.values())
-            require(found or withheld, f"row {row} of {file} has the label {label!r}, which names no class")
+            if not (found or withheld or config.uses_unlabelled):
+                raise NeedsClasses(f"row {row} of {file} has the label {label!r}, which names no class")
             records.append(Record(f"{found or 'unlabelled'}/{len(places):09}", found, part))
             places[records[-1].name] = file, images, row
 
     def open_image(name: str) -> IO[bytes]:
         file, images, row = places[name]
-        data = (images[row].as_py() or {}).get("bytes")
+        data = cell.get("bytes") if isinstance(cell := images[row].as_py(), dict) else cell
         require(isinstance(data, bytes), f"row {row} of {file} holds no image: a path alone is not read")
         return io.BytesIO(data)  # type: ignore[arg-type]
 

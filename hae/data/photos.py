@@ -43,14 +43,25 @@ class Photo:
         if size == "resolution":
             return cls(to_pixels([fit_image(image, resolution, fit)]))
         image = upright(image)
-        frame = to_pixels([whole_frame(image, size)])
+        frame = to_pixels([whole_frame(image, size).convert("RGB")])
         grey = torch.equal(frame[:, :2], frame[:, 1:])
         return cls(to_pixels([fit_image(image, resolution, "squash")]), frame[:, :1].contiguous() if grey else frame)
 
     @property
+    def source(self) -> Tensor:
+        """[1, C, H, W], at the size of its outputs."""
+        return self.pixels if self.frame is None else self.frame
+
+    @property
     def unedited(self) -> Tensor:
-        """[3, H, W], at the size of its outputs."""
-        return (self.pixels if self.frame is None else self.frame)[0].expand(3, -1, -1)
+        """The same as [3, H, W]."""
+        return self.source[0].expand(3, -1, -1)
+
+    @property
+    def extent(self) -> tuple[float, float]:
+        """Its width and height over its shorter side."""
+        height, width = self.source.shape[2:]
+        return width / min(width, height), height / min(width, height)
 
     def stretched_to(self, other: "Photo") -> "Photo":
         return self if self.frame is None else replace(self, frame=resize(self.frame, *other.unedited.shape[1:]))

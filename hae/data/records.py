@@ -19,7 +19,7 @@ _PARTS: dict[str, Part] = {
 
 @dataclass(frozen=True)
 class Record:
-    """`name` opens the image. Only one outside the training part may lack a label."""
+    """`name` opens the image. One of the training part lacks a label only where the config allows it."""
 
     name: str
     label: str | None

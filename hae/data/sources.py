@@ -1,49 +1,28 @@
-"""A user's data set in any layout, as images with stable ids of the form `class/file`."""
+"""A user's data set in any layout, as images with stable ids of the form `class/file`, or `/file` with no label."""
 
 import hashlib
 import math
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import IO, TypeVar, get_args
+from typing import IO, TypeVar
 
 from PIL import Image
 
-from hae.configs import ADDED
-from hae.data.carried import Split, divide
+from hae.data.carried import divide
 from hae.data.files import Directory, is_image_name
 from hae.data.images import Fit, decode_image
-from hae.data.layouts import Layout, read_layout
+from hae.data.layouts import read_layout
 from hae.data.records import Contents, Record, composed, some
-from hae.data.splits import SplitConfig
-from hae.errors import HaeError, require, require_between
+from hae.data.source_config import SourceConfig
+from hae.errors import HaeError, require
 
 Result = TypeVar("Result")
 
 
-@dataclass(frozen=True, kw_only=True)
-class SourceConfig(SplitConfig):
-    """How --data is read.
-
-    Args:
-        layout: What gives an image's class, where that is ambiguous: a label file, the folder that holds it or the
-            top one, or its name up to the first or the last underscore.
-        split: What the data's own train, valid and test parts divide: classes or images. none pools them.
-        skip_share: Share of the images that may be unreadable. They are named and skipped, and more stop the run.
-    """
-
-    layout: Layout = field(default="auto", metadata=ADDED)
-    split: Split = field(default="auto", metadata=ADDED)
-    skip_share: float = field(default=0.1, metadata=ADDED)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name, choices in (("layout", get_args(Layout)), ("split", get_args(Split))):
-            value = getattr(self, name)
-            require(value in choices, f"{name} must be one of {', '.join(choices)}, not {value!r}")
-        require_between(0, 1, skip_share=self.skip_share)
+UNLABELLED = ("unlabelled", "unlabeled")
 
 
 def image_names(folder: Path) -> list[str]:
@@ -58,7 +37,7 @@ def _by_id(records: Sequence[Record]) -> dict[str, Record]:
     for record in sorted(records, key=lambda record: record.name):
         file = PurePosixPath(composed(record.name))
         # A name on disk need not be text, and an id must be.
-        plain = image_id = f"{record.label}/{file.name}".encode(errors="backslashreplace").decode()
+        plain = image_id = f"{record.label or ''}/{file.name}".encode(errors="backslashreplace").decode()
         while image_id in found:
             repeats[plain] = repeats.get(plain, 1) + 1
             image_id = f"{plain.removesuffix(file.suffix)}({repeats[plain]}){file.suffix}"
@@ -76,7 +55,10 @@ class Listing:
     """
 
     def __init__(self, path: Path, contents: Contents, config: SourceConfig) -> None:
-        carried = divide(path, contents, config.split)
+        if config.uses_unlabelled:
+            records = [replace(r, label=None) if (r.label or "").lower() in UNLABELLED else r for r in contents.records]
+            contents = replace(contents, records=records)
+        carried = divide(path, contents, config)
         require(carried.used, f"no images with a class in {path}")
         self.path, self.config, self.layout, self._open = path, config, contents.layout, contents.open
         self.records, self.set_aside, self.held = _by_id(carried.used), carried.set_aside, carried.held
@@ -89,7 +71,7 @@ class Listing:
             return reader(file, f"{name} in {self.path}")
 
     def image(self, name: str, size: int, fit: Fit = "crop") -> Image.Image:
-        return self.read(name, lambda file, title: decode_image(file, size, title, fit))
+        return self.read(name, lambda file, title: decode_image(file, size, title, fit, self.config.range))
 
     def each(self, read: Callable[[str], Result]) -> Iterator[tuple[str, Result]]:
         """Apply `read` to each record's name, and skip the files that it refuses, until they are too many."""
@@ -126,4 +108,4 @@ def open_source(
     """`known` names the classes to expect in flat file names."""
     config = config or SourceConfig()
     with ExitStack() as opened:
-        yield Listing(source, read_layout(source, opened, config.layout, config.unseen_share, known), config)
+        yield Listing(source, read_layout(source, opened, config, known), config)

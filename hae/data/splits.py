@@ -3,15 +3,19 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal, get_args
 
-from hae.errors import HaeError, require, require_at_least, require_between
+from hae.configs import ADDED
+from hae.errors import HaeError, NeedsClasses, require, require_at_least, require_between
 from hae.seeding import derive_seed
 
-Role = Literal["seen", "validation", "unseen"]
-LEAST_CLASSES = 2
+# A class that is split by image gives some to each of the other roles.
+Role = Literal["seen", "validation", "unseen", "by image"]
+BY_IMAGE: Final = "by image"
+HoldOut = Literal["classes", "images", "auto"]
+LEAST_CLASSES, CLASSES_TO_SPARE = 2, 12
 
 
 @dataclass(frozen=True)
@@ -22,15 +26,23 @@ class SplitConfig:
         unseen_share: Share of the classes drawn as unseen, where --unseen names none.
         validation_share: Share of the other classes held out for tuning.
         rare_below: A class with fewer images is rare: it is never drawn, and never scored.
+        hold_out: What is kept from training, to tune and score on: whole classes, or some images of each. auto takes
+            images where under 12 classes are left to draw from. Both images and auto use images with no label.
     """
 
     unseen_share: float = 1 / 6
     validation_share: float = 0.1
     rare_below: int = 20
+    hold_out: HoldOut = field(default="classes", kw_only=True, metadata=ADDED)
 
     def __post_init__(self) -> None:
         require_between(0, 1, unseen_share=self.unseen_share, validation_share=self.validation_share)
         require_at_least(4, rare_below=self.rare_below)
+        require(self.hold_out in get_args(HoldOut), f"hold_out must be classes, images or auto, not {self.hold_out!r}")
+
+    @property
+    def uses_unlabelled(self) -> bool:
+        return self.hold_out != "classes"
 
 
 Splitter = Callable[[Sequence[str], SplitConfig, int, Sequence[str] | None], dict[str, Role]]
@@ -57,6 +69,16 @@ def require_known(unseen: Sequence[str], classes: Collection[str]) -> None:
         require(name in classes, f"the unseen class {name!r} is not in the data, whose first class is {min(classes)!r}")
 
 
+def _by_image(counts: Mapping[str, int], config: SplitConfig, named: dict[str, Role]) -> dict[str, Role]:
+    images, least = sum(count for name, count in counts.items() if name not in named), LEAST_CLASSES * config.rare_below
+    require(
+        images >= least,
+        f"{images} images are too few to learn from, which takes {least}: "
+        "`hae generate builtin` and `hae augment builtin` need no training",
+    )
+    return {name: named.get(name, BY_IMAGE) for name in sorted(counts)}
+
+
 def split_classes(
     ids: Sequence[str],
     config: SplitConfig,
@@ -64,16 +86,21 @@ def split_classes(
     unseen: Sequence[str] | None = None,
     validation: Sequence[str] = (),
 ) -> dict[str, Role]:
-    """Give each class its role. Only names and counts matter, never pixels."""
+    """Give each class its role. Only names and counts matter, never pixels. No label counts as an empty name."""
     counts = Counter(map(class_of, ids))
     drawable = sorted(
-        (name for name in counts if counts[name] >= config.rare_below), key=lambda name: derive_seed(seed, name)
+        (name for name in counts if name and counts[name] >= config.rare_below),
+        key=lambda name: derive_seed(seed, name),
     )
+    require_known(unseen or (), counts)
+    named: dict[str, Role] = dict.fromkeys(unseen or (), "unseen")
+    named |= dict.fromkeys(validation, "validation")
+    if config.hold_out == "images" or (config.hold_out == "auto" and len({*drawable} - {*named}) < CLASSES_TO_SPARE):
+        return _by_image(counts, config, named)
     enough = f"at least {config.rare_below} images (data.rare_below)"
     if unseen is None:
         unseen = drawable[: max(LEAST_CLASSES, round(config.unseen_share * len(drawable)))]
     else:
-        require_known(unseen, counts)
         require(
             len(set(unseen) & set(drawable)) >= LEAST_CLASSES,
             f"--unseen, or the data's own split, must hold out 2 classes with {enough}",
@@ -89,11 +116,11 @@ def split_classes(
     roles: dict[str, Role] = {
         name: "unseen" if name in unseen else "validation" if name in validation else "seen" for name in sorted(counts)
     }
-    require(
-        min(len(validation), Counter(roles.values())["seen"]) >= LEAST_CLASSES,
-        f"too few classes: 2 must be left for training, after 2 or more unseen and 2 or more validation classes "
-        f"with {enough}; the data has {len(counts)}, and {len(drawable)} of that size",
-    )
+    if min(len(validation), Counter(roles.values())["seen"]) < LEAST_CLASSES:
+        raise NeedsClasses(
+            f"too few classes: 2 must be left for training, after 2 or more unseen and 2 or more validation classes "
+            f"with {enough}; the data has {len(counts)}, and {len(drawable)} of that size"
+        )
     return roles
 
 

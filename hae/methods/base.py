@@ -1,7 +1,7 @@
 """The interface of a method. Only the constructor and `generate` are required."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from hae.data.photos import Photo
 from hae.errors import HaeError
+from hae.methods.fields import Field
 from hae.seeding import stream
 
 if TYPE_CHECKING:
@@ -45,6 +46,12 @@ def reference_stream(photos: Sequence[Photo], seed: int) -> torch.Generator:
     return stream(seed, hashlib.sha256(b"".join(photo.pixels.numpy().tobytes() for photo in photos)).digest())
 
 
+def in_turn(references: int, n: int, outputs: Callable[[int, int], Iterable[Tensor]]) -> Iterator[Tensor]:
+    """n outputs from the references in turn. `outputs` takes a reference's number, and how many it is to give."""
+    made = [iter(outputs(first, len(range(first, n, references)))) for first in range(min(n, references))]
+    return (next(made[index % references]) for index in range(n))
+
+
 class Method(nn.Module):
     """A trained method. Its outputs are uint8 images [3, H, W] on the CPU, each of the size of its photo's `unedited`.
 
@@ -62,6 +69,22 @@ class Method(nn.Module):
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
         """n outputs, from references of one class in turn. All random numbers must come from `draw`."""
         raise NotImplementedError
+
+    def fields(
+        self, photo: Photo, n: int, draw: torch.Generator, options: Options, boxes: bool = False
+    ) -> Iterable[Field] | None:
+        """n edits of one photo, which can be applied to its masks too. None if it does not edit pixels.
+
+        With `boxes` each must have one layer, so that an object stays in one piece.
+        """
+        return None
+
+    def link(self, methods: Mapping[str, "Method"]) -> None:
+        """It is shown all the methods of its model, once they are loaded."""
+
+    def guided_by(self, pixels: Tensor) -> "Method | None":
+        """A copy that has learnt from a user's images [N, 3, H, W], if it has had no training of its own."""
+        return None
 
     def limit(self, options: Options) -> str | None:
         """A note for the user, if an option is past the point where it stops having an effect."""

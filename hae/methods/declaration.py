@@ -33,12 +33,16 @@ class Declaration:
     Attributes:
         options: Lowering the first trades class retention for diversity.
         inverts: Whether it redraws the reference from a code, and so has the plain inversion as a baseline.
+        edits_pixels: Whether it has `fields` and takes a `strength`, so that it can be part of a mixture.
+        mixes: Whether it needs those methods of its model that edit pixels.
     """
 
     summary: str
     options: tuple[Option, ...]
     implementation: Callable[[], "type[Method]"]
     inverts: bool = False
+    edits_pixels: bool = False
+    mixes: bool = False
 
     @property
     def option_names(self) -> list[str]:

@@ -1,7 +1,8 @@
 """Apply an edit, which was worked out on a small copy, to an image of any size."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -50,6 +51,35 @@ class Field:
     offset: Tensor
     scores: Tensor | None = None
 
+    def flipped(self, axis: int) -> "Field":
+        """With its output mirrored: left and right for axis -1, and up and down for -2."""
+
+        def flip(maps: Any) -> Any:
+            return None if maps is None else maps.flip(axis)
+
+        signs = self.offset.new_tensor([-1, 1, 1] if axis == -1 else [1, -1, 1])
+        layers = [Layer(each.affine * signs, flip(each.flow), each.source, flip(each.offset)) for each in self.layers]
+        return Field(layers, flip(self.log_gain), flip(self.offset), flip(self.scores))
+
+    def relit(self, log_gain: Tensor, offset: Tensor) -> "Field":
+        """Followed by another gain and offset, each [3, 1, 1] or of one value."""
+        log_gain, offset = log_gain.to(self.offset.device), offset.to(self.offset.device)
+        return replace(self, log_gain=self.log_gain + log_gain, offset=self.offset * log_gain.exp() + offset)
+
+    def geometry(self) -> "Field":
+        """It moves pixels as this does, and leaves their values."""
+        return Field(
+            [replace(each, offset=None) for each in self.layers], 0 * self.log_gain, 0 * self.offset, self.scores
+        )
+
+
+def affine_field(affine: Tensor) -> Field:
+    return Field([Layer(affine, affine.new_zeros(2, 2, 2))], affine.new_zeros(3, 2, 2), affine.new_zeros(3, 2, 2))
+
+
+def unchanged() -> Field:
+    return affine_field(torch.eye(2, 3))
+
 
 def centres(count: int, device: torch.device) -> Tensor:
     """Of the pixels along an axis that spans -1 to 1."""
@@ -90,7 +120,10 @@ def _sample(source: Tensor, grid: Tensor) -> Tensor:
 
 
 def apply_field(field: Field, *frames: Tensor) -> Tensor:
-    """From uint8 [1, C, H, W] on the CPU to [3, H, W], of the first frame's size, and grey if that has one channel."""
+    """From [1, C, H, W] on the CPU to [3, H, W], of the first frame's size, and grey if that has one channel.
+
+    Values run from 0 to 255, and the result has the frame's type: uint8, or floats, which are not rounded.
+    """
     (_, channels, height, width), device = frames[0].shape, field.offset.device
     x, y = centres(width, device), centres(height, device)[:, None]
     rows = max(PIXELS_PER_BAND // width, 1)
@@ -123,15 +156,22 @@ def apply_field(field: Field, *frames: Tensor) -> Tensor:
                 weights[band].view(-1).add_(weight)
 
     log_gain, offset = (_Upsampled(like_first(each), height, width) for each in (field.log_gain, field.offset))
-    result = torch.empty(height, width, channels, dtype=torch.uint8)
+    result = torch.empty(height, width, channels, dtype=frames[0].dtype)
     for band in bands:
         gain = log_gain[band].exp_() if field.scores is None else log_gain[band].exp_() / weights[band]
-        result[band] = (
-            torch.addcmul(127.5 * offset[band], total[:, band], gain)
-            .round_()
-            .clamp_(0, 255)
-            .byte()
-            .permute(1, 2, 0)
-            .cpu()
-        )
+        values = torch.addcmul(127.5 * offset[band], total[:, band], gain).clamp_(0, 255)
+        result[band] = (values if result.is_floating_point() else values.round_().byte()).permute(1, 2, 0).cpu()
     return result.permute(2, 0, 1).expand(3, -1, -1)
+
+
+def read_points(field: Field, height: int, width: int) -> Tensor:
+    """[H, W, 2] on the CPU: where each output pixel comes from, in the layer that shows most there."""
+    device, whole = field.offset.device, slice(None)
+    x, y = centres(width, device), centres(height, device)[:, None]
+    shown = 0 if field.scores is None else _Upsampled(field.scores, height, width)[whole].argmax(0)
+    points = torch.zeros(2, height, width, device=device)
+    for index, layer in enumerate(field.layers):
+        affine = layer.affine[..., None, None]
+        own = _Upsampled(layer.flow, height, width)[whole] + affine[:, 0] * x + affine[:, 1] * y + affine[:, 2]
+        points += own * (shown == index)
+    return points.permute(1, 2, 0).cpu()

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from hae.data.images import open_image, to_pixels
 from hae.data.names import stem_of
-from hae.data.sources import SourceConfig, open_source
+from hae.data.source_config import SourceConfig
+from hae.data.sources import open_source
 from hae.data.splits import class_of
 
 

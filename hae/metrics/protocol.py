@@ -88,7 +88,7 @@ def held_out(data: Dataset, role: Role, generate: GenerateConfig, metrics: Metri
     standard, classes = metrics.protocol == "standard", []
     for name in data.scored(role):
         references = reference_rows(data, name, generate.references if standard else metrics.pool, seed)
-        real = data.rows[name][~torch.isin(data.rows[name], references)]
+        real = data.others(name, references)
         if standard:
             outputs = [generate.outputs] * len(references)
             real = real[torch.randperm(len(real), generator=stream(seed, "real", name))[: metrics.real_images]]

@@ -1,4 +1,4 @@
-"""Feature networks that score images. No training uses them. Each maps uint8 [N, 3, H, W] to [N, D]."""
+"""Feature networks that score and cluster images. Each maps uint8 [N, 3, H, W] to [N, D]."""
 
 import warnings
 from pathlib import Path
@@ -57,6 +57,17 @@ class Dinov2(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.net(pretrained.imagenet_input(to_signed(pixels), self.size, "bicubic"))
+
+
+class Resnet(nn.Module):
+    """ResNet-18's pooled features at unit length, [N, 512], for images resized to `size`."""
+
+    def __init__(self, file: Path, size: int) -> None:
+        super().__init__()
+        self.net, self.size = pretrained.resnet18(file), size
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return nn.functional.normalize(self.net(pretrained.imagenet_input(to_signed(pixels), self.size, "bicubic")))
 
 
 class Inception(nn.Module):

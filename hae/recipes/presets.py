@@ -5,6 +5,7 @@ from dataclasses import replace
 from hae.data.dataset import DataConfig
 from hae.disentangling.training import DisentangleConfig
 from hae.geometry.config import SurveyConfig
+from hae.methods.analogy.guides import AnalogyConfig
 from hae.methods.geodesic.networks.autoencoder import AutoencoderConfig
 from hae.methods.geodesic.networks.encoder import EncoderConfig
 from hae.methods.geodesic.networks.generator import GeneratorConfig
@@ -158,4 +159,16 @@ PAPER = Recipe(
     metrics=MetricsConfig(protocol="field"),
 )
 
-PRESETS = {"smoke": SMOKE, "demo": DEMO, "cpu": CPU, "gpu": GPU, "paper": PAPER}
+PHOTOS = replace(
+    CPU,
+    methods=("warp", "analogy"),
+    data=DataConfig(resolution=128, fit="squash", validation_share=0.15, hold_out="auto"),
+    warp=replace(CPU.warp, steps=1200, network=WarpNetworkConfig(resolution=32)),
+    analogy=AnalogyConfig(guides=512),
+    calibrate=CalibrateConfig(strengths=(0.4, 0.7, 1.0), references=48, outputs=2, real_images=20, judge_size=84),
+    generate=GenerateConfig("warp", keep=0.97, references=2, outputs=8, size="original"),
+    metrics=replace(CPU.metrics, judge_size=112, real_images=24),
+    classify=ClassifyConfig(size=64, seen_steps=0, steps=30, shots=3, checks=1, seeds=3),
+)
+
+PRESETS = {"smoke": SMOKE, "demo": DEMO, "photos": PHOTOS, "cpu": CPU, "gpu": GPU, "paper": PAPER}

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable
 
 from hae.errors import HaeError, one_line, require
@@ -24,6 +25,7 @@ from pipeline.store.backends import Folder
 def run_command(work: Callable[[Display], None]) -> int:
     """A failure that the user can act on becomes one line."""
     display = Display()
+    warnings.filterwarnings("ignore", module="PIL")
     for log in map(logging.getLogger, ("pipeline", "sweeps")):
         log.handlers, log.propagate = [display], False
         log.setLevel(logging.INFO)

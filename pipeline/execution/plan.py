@@ -33,9 +33,8 @@ class Plan:
 
     @property
     def input_digests(self) -> dict[str, str]:
-        if not self.stage.needs:
-            return {"images": self.source.digest, "split": digest_of(self.source.roles)}
-        return {name: artifact.digest for name, artifact in self.inputs.items()}
+        source = {} if self.stage.needs else {"images": self.source.digest, "split": digest_of(self.source.roles)}
+        return source | {name: artifact.digest for name, artifact in self.inputs.items()}
 
     @property
     def key(self) -> str:

@@ -6,6 +6,7 @@ import tempfile
 import zipfile
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 
@@ -14,9 +15,10 @@ from hae.data.dataset import DataConfig
 from hae.data.files import SPREADSHEETS, Directory, is_data_name, is_image_name, suffix
 from hae.data.glyphs import glyph_ids
 from hae.data.records import printable
-from hae.data.sources import Listing, SourceConfig, open_source
+from hae.data.source_config import SourceConfig
+from hae.data.sources import UNLABELLED, Listing, open_source
 from hae.data.splits import Splitter, assign_roles, class_of, read_class_names, split_classes
-from hae.errors import require
+from hae.errors import HaeError, NeedsClasses, require
 from hae.methods.geodesic.networks.identity import IdentityDistance
 from hae.networks.extractors import Dinov2, Inception
 from hae.networks.perceptual import perceptual_distance
@@ -73,7 +75,8 @@ def _audit(listing: Listing, digest: str) -> Audit:
     """Kept in this node's cache, so that `status` and later runs decode nothing."""
     if len(listing.records) < AUDIT_KEPT_FROM:
         return Audit.of(listing)
-    key = [digest, str(listing.path), listing.skipped, listing.config.skip_share, source_digest(Audit.__module__)]
+    key = [digest, str(listing.path), listing.skipped, listing.config.skip_share, listing.config.range]
+    key.append(source_digest(Audit.__module__))
     file = node_cache() / "audits" / f"{digest_of(key)}.npz"
     with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile):
         return Audit.load(file)
@@ -95,6 +98,13 @@ def read_source(
     data: str | None, unseen: str | None, config: DataConfig, seed: int, split: Splitter = split_classes
 ) -> Source:
     """List, check and split the data, which finds most mistakes before Ray starts."""
+    try:
+        return _read_source(data, unseen, config, seed, split)
+    except NeedsClasses as error:
+        raise HaeError(f"{error}. --preset photos takes any number of classes, and images with no label") from error
+
+
+def _read_source(data: str | None, unseen: str | None, config: DataConfig, seed: int, split: Splitter) -> Source:
     names = None if unseen is None else read_class_names(local_copy(unseen))
     if data is None:
         ids = glyph_ids(config.glyph_classes, config.glyph_images)
@@ -110,6 +120,8 @@ def read_source(
     _warn(audit.file_problems())
     roles = assign(audit.ids)
     _warn(audit.class_problems(roles, config.rare_below if split is split_classes else 0))
+    if audit.rescaled:  # Stores hold such images as they were read before their range was heeded.
+        digest = digest_of([digest, "rescaled"])
     return Source(listing.path, digest, roles, dict(audit.counts))
 
 
@@ -162,10 +174,13 @@ def upload_file(store: Store, file: Path) -> str:
     return f"{store.storage.uri}/{name}"
 
 
-def _pack_sheet(archive: zipfile.ZipFile, source: Path) -> None:
+def _pack_sheet(archive: zipfile.ZipFile, source: Path, config: SourceConfig) -> None:
     """Its images may lie anywhere, so they go into class folders, under their parts."""
-    with open_source(source, SourceConfig(split="classes")) as listing:
-        places = {f"{record.part or 'train'}/{image_id}": record for image_id, record in listing.records.items()}
+    with open_source(source, replace(config, split="classes")) as listing:
+        places = {
+            f"{record.part or 'train'}/{'' if record.label else UNLABELLED[0]}{image_id}": record
+            for image_id, record in listing.records.items()
+        }
         for number, record in enumerate(listing.set_aside):
             if record.label:
                 places[f"{record.part}/{record.label}/{number}{suffix(record.name)}"] = record
@@ -175,7 +190,7 @@ def _pack_sheet(archive: zipfile.ZipFile, source: Path) -> None:
                 archive.write(source.parent / record.name, name)
 
 
-def upload_data(store: Store, source: Path) -> str:
+def upload_data(store: Store, source: Path, config: SourceConfig | None = None) -> str:
     """A folder goes as one zip, since a request for each small file is slow. So does a CSV file, with its images."""
     if source.is_file() and suffix(source.name) not in SPREADSHEETS:
         return upload_file(store, source)
@@ -189,5 +204,5 @@ def upload_data(store: Store, source: Path) -> str:
                 if (source / name).is_file():
                     archive.write(source / name, name)
             if source.is_file():
-                _pack_sheet(archive, source)
+                _pack_sheet(archive, source, config or SourceConfig())
         return upload_file(store, packed)

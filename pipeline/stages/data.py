@@ -2,11 +2,36 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
 
 from hae.data.dataset import write_dataset
 from hae.data.glyphs import read_glyphs
+from hae.data.groups import form_groups
 from hae.data.sources import open_source
+from hae.data.splits import Role
+from hae.data.table import Shards
+from hae.networks.extractors import Resnet
+from hae.networks.pretrained import Pretrained
+from hae.recipes.recipe import Recipe
 from pipeline.execution.job import Job
+
+CLUSTERED_SIDE = 96
+
+
+def networks(recipe: Recipe) -> set[Pretrained]:
+    return {"resnet18"} if recipe.data.uses_unlabelled else set()
+
+
+def _regroup(job: Job, roles: dict[str, Role], images: Shards) -> dict[str, Any]:
+    @torch.no_grad()
+    def features(rows: Tensor) -> Tensor:
+        network = Resnet(job.weights("resnet18"), CLUSTERED_SIDE)
+        return torch.cat([network(images.read(part).permute(0, 3, 1, 2)) for part in rows.split(64)])
+
+    return form_groups(images.ids(), roles, job.recipe.data.rare_below, features, job.recipe.seed)
 
 
 def run(job: Job, out: Path) -> None:
@@ -14,7 +39,7 @@ def run(job: Job, out: Path) -> None:
     assert source is not None
     mirror = source.path is not None if config.mirror is None else config.mirror
     write = partial(write_dataset, out, roles=source.roles, rare_below=config.rare_below, mirror=mirror)
-    write = partial(write, train_on_validation=config.train_on_validation)
+    write = partial(write, train_on_validation=config.train_on_validation, regroup=partial(_regroup, job, source.roles))
     if source.path is None:
         write(read_glyphs(config.glyph_classes, config.glyph_images, config.resolution))
     else:

@@ -12,4 +12,6 @@ def _implementation() -> Any:
     return Analogy
 
 
-DECLARATION = Declaration("rearranges the photo's own pixels into a new composition", (KEEP,), _implementation)
+DECLARATION = Declaration(
+    "rearranges the photo's own pixels into a new composition", (KEEP,), _implementation, edits_pixels=True
+)

@@ -1,5 +1,6 @@
 """Guides: compact feature maps whose layout an output takes. They are of seen images, or made from the reference."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -14,7 +15,7 @@ from hae.methods.analogy.grids import blur, half_sides, positions, read, similar
 from hae.methods.base import Weights
 from hae.seeding import stream
 
-BATCH, BATCHES_FOR_AXES, NEAREST = 32, 8, 48
+GUIDES_PER_BATCH, BATCHES_FOR_AXES, NEAREST = 32, 8, 48
 # At strength 1: radians, cells for the bend, and a share of half the frame for the shift.
 TURN, LOG_ZOOM, BEND, SHIFT = 0.2, 0.15, 1.5, 0.2
 TWICE_CHANCE = 0.4
@@ -34,11 +35,16 @@ class AnalogyConfig:
         require_between(1, 8192, guides=self.guides)
 
 
-@torch.no_grad()
 def fit_guides(network: FeatureNetwork, data: TrainingImages, count: int, seed: int) -> Weights:
-    """Of up to `count` seen images: `guides`, the `descriptors` by which they are found, and the guides' `axes`."""
+    """Of up to `count` seen images."""
     items = torch.randperm(len(data.rows), generator=stream(seed, "guides"))[:count]
-    batches = (network(data.pixels(part), (GRID, GRID)) for part in items.split(BATCH))
+    return guides_of(network, map(data.pixels, items.split(GUIDES_PER_BATCH)))
+
+
+@torch.no_grad()
+def guides_of(network: FeatureNetwork, pixels: Iterable[Tensor]) -> Weights:
+    """`guides`, the `descriptors` by which they are found, and the guides' `axes`."""
+    batches = (network(part, (GRID, GRID)) for part in pixels)
     first = list(islice(batches, BATCHES_FOR_AXES))
     axes = principal_axes(torch.stack([second_moments(maps) for maps, _ in first]).sum(0))
     found = ((compact(maps, axes.to(maps.device)).half().cpu(), each.cpu()) for maps, each in chain(first, batches))

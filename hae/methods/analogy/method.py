@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from hae.compute import Compute
 from hae.data.images import to_signed
+from hae.data.mirroring import MIRROR_LIMIT, mirror_gap
 from hae.data.photos import Photo, resize
 from hae.methods.analogy.features import (
     DIM,
@@ -21,12 +23,12 @@ from hae.methods.analogy.features import (
     second_moments,
 )
 from hae.methods.analogy.grids import similarity, uniform
-from hae.methods.analogy.guides import NEAREST, fit_guides, own_guides, seen_guides
+from hae.methods.analogy.guides import GUIDES_PER_BATCH, NEAREST, fit_guides, guides_of, own_guides, seen_guides
 from hae.methods.analogy.seams import FINE, compose
 from hae.methods.analogy.search import LATTICE, align, search
-from hae.methods.base import Method, Options, Weights
+from hae.methods.base import Method, Options, Weights, in_turn
 from hae.methods.calibration import Calibration
-from hae.methods.fields import apply_field
+from hae.methods.fields import Field, apply_field, unchanged
 
 if TYPE_CHECKING:
     from hae.bench.workloads import Workshop
@@ -82,7 +84,7 @@ class Analogy(Method):
         return self.config.calibration and self.config.calibration.limit(options)
 
     def _read(self, photo: Photo) -> _Reference:
-        frame = photo.pixels if photo.frame is None else photo.frame
+        frame = photo.source
         shape = grid_shape(*frame.shape[2:])
         # The square is the same for every size of output, and so is the edit, where that square is sharp enough.
         view = photo.pixels if self.resolution >= FINE * GRID else photo.unedited[None]
@@ -90,9 +92,10 @@ class Analogy(Method):
         colours = to_signed(resize(view, *(FINE * side for side in shape))[0].to(features.device))
         return _Reference(frame, colours, features, descriptor[0])
 
-    def _outputs(self, pool: Sequence[_Reference], n: int, strength: float, draw: torch.Generator) -> Iterator[Tensor]:
+    def _fields(self, pool: Sequence[_Reference], n: int, options: Options, draw: torch.Generator) -> Iterator[Field]:
         """For the first of the references, with patches from all."""
-        first, mirror, device = pool[0], self.config.mirror, pool[0].features.device
+        first, strength, device = pool[0], self.strength(options), pool[0].features.device
+        mirror = bool(options.get("mirror", self.config.mirror))
         axes = self.axes if self.config.guides else principal_axes(second_moments(first.features)).to(device)
         features, colours = [compact(each.features, axes)[0] for each in pool], [each.colours for each in pool]
         for count in map(len, torch.arange(n).split(BATCH)):
@@ -106,18 +109,35 @@ class Analogy(Method):
                 guides, poses[:, :2] = own_guides(features[0], features[-1], count, mirror, strength, draw)
             matches = search(guides, features, poses, uniform(draw, count, LATTICE**2, 2).to(device))
             align(matches, guides, features)
-            for field in compose(matches, guides, features, colours):
-                yield apply_field(field, *(each.frame for each in pool))
+            yield from compose(matches, guides, features, colours)
+
+    def fields(
+        self, photo: Photo, n: int, draw: torch.Generator, options: Options, boxes: bool = False
+    ) -> Iterable[Field] | None:
+        if boxes:
+            return None
+        return self._fields([self._read(photo)], n, options, draw) if self.strength(options) else [unchanged()] * n
 
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
         """Each reference's outputs also take patches from the next two."""
-        if not (strength := self.strength(options)):
+        if not self.strength(options):
             return (photos[index % len(photos)].unedited for index in range(n))
-        references, outputs = [self._read(photo) for photo in photos[: n + POOLED - 1]], []
-        for first in range(min(n, len(photos))):
+        references = [self._read(photo) for photo in photos[: n + POOLED - 1]]
+
+        def outputs(first: int, count: int) -> Iterable[Tensor]:
             pool = (references[first:] + references[:first])[:POOLED]
-            outputs.append(self._outputs(pool, len(range(first, n, len(photos))), strength, draw))
-        return (next(outputs[index % len(photos)]) for index in range(n))
+            frames = [each.frame for each in pool]
+            return (apply_field(field, *frames) for field in self._fields(pool, count, options, draw))
+
+        return in_turn(len(photos), n, outputs)
+
+    def guided_by(self, pixels: Tensor) -> "Analogy | None":
+        if self.config.guides:
+            return None
+        guided = Analogy(AnalogyModelConfig(len(pixels), mirror_gap(pixels) < MIRROR_LIMIT), self.resolution, {})
+        guided.load_state_dict(stored_weights(self.network, guides_of(self.network, pixels.split(GUIDES_PER_BATCH))))
+        Compute(next(self.parameters()).device).place(guided.eval().requires_grad_(False))
+        return guided
 
     def sections(self, data: "Dataset", recipe: "Recipe", findings: Mapping[str, Any]) -> list["Section"]:
         from hae.methods.strengths import strength_section

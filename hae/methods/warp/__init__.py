@@ -12,4 +12,4 @@ def _implementation() -> Any:
     return Warp
 
 
-DECLARATION = Declaration("moves and relights the photo's own pixels", (KEEP,), _implementation)
+DECLARATION = Declaration("moves and relights the photo's own pixels", (KEEP,), _implementation, edits_pixels=True)

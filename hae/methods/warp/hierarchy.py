@@ -58,7 +58,7 @@ def hierarchy(method: Warp, data: Dataset, seed: int) -> dict[str, Any]:
         return data.pixels(rows[torch.randperm(len(rows), generator=stream(seed, "hierarchy", name))[:PER_CLASS]])
 
     held = torch.cat([some(name) for name in data.scored("validation")[: MOST_CLASSES // 10]])
-    names, codes, means = (data.scored("validation") + data.scored("seen"))[:MOST_CLASSES], [], []
+    names, codes, means = (data.scored("validation") + data.distractors())[:MOST_CLASSES], [], []
     for pixels in map(some, names):
         codes.append(method.codes(pixels).mean(0).cpu())
         means.append(F.adaptive_avg_pool2d(pixels.float().mean(0), 32))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,12 +11,12 @@ from torch import Tensor
 from hae import ball
 from hae.configs import ADDED
 from hae.data.images import quantise, to_signed
-from hae.data.photos import Photo
+from hae.data.photos import Photo, resize
 from hae.data.same_class import SameClassSampler
-from hae.methods.base import Method, Neighbourhood, Options, Weights
+from hae.methods.base import Method, Neighbourhood, Options, Weights, in_turn
 from hae.methods.calibration import Calibration
-from hae.methods.fields import apply_field
-from hae.methods.warp.networks import ErrorPredictor, WarpDecoder, WarpEncoder, WarpNetworkConfig, to_ball
+from hae.methods.fields import Field, apply_field
+from hae.methods.warp.networks import ErrorPredictor, WarpDecoder, Warped, WarpEncoder, WarpNetworkConfig, to_ball
 from hae.seeding import stream
 
 if TYPE_CHECKING:
@@ -53,9 +54,9 @@ class Warp(Method):
 
     def __init__(self, config: WarpModelConfig, resolution: int, weights: Weights) -> None:
         super().__init__(config, resolution, weights)
-        network, seen = config.network, len(weights["seen_codes"])
-        self.coder, self.painter = WarpEncoder(network, resolution), WarpDecoder(network, resolution)
-        self.forecast, self.batch = ErrorPredictor(network), max(PIXELS_PER_BATCH // resolution**2, 1)
+        network, seen, self.side = config.network, len(weights["seen_codes"]), config.network.side(resolution)
+        self.coder, self.painter = WarpEncoder(network, self.side), WarpDecoder(network, self.side)
+        self.forecast, self.batch = ErrorPredictor(network), max(PIXELS_PER_BATCH // self.side**2, 1)
         self.register_buffer("seen_codes", torch.zeros(seen, network.dim))
         self.register_buffer("seen_groups", torch.zeros(seen, dtype=torch.long))
         self.register_buffer("errors", torch.zeros(ERRORS))
@@ -69,16 +70,23 @@ class Warp(Method):
         edits = self.seen_codes[SameClassSampler(groups).of(starts, draw)] - self.seen_codes[starts]
         self.errors.copy_(self.forecast(self.seen_codes[starts], edits).sort().values)
 
+    def _read(self, pixels: Tensor) -> Tensor:
+        return to_signed(resize(pixels, self.side, self.side).to(self.errors.device))
+
+    @cached_property
+    def _seen(self) -> tuple[Tensor, SameClassSampler]:
+        return to_ball(self.seen_codes.cpu().double()), SameClassSampler(self.seen_groups.cpu())
+
     def codes(self, pixels: Tensor) -> Tensor:
         """[N, dim], on the networks' device."""
-        return torch.cat([self.coder(to_signed(part.to(self.errors.device))) for part in pixels.split(self.batch)])
+        return torch.cat([self.coder(self._read(part)) for part in pixels.split(self.batch)])
 
     def points(self, pixels: Tensor) -> Tensor:
         return to_ball(self.codes(pixels).cpu())
 
     def neighbours(self, code: Tensor) -> Tensor:
         """The indices of the `seen_codes` nearest to a code [dim], by the ball's distance."""
-        distances = ball.distance(to_ball(code.cpu().double()), to_ball(self.seen_codes.cpu().double()))
+        distances = ball.distance(to_ball(code.cpu().double()), self._seen[0])
         return distances.topk(min(NEIGHBOURS, len(distances)), largest=False).indices
 
     def strength(self, options: Options) -> float:
@@ -95,32 +103,38 @@ class Warp(Method):
         """
         near = self.neighbours(code)
         starts = near[torch.randint(len(near), (n, CANDIDATES), generator=draw)]
-        candidates = (
-            self.seen_codes[SameClassSampler(self.seen_groups.cpu()).of(starts, draw)] - self.seen_codes[starts]
-        )
+        candidates = self.seen_codes[self._seen[1].of(starts, draw)] - self.seen_codes[starts]
         limit = self.errors[round(min(strength, 1) ** 2 * (ERRORS - 1))]
         # The first within the limit, else the nearest to it.
         chosen = (self.forecast(code, candidates) - limit).clamp_min(0).argmin(1)
         return strength * candidates[torch.arange(n), chosen]
 
+    def _warped(self, photo: Photo, code: Tensor, edits: Tensor) -> Iterator[Warped]:
+        image = self._read(photo.pixels)
+        for part in edits.split(self.batch):
+            yield self.painter(image.expand(len(part), -1, -1, -1), code.expand_as(part), part, photo.extent)
+
     def edited(self, photo: Photo, edits: Tensor) -> Iterator[Tensor]:
         """The photo under each edit [N, dim]."""
-        code, image = self.codes(photo.pixels), to_signed(photo.pixels.to(edits.device))
-        height, width = photo.unedited.shape[1:]
-        extent = width / min(width, height), height / min(width, height)
-        for part in edits.split(self.batch):
-            warped = self.painter(image.expand(len(part), -1, -1, -1), code.expand_as(part), part, extent)
-            if photo.frame is None:
+        for warped in self._warped(photo, self.codes(photo.pixels), edits):
+            if photo.frame is None and photo.pixels.shape[-1] == self.side:
                 yield from quantise(warped.images).cpu()
             else:
-                yield from (apply_field(field, photo.frame) for field in warped.fields(extent))
+                yield from (apply_field(field, photo.source) for field in warped.fields(photo.extent))
+
+    def fields(
+        self, photo: Photo, n: int, draw: torch.Generator, options: Options, boxes: bool = False
+    ) -> Iterable[Field]:
+        code = self.codes(photo.pixels)
+        edits = self.edits(code[0], n, self.strength(options), draw)
+        return (field for warped in self._warped(photo, code, edits) for field in warped.fields(photo.extent))
 
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
-        strength, outputs = self.strength(options), []
-        for first, photo in enumerate(photos[:n]):
-            count = len(range(first, n, len(photos)))
-            outputs.append(self.edited(photo, self.edits(self.codes(photo.pixels)[0], count, strength, draw)))
-        return (next(outputs[index % len(photos)]) for index in range(n))
+        def outputs(place: int, count: int) -> Iterable[Tensor]:
+            photo = photos[place]
+            return self.edited(photo, self.edits(self.codes(photo.pixels)[0], count, self.strength(options), draw))
+
+        return in_turn(len(photos), n, outputs)
 
     def transfer(self, photo: Photo, start: Photo, end: Photo, strength: float, options: Options) -> Tensor:
         return next(self.edited(photo, strength * self.codes(torch.cat([start.pixels, end.pixels])).diff(dim=0)))

@@ -5,7 +5,7 @@ point's radius. An *edit* is the difference of two codes.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
 
@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hae import ball
+from hae.configs import ADDED
 from hae.errors import require, require_at_least, require_between
 from hae.methods.fields import Field, Layer
 
@@ -31,17 +32,23 @@ class WarpNetworkConfig:
         radius: No code lies further from the centre.
         channels: Feature maps at 4, 8, 16... px. Larger images are read at the last size, and changed at their own.
         width: Of the fully connected layers.
+        resolution: Side in pixels at which it trains and reads images, where that is below data.resolution.
     """
 
     dim: int = 32
     radius: float = 6.0
     channels: tuple[int, ...] = (96, 64, 32, 16)
     width: int = 256
+    resolution: int | None = field(default=None, metadata=ADDED)
 
     def __post_init__(self) -> None:
         require_at_least(2, dim=self.dim, width=self.width)
         require_between(1, 6.2, radius=self.radius)
         require(len(self.channels) >= 4 and min(self.channels) >= 1, "channels needs 4 or more positive entries")
+        require(self.resolution in (None, 32, 64, 128, 256, 512), "resolution must be a power of two from 32 to 512")
+
+    def side(self, resolution: int) -> int:
+        return min(self.resolution or resolution, resolution)
 
 
 def to_ball(codes: Tensor) -> Tensor:

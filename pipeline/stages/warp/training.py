@@ -1,5 +1,6 @@
 """`warp`: train the encoder and the decoder, and store the seen images' codes, whose differences are its edits."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -19,7 +20,8 @@ from pipeline.stages import parts
 
 
 def train(job: Job, group: ProcessGroup) -> Training:
-    config, seed, compute, data = job.recipe.warp, job.recipe.seed, job.compute, parts.training_images(job)
+    config, seed, compute = job.recipe.warp, job.recipe.seed, job.compute
+    data = replace(parts.training_images(job), side=config.network.side(job.recipe.data.resolution))
     pairs, resnet = Pairs(data), parts.perceptual(job, "resnet18")
     assert isinstance(resnet, ResnetDistance)
     state, stored = training.start(config, pairs, resnet, seed, compute), pairs.sample(seed)

@@ -15,7 +15,8 @@ from hae.augmentation.filling import Filling
 from hae.cli import main
 from hae.compute import Compute
 from hae.data.glyphs import render_glyph
-from hae.data.sources import SourceConfig, open_source
+from hae.data.source_config import SourceConfig
+from hae.data.sources import open_source
 from tests.helpers import write_classes
 from tests.sources import list_ids
 

@@ -12,7 +12,8 @@ import pytest
 from PIL import Image
 from scipy.io import savemat
 
-from hae.data.sources import SourceConfig, open_source
+from hae.data.source_config import SourceConfig
+from hae.data.sources import open_source
 from hae.data.splits import class_of
 from hae.errors import HaeError
 from tests.sources import content_digest, list_ids, read_source

@@ -1,0 +1,35 @@
+"""The edits that need no network: a random crop, and a crop in another exposure."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from hae.methods.fields import Field, affine_field
+
+# At strength 1, as in the crop+flip baseline.
+LEAST_AREA, LARGEST_STRETCH = 0.6, 4 / 3
+
+
+def crop(strength: float, draw: torch.Generator) -> Field:
+    area, stretch, *place = torch.rand(4, generator=draw).tolist()
+    area = 1 - area * (1 - LEAST_AREA**strength)
+    # No side may pass the frame's.
+    stretch = math.exp((2 * stretch - 1) * min(math.log(LARGEST_STRETCH), -math.log(area)))
+    sides = torch.tensor([area * stretch, area / stretch]).sqrt()
+    return affine_field(torch.cat([sides.diag(), ((1 - sides) * (2 * torch.tensor(place) - 1))[:, None]], 1))
+
+
+def tones(pixels: Tensor) -> Tensor:
+    """[N, 2]: the logarithms of each image's brightness and contrast."""
+    grey = pixels.float().mean(1).flatten(1)
+    return (torch.stack([grey.mean(1), grey.std(1)], 1) + 4).log()
+
+
+def exposed(field: Field, pixels: Tensor, change: Tensor) -> Field:
+    """With `tones` changed by [2], as far as the image [1, 3, H, W] has room before it clips to white."""
+    grey = pixels.float().mean(1) / 127.5
+    mean, bright = grey.mean(), grey.flatten().quantile(0.95)
+    level, gain = mean * change[0].exp(), change[1].exp()
+    room = (max(float(bright), 1.9) / (level + gain * (bright - mean)).clamp_min(1e-3)).clamp_max(1)
+    return field.relit((room * gain).log(), room * (level - gain * mean))
