@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -69,6 +70,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.filterwarnings("ignore", module="PIL")
             warnings.showwarning = partial(_show_once, set())
             options.run(options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # As after `| head`. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (HaeError, OSError) as error:
         print(f"error: {printable(one_line(error))}", file=sys.stderr)
         return 1

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 import torch
 from torch import Tensor, nn
@@ -42,7 +42,13 @@ def gpu_fault() -> str | None:
     return f"{wheel} cannot start this machine's NVIDIA GPU: it needs driver {driver} or later. Update that, or {cure}"
 
 
-def choose_device(name: DeviceName = "auto") -> torch.device:
+def choose_device(device: DeviceName | torch.device = "auto") -> torch.device:
+    """It also takes one GPU of several, such as `cuda:1`."""
+    name, _, number = str(device).partition(":")
+    require(
+        name in get_args(DeviceName) and (number.isdecimal() or not number),
+        f"device must be auto, cpu, cuda or mps, not {device!r}",
+    )
     fault = gpu_fault() if name in ("auto", "cuda") else None
     require(not fault or name == "auto", fault or "")
     if fault:
@@ -50,6 +56,9 @@ def choose_device(name: DeviceName = "auto") -> torch.device:
     present = {"cuda": not fault and torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     chosen = next(kind for kind in present if present[kind]) if name == "auto" else name
     require(present.get(chosen), f"device {chosen} is not available on this machine")
+    if chosen == "cuda" and number:
+        require(int(number) < torch.cuda.device_count(), f"device {device} is not available on this machine")
+        return torch.device(chosen, int(number))
     return torch.device(chosen)
 
 
@@ -79,7 +88,9 @@ class Compute:
     compiles: bool = False
 
     @classmethod
-    def choose(cls, device: DeviceName = "auto", precision: Precision = "auto", compiles: bool = False) -> "Compute":
+    def choose(
+        cls, device: DeviceName | torch.device = "auto", precision: Precision = "auto", compiles: bool = False
+    ) -> "Compute":
         chosen = choose_device(device)
         able = has_bfloat16(chosen)
         require(able or precision != "bfloat16", f"this {chosen.type} has no bfloat16: use --precision float32")

@@ -10,6 +10,8 @@ Config = TypeVar("Config")
 
 # The metadata of a setting that is newer than stored results, and whose default keeps the old behaviour.
 ADDED = {"added": True}
+# Of one part of a network. Even a network with no weights takes memory for each.
+MOST_LAYERS = 256
 
 
 def stored_values(config: Any) -> dict[str, Any]:
@@ -24,6 +26,8 @@ def stored_values(config: Any) -> dict[str, Any]:
 
 def build(kind: type[Config], values: Mapping[str, Any], prefix: str = "") -> Config:
     """The inverse of `dataclasses.asdict`. An error names its field in full, as in `psp.steps`."""
+    if not isinstance(values, Mapping):
+        raise HaeError(f"{prefix.rstrip('.')} must hold settings, not {values!r}")
     hints, arguments = get_type_hints(kind), {}
     for name, value in values.items():
         if name not in hints:

@@ -1,5 +1,7 @@
 """Failures that the user can act on. Commands print them as one line, with no traceback."""
 
+from numbers import Integral
+
 
 class HaeError(ValueError):
     """Bad input or a failed precondition. The message names the cause."""
@@ -31,6 +33,11 @@ def require_at_least(least: float, **values: float) -> None:
 def require_between(least: float, most: float, **values: float) -> None:
     for name, value in values.items():
         require(least <= value <= most, f"{name} must be between {least} and {most}, not {value}")
+
+
+def require_whole(**values: object) -> None:
+    for name, value in values.items():
+        require(isinstance(value, Integral), f"{name} must be a whole number, not {value!r}")
 
 
 def require_format(found: object, supported: int, what: str) -> None:

@@ -1,46 +1,61 @@
 """A trained model: a set of methods behind one interface."""
 
-import json
+import hashlib
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
 from hae.compute import Compute, DeviceName
-from hae.data.images import Fit, read_whole, to_pil
+from hae.data import fingerprints
+from hae.data.depth import Range
+from hae.data.images import Fit, read_whole, to_pil, upright
 from hae.data.photos import Photo
-from hae.data.sizes import Size, as_size
-from hae.errors import HaeError, HaeWarning, require, require_at_least
+from hae.data.sizes import Size, as_size, require_count
+from hae.data.tensors import as_pil
+from hae.errors import HaeError, HaeWarning, require
 from hae.methods import METHODS, PAPERS_METHOD, Edit, checked_edit, is_builtin, select
 from hae.methods.base import Method, Weights, reference_stream
 from hae.saving.config import ModelConfig
 from hae.saving.folder import read_model
 
 if TYPE_CHECKING:
+    from hae.augmentation.transform import RandomEdit
     from hae.methods.geodesic.method import Geodesic
 
-ImageLike = str | os.PathLike[str] | Image.Image
+ImageLike = str | os.PathLike[str] | Image.Image | Tensor | np.ndarray
+
+
+def built(name: str, config: Any, weights: Weights, resolution: int, device: torch.device) -> Method:
+    kind = METHODS[name].implementation()
+    with torch.device("meta"):
+        method = kind(config, resolution, weights)
+    method.load_state_dict({key: value.clone() for key, value in weights.items()}, assign=True)
+    Compute(device).place(method.eval().requires_grad_(False))
+    return method
 
 
 class Model:
     """Get one from `hae.load` or `hae.import_checkpoint`. It computes in float32, and returns tensors on the CPU.
 
-    Wherever a function takes `images`, they are paths or PIL images of any size.
+    Wherever a function takes `images`, they are paths, PIL images, tensors [C, H, W] or arrays [H, W, C], of any size.
     """
 
     def __init__(self, config: ModelConfig, weights: Mapping[str, Weights], device: torch.device) -> None:
-        self._config, self._methods = config, dict[str, Method]()
-        for name, own in config.methods.items():
-            kind = METHODS[name].implementation()
-            with torch.device("meta"):
-                self._methods[name] = method = kind(own, config.resolution, weights[name])
-            method.load_state_dict({key: value.clone() for key, value in weights[name].items()}, assign=True)
-            Compute(device).place(method.eval().requires_grad_(False))
+        self._config, self.on_cpu = config, device.type == "cpu"
+        self._methods = {
+            name: built(name, own, weights[name], config.resolution, device) for name, own in config.methods.items()
+        }
+        for method in self._methods.values():
+            method.link(self._methods)
+        self._fingerprints = weights.get(fingerprints.GROUP, {}).get(fingerprints.NAME)
 
     @property
     def methods(self) -> tuple[str, ...]:
@@ -80,6 +95,17 @@ class Model:
         items = (self._photos(item, size) for item in _as_list(images))
         return [[to_pil(made[None])[0] for made in self.sample(photos, n, seed, edit)] for photos in items]
 
+    def transform(self, p: float = 0.5, *, method: str | None = None, **options: float | None) -> "RandomEdit":
+        """A torchvision v2 transform that replaces an image, with probability p, by a new one of its size and kind.
+
+        Masks and boxes move with it. The method and the options are those of `generate`. It computes on the CPU.
+        """
+        from hae.augmentation.transform import RandomEdit
+
+        weights = {name: each.state_dict() for name, each in self._methods.items()}
+        own = self if self.on_cpu else Model(self._config, weights, torch.device("cpu"))
+        return RandomEdit(own, self.edit(method, **options), p)
+
     def reconstruct(self, images: Sequence[ImageLike]) -> list[Image.Image]:
         """Each image through the paper's ball and back, with no edit."""
         return to_pil(self.geodesic.render(self.embed(images)))
@@ -105,6 +131,28 @@ class Model:
 
     # The rest serves the project's own commands, stages and studies, and is not public.
 
+    @property
+    def range(self) -> Range | None:
+        return self._config.range
+
+    def digest(self) -> str:
+        """Of its settings and weights."""
+        found = hashlib.sha256(repr(self._config).encode())
+        for method in self._methods.values():
+            for tensor in method.state_dict().values():
+                found.update(tensor.cpu().numpy().tobytes())
+        return found.hexdigest()
+
+    def guide(self, read: Callable[[], Tensor]) -> bool:
+        """Let the methods that have had no training learn from a user's images. Returns whether any did."""
+        guided = {name: found for name, each in self._methods.items() if (found := each.guided_by(read))}
+        self._methods |= guided
+        return bool(guided)
+
+    def has_seen(self, pixels: Tensor) -> Tensor | None:
+        """For each square [N, 3, H, W], whether it was trained on. None if the model does not say."""
+        return None if self._fingerprints is None else torch.isin(fingerprints.fingerprints(pixels), self._fingerprints)
+
     def method(self, name: str) -> Method:
         held = " and ".join(map(repr, self.methods))
         require(name in self._methods, f"this model has only {held}: train one with {name} among its --methods")
@@ -119,8 +167,9 @@ class Model:
         given = {name: value for name, value in options.items() if value is not None}
         method = select(given, self._config.method, self.methods) if method is None else method
         edit = checked_edit(method, given, self._config.options)
-        if (limit := self.method(method).limit(edit.options)) and given:
-            warnings.warn(limit, HaeWarning, stacklevel=3)
+        if given.get("keep", 1) < (least := self.method(method).least_keep()):
+            message = f"this method's strongest edit still keeps {least:.2f}, so any lower keep gives the same images"
+            warnings.warn(message, HaeWarning, stacklevel=3)
         return edit
 
     def output_size(self, size: Size | str | None = None) -> Size:
@@ -128,14 +177,17 @@ class Model:
 
     def photo(self, image: ImageLike, size: Size | None = None) -> Photo:
         size = self.output_size(size)
-        if not isinstance(image, Image.Image):
-            require(isinstance(image, str | os.PathLike), f"expected a path or a PIL image, not {type(image).__name__}")
-            image = read_whole(image)
-        return Photo.of(image, self.resolution, self.fit, size)
+        if isinstance(image, Tensor | np.ndarray):
+            image = as_pil(image)
+        elif isinstance(image, str | os.PathLike):
+            image = read_whole(image, self.range)
+        require(isinstance(image, Image.Image), f"expected a path, an image or a tensor, not {type(image).__name__}")
+        return Photo.of(upright(image, self.range), self.resolution, self.fit, size)
 
     def sample(self, photos: Sequence[Photo], n: int, seed: int, edit: Edit) -> Iterable[Tensor]:
         """One item's outputs, each uint8 [3, H, W], made as they are drawn."""
-        require_at_least(1, n=n)
+        require_count(n)
+        require(isinstance(seed, Real), f"seed must be a whole number, not {seed!r}")
         return self.method(edit.method).generate(photos, n, reference_stream(photos, int(seed)), edit.options)
 
     def outputs(self, reference: Tensor, n: int, seed: int, edit: Edit) -> Tensor:
@@ -151,11 +203,12 @@ class Model:
         return torch.cat([photo.pixels for photo in self._photos(images, "resolution")])
 
 
-def _as_list(images: ImageLike | Sequence) -> list:
-    return [images] if isinstance(images, str | os.PathLike | Image.Image) else list(images)
+def _as_list(images: Any) -> list:
+    one = images.ndim < 4 if isinstance(images, Tensor | np.ndarray) else isinstance(images, str)
+    return list(images) if isinstance(images, Iterable) and not one else [images]
 
 
-def load(source: str | os.PathLike[str], device: DeviceName = "auto") -> Model:
+def load(source: str | os.PathLike[str], device: DeviceName | torch.device = "auto") -> Model:
     """Open a model folder, or an MLflow address such as `models:/hae@champion`. No code in either is run.
 
     "builtin" gives a model that needs no training, unless there is a folder of that name.
@@ -172,7 +225,9 @@ def load(source: str | os.PathLike[str], device: DeviceName = "auto") -> Model:
             return load(folder, device)
     try:
         return Model(*read_model(Path(source)), compute.device)
-    except (json.JSONDecodeError, UnicodeDecodeError, TypeError, KeyError, AttributeError) as error:
+    except HaeError:
+        raise
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         raise HaeError(f"the model {source} is damaged: {type(error).__name__}: {error}") from error
     except torch.OutOfMemoryError:
         raise

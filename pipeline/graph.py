@@ -83,11 +83,11 @@ def stages_for(target: str, recipe: Recipe) -> list[Stage]:
 
 FINAL = _with_model("final", ("data", "report"), ("data", "generate"), run=final.run)
 # No class is left to measure these on, so they stay those of the run that chose the settings.
-CHOSEN = (*(name for method in METHOD_STAGES.values() for name in method.own[1:]), "report")
+CHOSEN = (*(name for method in METHOD_STAGES.values() for name in method.calibrates), "report")
 
 
 def final_stages(recipe: Recipe) -> list[Stage]:
     """What --final builds after `all`, from every class."""
-    last = [stage for name in recipe.trained for stage in METHOD_STAGES[name].own[:1]]
+    last = [stage for name in recipe.trained for stage in METHOD_STAGES[name].learns]
     trained = {"data"} | {stage.name for name in last for stage in stages_for(name, recipe)}
     return [*(stage for stage in stages_for("all", recipe) if stage.name in trained), FINAL.under(recipe)]

@@ -1,19 +1,26 @@
 """The table of each method's stages, and the model that is assembled from their results."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hae.methods import METHODS, PAPERS_METHOD
-from hae.methods.base import Weights
-from hae.model import Model
+import torch
+
+from hae.data import fingerprints
+from hae.data.sizes import as_size
+from hae.methods import METHODS, PAPERS_METHOD, with_mixed
+from hae.methods.base import Method, Weights
+from hae.model import Model, built
 from hae.recipes.recipe import Recipe
-from hae.saving.config import ModelConfig
+from hae.saving.config import ModelConfig, needs_newest_format
+from hae.saving.folder import write_model
 from pipeline.execution.job import Job
 from pipeline.execution.stage import Stage
-from pipeline.stages import analogy
+from pipeline.stages import analogy, auto
 from pipeline.stages.geodesic import assembly as geodesic
+from pipeline.stages.parts import training_images
 from pipeline.stages.warp import assembly as warp
 
 
@@ -22,12 +29,12 @@ class MethodStages:
     """How the pipeline builds a method.
 
     Attributes:
-        parts: Its config and weights, from a job's inputs. A folder takes the place of the first of `own`.
+        parts: Its config and weights, from a job's inputs. A folder takes the place of `learns`.
         stages: In an order in which they can run.
         sections: The parts of the recipe that its outputs depend on.
         model: The stages that `parts` reads.
         shared: The stages that a study's seeds and variants have in common.
-        own: Those that each has for itself. The first learns, and any others calibrate on held-out classes.
+        learns: Those that each has for itself, of which `calibrates` are the ones that measure held-out images.
         findings: What goes into metrics.json, under its name.
         captions: For the report: its stages that train, and what each one's sample picture shows.
     """
@@ -37,9 +44,26 @@ class MethodStages:
     sections: tuple[str, ...] = ()
     model: tuple[str, ...] = ()
     shared: tuple[str, ...] = ("data",)
-    own: tuple[str, ...] = ()
+    learns: tuple[str, ...] = ()
+    calibrates: tuple[str, ...] = ()
     findings: Callable[[Job], dict[str, Any]] = lambda _: {}
     captions: Callable[[Recipe], dict[str, str]] = lambda _: {}
+
+    @property
+    def own(self) -> tuple[str, ...]:
+        return self.learns + self.calibrates
+
+
+def _mixed(recipe: Recipe) -> "MethodStages":
+    """Of the methods that a mixture draws on."""
+    return stages_of([name for name in recipe.trained if METHODS[name].edits_pixels])
+
+
+def _mixable(job: Job) -> dict[str, Method]:
+    """Those whose stages are among a job's inputs, before their calibration."""
+    names = [name for name, each in METHOD_STAGES.items() if each.learns and {*each.learns} <= job.inputs.keys()]
+    parts = {name: METHOD_STAGES[name].parts(job, None) for name in names}
+    return {name: built(name, *each, job.recipe.data.resolution, job.compute.device) for name, each in parts.items()}
 
 
 METHOD_STAGES = {
@@ -49,7 +73,7 @@ METHOD_STAGES = {
         sections=("stylegan2", "psp", "hae"),
         model=("psp", "hae"),
         shared=("data", "psp", "latents"),
-        own=("hae",),
+        learns=("hae",),
         captions=geodesic.captions,
     ),
     "warp": MethodStages(
@@ -57,7 +81,8 @@ METHOD_STAGES = {
         warp.STAGES,
         sections=("warp", "calibrate"),
         model=("warp", "calibrate"),
-        own=("warp", "calibrate"),
+        learns=("warp",),
+        calibrates=("calibrate",),
         findings=warp.findings,
         captions=warp.captions,
     ),
@@ -66,14 +91,42 @@ METHOD_STAGES = {
         analogy.STAGES,
         sections=("analogy", "calibrate"),
         model=("analogy", analogy.CALIBRATION),
-        own=("analogy", analogy.CALIBRATION),
+        learns=("analogy",),
+        calibrates=(analogy.CALIBRATION,),
         findings=analogy.findings,
+    ),
+    "auto": MethodStages(
+        auto.parts,
+        (
+            Stage(
+                auto.CALIBRATION,
+                ("data",),
+                ("data", "auto"),
+                run=partial(auto.calibrate, _mixable),
+                networks=lambda _: {"dinov2", "resnet18"},
+                more_needs=lambda recipe: _mixed(recipe).learns,
+                more_sections=lambda recipe: _mixed(recipe).learns,
+            ),
+        ),
+        sections=("auto",),
+        model=(auto.CALIBRATION,),
+        calibrates=(auto.CALIBRATION,),
+        findings=auto.findings,
     ),
 }
 
 
+def stages_of(names: Sequence[str]) -> MethodStages:
+    """Several methods' stages and sections together, with the last one's functions."""
+    joined: dict[str, Any] = {
+        field: tuple(dict.fromkeys(each for name in names for each in getattr(METHOD_STAGES[name], field)))
+        for field in ("sections", "model", "shared", "learns", "calibrates")
+    }
+    return replace(METHOD_STAGES[names[-1] if names else PAPERS_METHOD], **joined)
+
+
 def model_stages(recipe: Recipe) -> tuple[str, ...]:
-    return tuple(stage for name in recipe.trained for stage in METHOD_STAGES[name].model)
+    return stages_of(recipe.trained).model
 
 
 def model_sections(recipe: Recipe) -> tuple[str, ...]:
@@ -89,8 +142,8 @@ def captions(recipe: Recipe) -> dict[str, str]:
 def model_parts(
     job: Job, methods: Sequence[str] = (), folder: Path | None = None
 ) -> tuple[ModelConfig, dict[str, Weights]]:
-    """Of the recipe's methods, or of the named ones alone."""
-    recipe, methods = job.recipe, methods or job.recipe.trained
+    """Of the recipe's methods, or of the named ones and those that they mix."""
+    recipe, methods = job.recipe, with_mixed(methods or job.recipe.trained, job.recipe.trained)
     configs, weights = zip(*(METHOD_STAGES[name].parts(job, folder) for name in methods), strict=True)
     default = recipe.generate.method if recipe.generate.method in methods else methods[0]
     options = {k: v for k, v in recipe.generate.options.items() if any(k in METHODS[m].option_names for m in methods)}
@@ -100,10 +153,20 @@ def model_parts(
         default,
         options,
         recipe.data.fit,
-        recipe.generate.size,
+        as_size(recipe.generate.size),
+        recipe.data.range,
     )
     return config, dict(zip(methods, weights, strict=True))
 
 
 def load_model(job: Job, methods: Sequence[str] = (), folder: Path | None = None) -> Model:
     return Model(*model_parts(job, methods, folder), job.compute.device)
+
+
+def save_model(job: Job, folder: Path) -> None:
+    config, weights = model_parts(job)
+    if needs_newest_format(config):
+        data = training_images(job)
+        found = [fingerprints.fingerprints(data.pixels(part)) for part in torch.arange(len(data.rows)).split(256)]
+        weights[fingerprints.GROUP] = {fingerprints.NAME: torch.cat(found).unique()}
+    write_model(config, weights, folder)

@@ -5,12 +5,12 @@ from dataclasses import dataclass, fields
 from itertools import product
 from typing import Any
 
-from hae.methods import METHODS, PAPERS_METHOD, Edit
+from hae.methods import METHODS, PAPERS_METHOD, Edit, declared_options, with_mixed
 from hae.networks.pretrained import Pretrained
 from hae.recipes.recipe import Recipe
 from pipeline.execution.stage import Stage
 from pipeline.graph import STAGES, stages_for
-from pipeline.methods import METHOD_STAGES, MethodStages
+from pipeline.methods import METHOD_STAGES, MethodStages, stages_of
 
 log = logging.getLogger(__name__)
 
@@ -41,16 +41,17 @@ class Studied:
 
     @property
     def stages(self) -> MethodStages:
-        return METHOD_STAGES[self.name]
+        """With those of the methods that it mixes."""
+        return stages_of(with_mixed([self.name], self.recipe.trained))
 
     @property
     def trains(self) -> str:
-        return self.stages.own[0]
+        return METHOD_STAGES[self.name].own[0]
 
     @property
     def calibrated(self) -> bool:
         """Whether a stage turns its options into a strength, which a trial that trains it must set directly."""
-        return len(self.stages.own) > 1
+        return bool(self.stages.calibrates)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -66,8 +67,17 @@ class Studied:
         """Those of a trial that trains it and scores it."""
         return self.recipe.metrics.networks | STAGES[self.trains].networks(self.recipe)
 
+    def reads(self, setting: str) -> bool:
+        """Whether its scores depend on a setting, such as `hae.lr`."""
+        section, _, name = setting.partition(".")
+        if section == "generate" and name in declared_options():
+            return name in METHODS[self.name].option_names
+        unscored = setting in ("generate.radii", "generate.size")
+        return section in ("seed", *self.sections) and not unscored
+
     def up_to(self, stages: tuple[str, ...]) -> list[Stage]:
-        return stages_for(stages[-1], self.recipe)
+        wanted = {stage.name for name in stages for stage in stages_for(name, self.recipe)}
+        return [stage for stage in stages_for("all", self.recipe) if stage.name in wanted]
 
     def axes(self, config: Any) -> dict[str, tuple[float, ...]]:
         """The values that a study's config lists for each of the method's options."""

@@ -2,11 +2,11 @@
 
 import logging
 import shlex
+import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
-
-import mlflow
 
 from hae.configs import flatten
 from hae.data.splits import Splitter, split_classes
@@ -21,13 +21,13 @@ from pipeline.graph import stages_for
 from pipeline.inputs.files import read_source
 from pipeline.store.artifacts import Store, digest_of, timestamp
 from pipeline.store.backends import Folder
-from pipeline.tracking.server import open_experiment, usable, without_password
+from pipeline.tracking.server import open_experiment, usable, viewer
 from sweeps.axes import Studied, warn_of_unread
 from sweeps.execution.sweep import Sweep
 from sweeps.options import SweepSettings
 from sweeps.results.dashboards import MlflowStudy, trials_parquet
 from sweeps.results.findings import Findings, page
-from sweeps.studies import ablation, augmentation, benchmark, geometry, losses, sampling, warp_ablation
+from sweeps.studies import ablation, augmentation, benchmark, geometry, grid, losses, sampling, warp_ablation
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Study:
 
     Attributes:
         stages: Those that it may build.
-        check: Raises if the settings cannot work with the recipe.
+        check: Raises if the settings cannot work with the recipe. If it gives a set, those networks are fetched too.
         scored_as: The recipe that its trials are scored by, or None if no pretrained network judges them.
         gpus: Each trial's share of a GPU, unless the user says.
         trains: The stage that its trials may train, if not the method's own.
@@ -58,6 +58,7 @@ def studies(recipe: Recipe) -> dict[str, Study]:
     """As they are for the recipe's method."""
     method = Studied(recipe)
     found = {
+        "grid": Study(grid.run, stages_for("metrics", recipe), grid.networks),
         "sampling": Study(sampling.run, stages_for("metrics", recipe), gpus=0.25),
         "benchmark": Study(benchmark.run, method.up_to(method.stages.own), benchmark.data_sets, benchmark.in_the_field),
         "augmentation": Study(
@@ -99,14 +100,18 @@ def _conduct(study: Study, sweep: Sweep, config: Any, settings: dict[str, Any]) 
             out.delete(name)
     sweep.mlflow.close("FINISHED", results, files)
 
-    tracking, place = without_password(mlflow.get_tracking_uri()), f"{out.uri}/{folder}"
+    place = f"{out.uri}/{folder}"
     log.info("\n%s\n", "\n".join(findings.summary))
-    log.info("Report       %s/report.html", place)
+    log.info("Report       %s/report.html", Path(place).as_uri() if isinstance(out, Folder) else place)
     log.info("Beside it    %s", ", ".join(name for name in files if name != "report.html"))
-    viewer = tracking if tracking.startswith("http") else f"mlflow ui --backend-store-uri {shlex.quote(tracking)}"
-    log.info("MLflow       %s", viewer)
+    log.info("MLflow       %s", viewer(sweep.mlflow.experiment, sweep.mlflow.parent))
     events = shlex.quote(f"{place}/tensorboard")
-    log.info("TensorBoard  %s\n", f"tensorboard --logdir {events}" if isinstance(out, Folder) else f"copy {events}")
+    log.info(
+        "TensorBoard  %s\n",
+        f"{shlex.quote(sys.executable)} -m tensorboard.main --logdir {events}"
+        if isinstance(out, Folder)
+        else f"copy {events}",
+    )
 
 
 def run_studies(options: Options, settings: SweepSettings, apply: bool, display: Display) -> None:
@@ -126,7 +131,8 @@ def run_studies(options: Options, settings: SweepSettings, apply: bool, display:
     check_request(replace(options, redo=options.redo - {"trials"}), stages)
     networks = networks_of(stages, options)
     for name, study in chosen.items():
-        study.check(options, getattr(settings, name))
+        if isinstance(more := study.check(options, getattr(settings, name)), set):
+            networks |= more
         warn_of_unread(name, getattr(settings, name), options.recipe)
         networks |= study.scored_as(options.recipe).metrics.networks if study.scored_as else set()
 

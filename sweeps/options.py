@@ -14,10 +14,12 @@ from sweeps.studies.ablation import AblationConfig
 from sweeps.studies.augmentation import AugmentationConfig
 from sweeps.studies.benchmark import BenchmarkConfig
 from sweeps.studies.geometry import GeometryConfig
+from sweeps.studies.grid import GridConfig
 from sweeps.studies.losses import LossesConfig
 from sweeps.studies.sampling import SamplingConfig
 
 STUDY_HELP = {
+    "grid": "any settings, each at the values that --grid.values lists",
     "sampling": "radius against step, or keep, with a recommended setting",
     "losses": "loss weights and learning rate, by Optuna with ASHA",
     "ablation": "the paper's Table 2, or the warp without each of its parts",
@@ -36,8 +38,10 @@ class SweepSettings(Settings):
     """
 
     PAPER_FIRST: ClassVar[bool] = True
+    MAPPINGS: ClassVar[tuple[str, ...]] = ("grid.values",)
 
     trials: TrialsConfig = field(default_factory=TrialsConfig)
+    grid: GridConfig = field(default_factory=GridConfig)
     sampling: SamplingConfig = field(default_factory=SamplingConfig)
     losses: LossesConfig = field(default_factory=LossesConfig)
     ablation: AblationConfig = field(default_factory=AblationConfig)

@@ -1,1 +1,1 @@
-"""`hae augment`: fill up a data set's rare classes, and measure whether that helps."""
+"""New images for a classifier: `hae augment`, its tests of whether they help, and the torchvision transform."""

@@ -2,19 +2,25 @@
 
 import random
 import re
+import shutil
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import astuple, dataclass, fields, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import IO, Literal
 
+import torch
 from PIL import Image
+from torch import Tensor
 
+from hae.augmentation.formats import kept_suffix
+from hae.augmentation.making import Task
+from hae.augmentation.staging import require_unused
 from hae.data.audit import Audit
-from hae.data.images import Fit, decode_whole, save_png
+from hae.data.images import Fit, decode_whole, open_image, save_png, to_pixels
 from hae.data.names import FLAT
 from hae.data.photos import whole_frame
 from hae.data.records import Part, free_stem
@@ -25,14 +31,13 @@ from hae.data.splits import class_of
 from hae.errors import HaeError, require, require_at_least
 from hae.figures.tables import csv_file
 from hae.seeding import derive_seed
+from hae.writing import whole_file, write_whole
 
 MOST_ADDED = 10_000
 MANIFEST = "manifest.csv"
 # A file system allows 255, and numbers and a suffix are still to come.
 LONGEST_NAME_BYTES = 235
-
-Generate = Callable[[list[Image.Image], int], Iterable[Image.Image]]
-Read = Callable[[str], Image.Image]
+MOST_GUIDES, LEAST_TO_SPARE = 512, 10
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,13 @@ class Entry:
     source: str
 
 
-Made = Iterator[tuple[Entry, Image.Image]]
+@dataclass(frozen=True)
+class Form:
+    """How the images are written: as squares of `side` px if the size is "resolution", and else as whole frames."""
+
+    size: Size
+    side: int
+    fit: Fit
 
 
 def _safe(name: str) -> str:
@@ -54,27 +65,13 @@ def _safe(name: str) -> str:
     return plain[:LONGEST_NAME_BYTES].decode(errors="ignore")
 
 
-def _new_folder(parent: Path, label: str) -> Path:
-    """Two classes never share one, on a disk that ignores case either."""
-    folder = parent / free_stem(_safe(label), lambda name: (parent / name).exists() or name == MANIFEST)
-    folder.mkdir(parents=True)
-    return folder
+class UnreadableError(HaeError):
+    """As against a file that cannot be written."""
 
 
-def _free_name(stem: str, taken: set[str]) -> str:
-    """A PNG's name that differs from those taken, on a disk that ignores case too. It joins them."""
-    name = free_stem(stem, lambda each: f"{each}.png".casefold() in taken) + ".png"
-    taken.add(name.casefold())
-    return name
-
-
-def _save(root: Path, part: Part | None, label: str, made: Made) -> Iterator[Entry]:
-    """Write a class's files into a folder of their own, and give their entries with paths from `root`."""
-    folder = _new_folder(root / (part or ""), label or "unlabelled")
-    for entry, image in made:
-        # A photo's colour profile would be saved with it, and tell it from a generated image.
-        save_png(image, folder / entry.file)
-        yield replace(entry, file=(folder / entry.file).relative_to(root).as_posix())
+def _loaded(file: IO[bytes], title: str) -> Image.Image:
+    with open_image(file, title) as image:
+        return image.copy()
 
 
 class Filling:
@@ -85,7 +82,7 @@ class Filling:
         added: For each class, how many images it lacks.
         problems: What the user should be told.
         usual_side: The median of the originals' shorter sides.
-        entries: What has been written of `classes`.
+        entries: The files of `classes` and the new ones, once `copy_real` has named them.
         test_entries: The test images of an image split, which are only copied.
     """
 
@@ -93,7 +90,7 @@ class Filling:
         self, dataset: Path, out: Path, count: int | None, opened: ExitStack, config: SourceConfig | None = None
     ) -> None:
         """The data set stays open as long as `opened` does. `count` is by default the largest class's."""
-        self.dataset, self.out, config = dataset, out, config or SourceConfig()
+        config = config or SourceConfig()
         self._listing = opened.enter_context(open_source(dataset, config))
         folders = {record.name.rpartition("/")[0] for record in self._listing.records.values()}
         if count and config.layout == "auto" and self._listing.layout == FLAT and len(folders) == 1 and any(folders):
@@ -104,7 +101,7 @@ class Filling:
                 "pass --data.layout first_underscore or last_underscore"
             )
         require(not out.resolve().is_relative_to(dataset.resolve()), f"--out must lie outside the data set {dataset}")
-        require(not out.exists() or not any(out.iterdir()), f"{out} is not empty: choose a new folder for --out")
+        require_unused(out)
         audit = Audit.of(self._listing)
         self.problems, self.usual_side = self._listing.notes + audit.file_problems(), statistics.median_low(audit.sides)
         self.classes: dict[str, list[str]] = defaultdict(list)
@@ -122,65 +119,95 @@ class Filling:
         require(most <= MOST_ADDED, f"at most {MOST_ADDED} images can be added to a class, not {most}: lower --count")
         self.entries: list[Entry] = []
         self.test_entries: list[Entry] = []
+        self.levels, self.test_labels = config.range, {record.label for record in self._listing.set_aside}
+        self._taken = {MANIFEST, "comparison.html", "comparison.json"}
 
-    def write(
-        self, side: int, generate: Generate, seed: int, fit: Fit = "crop", size: Size = "resolution"
-    ) -> Iterator[str]:
-        """Yield each class once it is made. Nothing appears in `out` until all are.
+    @property
+    def rare(self) -> list[str]:
+        """The classes that have at most half of `count`. If there are none, all that are filled."""
+        filled = [label for label, added in self.added.items() if added]
+        return [label for label in filled if 2 * len(self.classes[label]) <= self.count] or filled
 
-        `generate` makes so many images from a class's references, which it uses in turn. Images are squares of
-        `side` px, unless a `size` asks for whole frames.
-        """
-        self.out.mkdir(parents=True, exist_ok=True)
-        square = size == "resolution"
+    def digest(self) -> str:
+        return f"{self._listing.digest()} {self._listing.config} {self._listing.set_aside} {self.count}"
 
-        def read(name: str) -> Image.Image:
-            if square:
-                return self._listing.image(name, side, fit)
-            return whole_frame(self._listing.read(name, decode_whole), size)
+    def guides(self, seed: int) -> list[str]:
+        """Files that a model may learn layouts from. Half of each large class, so that the rest can be test images."""
+        draw = random.Random(derive_seed(seed, "guides"))
+        spared = [names for names in self.classes.values() if len(names) >= LEAST_TO_SPARE]
+        found = [name for names in spared for name in draw.sample(names, len(names) // 2)]
+        return draw.sample(found, min(len(found), MOST_GUIDES))
 
-        with TemporaryDirectory(prefix=".unfinished-", dir=self.out) as unfinished:
-            root = Path(unfinished)
-            for label in self.classes:
-                self.entries += _save(root, self._parts[label], label, self._class(label, read, generate, seed, square))
-                yield label
-            tests = defaultdict(list)
-            for record in self._listing.set_aside:
-                tests[record.part, record.label or ""].append(record.name)
-            for (part, label), names in tests.items():
-                self.test_entries += _save(root, part, label, self._copies(label, sorted(names), read))
-            header = [field.name for field in fields(Entry)]
-            (root / MANIFEST).write_bytes(csv_file([header, *map(astuple, self.entries + self.test_entries)]))
-            for made in list(root.iterdir()):
-                made.rename(self.out / made.name)
+    def squares(self, names: list[str], side: int, fit: Fit) -> Tensor:
+        """uint8 [N, 3, side, side]."""
+        if not names:
+            return torch.zeros(0, 3, side, side, dtype=torch.uint8)
+        return to_pixels(self._listing.image(name, side, fit) for name in names)
 
-    def _class(self, label: str, read: Read, generate: Generate, seed: int, together: bool) -> Made:
-        """Unless `together`, each reference is read again and used alone: a class's photos may not fit in memory."""
-        names, added = self.classes[label], self.added[label]
-        sources = random.Random(derive_seed(seed, label)).sample(names, min(added, len(names)))
-        wanted, references, stems, taken = set(sources), {}, {}, set[str]()
-        for name in names:
-            image, file = read(name), _free_name(_safe(PurePosixPath(name).stem), taken)
-            stems[name] = file.removesuffix(".png")
-            if together and name in wanted:
-                references[name] = image
-            yield Entry(file, label, "real", name), image
-        if together:
+    def copy_real(self, root: Path, form: Form, seed: int) -> Iterator[list[Task]]:
+        """Write the real files and the manifest, and yield each class's tasks. Files that are there are kept."""
+        for label, names in self.classes.items():
+            folder = self._free(self._parts[label], _safe(label or "unlabelled"))
+            real = {name: self._copy(root, folder, label, name, form) for name in names}
+            self.entries += real.values()
+            yield [
+                task for task in self._tasks(root, label, real, form, seed) if not all(map(Path.exists, task.outputs))
+            ]
+        tests = defaultdict(list)
+        for record in self._listing.set_aside:
+            tests[record.part, record.label or ""].append(record.name)
+        for (part, label), names in tests.items():
+            folder = self._free(part, _safe(label or "unlabelled"))
+            for name in sorted(names):
+                try:
+                    self.test_entries.append(self._copy(root, folder, label, name, form))
+                except UnreadableError as error:
+                    self.problems.append(f"skipped a test image: {error}")
+        header = [field.name for field in fields(Entry)]
+        write_whole(root / MANIFEST, csv_file([header, *map(astuple, self.entries + self.test_entries)]))
+
+    def _free(self, folder: str | None, stem: str, suffix: str = "") -> str:
+        """A path that differs from all before it, on a disk that ignores case too. Suffixes do not set two apart."""
+        prefix = f"{folder}/" if folder else ""
+        path = prefix + free_stem(stem, lambda each: (prefix + each).casefold() in self._taken)
+        self._taken.add(path.casefold())
+        return path + suffix
+
+    def _copy(self, root: Path, folder: str, label: str, name: str, form: Form) -> Entry:
+        read, image = partial(self._listing.read, name), None
+        try:
+            suffix = read(partial(kept_suffix, name)) if form.size == "original" else None
+            if form.size == "resolution":
+                image = self._listing.image(name, form.side, form.fit)
+            elif form.size != "original":
+                image = whole_frame(read(partial(decode_whole, levels=self.levels)), form.size).convert("RGB")
+            elif not suffix:
+                image = read(_loaded)
+        except HaeError as error:
+            raise UnreadableError(error) from error
+        file = self._free(folder, _safe(PurePosixPath(name).stem), suffix or ".png")
+        if not (root / file).exists():
+            with whole_file(root / file) as draft, draft.open("wb") as target:
+                if image is None:
+                    read(lambda source, _: shutil.copyfileobj(source, target))
+                elif form.size == "original":
+                    image.save(target, "PNG", compress_level=1)
+                else:  # A photo's colour profile would tell it from a generated image.
+                    save_png(image, target)
+        return Entry(file, label, "real", name)
+
+    def _tasks(self, root: Path, label: str, real: dict[str, Entry], form: Form, seed: int) -> Iterator[Task]:
+        """Squares are used together. Whole frames are used one at a time: a class's photos may not fit in memory."""
+        added = self.added[label]
+        sources = random.Random(derive_seed(seed, label)).sample(list(real), min(added, len(real)))
+        if form.size == "resolution":
             batches = [(sources, added)] if added else []
         else:
             batches = [([name], len(range(first, added, len(sources)))) for first, name in enumerate(sources)]
         for batch, count in batches:
-            for index, image in enumerate(generate([references.get(name) or read(name) for name in batch], count)):
+            for index in range(count):
                 turn, place = divmod(index, len(batch))
-                yield (
-                    Entry(_free_name(f"{stems[batch[place]]}-{turn:03}", taken), label, "generated", batch[place]),
-                    image,
-                )
-
-    def _copies(self, label: str, names: list[str], read: Read) -> Made:
-        taken = set[str]()
-        for name in names:
-            try:
-                yield Entry(_free_name(_safe(PurePosixPath(name).stem), taken), label, "real", name), read(name)
-            except HaeError as error:
-                self.problems.append(f"skipped a test image: {error}")
+                own = PurePosixPath(real[batch[place]].file)
+                file = self._free(str(own.parent), f"{own.stem}-{turn:03}", own.suffix)
+                self.entries.append(Entry(file, label, "generated", batch[place]))
+            yield Task([root / real[name].file for name in batch], [root / each.file for each in self.entries[-count:]])

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import nn
 
 from hae.compute import Compute
 from hae.data.dataset import Dataset, write_dataset
 from hae.data.glyphs import CHARACTERS, class_name, read_glyphs
 from hae.data.images import to_pil, to_signed
-from hae.methods import METHODS
+from hae.methods import METHODS, with_mixed
 from hae.metrics.protocol import MetricsConfig
 from hae.metrics.scores import Measured, Scorer
 from hae.model import Model
@@ -87,9 +88,33 @@ class Workshop:
         return distance
 
     def model(self, method: str) -> Model:
+        names = with_mixed([method], self.recipe.trained)
         with seeded("model"):
-            config, weights = METHODS[method].implementation().untrained(self)
-        return Model(ModelConfig(self.resolution, {method: config}, method), {method: weights}, self.compute.device)
+            parts = {name: METHODS[name].implementation().untrained(self) for name in names}
+        configs, weights = ({name: each[place] for name, each in parts.items()} for place in (0, 1))
+        return Model(ModelConfig(self.resolution, configs, method), weights, self.compute.device)
+
+
+def _photo(width: int, height: int) -> Image.Image:
+    with seeded("photo"):
+        return to_pil(torch.randint(256, (1, 3, 12, 16), dtype=torch.uint8))[0].resize((width, height))
+
+
+def _transform(method: str | None, workshop: Workshop) -> Workload:
+    """Of PIL images at 224 px, on one thread, as in a DataLoader's worker. With no method, TrivialAugmentWide."""
+    from torchvision.transforms import v2
+
+    transform, photo = workshop.model(method).transform(1) if method else v2.TrivialAugmentWide(), _photo(224, 224)
+
+    def steps() -> Iterator[Any]:
+        threads = torch.get_num_threads()
+        while True:
+            torch.set_num_threads(1)
+            made = [transform(photo) for _ in range(OUTPUTS)]
+            torch.set_num_threads(threads)
+            yield made
+
+    return Workload(steps(), OUTPUTS)
 
 
 def _generate(workshop: Workshop) -> Workload:
@@ -101,17 +126,15 @@ def _generate(workshop: Workshop) -> Workload:
 
 def _generate_photo(method: str, width: int, height: int, workshop: Workshop) -> Workload:
     """Eight outputs of a colour photo, at its own size."""
-    with seeded("photo"):
-        photo = to_pil(torch.randint(256, (1, 3, 12, 16), dtype=torch.uint8))[0].resize((width, height))
-    model, n = workshop.model(method), workshop.batch or 8
+    photo, model, n = _photo(width, height), workshop.model(method), workshop.batch or 8
     return Workload((len(model.generate([photo], n, seed=seed, size="original")) for seed in count()), n)
 
 
 def _scoring(rows: int, _workshop: Workshop) -> Workload:
-    """Random features of Inception's and DINOv2's widths: so many real rows in 100 classes, and 6,400 outputs."""
+    """Random features of the three networks' widths: so many real rows in 100 classes, and 6,400 outputs."""
 
     def features(label: int, count: int) -> dict[str, torch.Tensor]:
-        widths, draw = {"dinov2": 384, "inception": 2048}, stream("features", label, count)
+        widths, draw = {"dinov2": 384, "resnet18": 512, "inception": 2048}, stream("features", label, count)
         return {
             name: torch.randn(count, width, generator=draw) + (torch.arange(width) == label) * 4
             for name, width in widths.items()
@@ -121,7 +144,8 @@ def _scoring(rows: int, _workshop: Workshop) -> Workload:
         scorer = Scorer(
             MetricsConfig(), (features(label, rows // 100) for label in range(100)), [rows // 100] * 100, 800
         )
-        return scorer.scores([Measured(features(label, 64), [8] * 8, [1.0] * 8, 224) for label in range(100)])
+        made = [(features(label, 64), features(label, 8)["resnet18"]) for label in range(100)]
+        return scorer.scores([Measured(outputs, [8] * 8, [1.0] * 8, 224, references) for outputs, references in made])
 
     return Workload((score() for _ in count()), rows)
 
@@ -133,6 +157,8 @@ def benchmarks(recipe: Recipe) -> dict[str, Benchmark]:
     if not METHODS[method := recipe.generate.method].inverts:
         for name, sides in PHOTOS.items():
             rows[f"generate_{name}"] = Benchmark(partial(_generate_photo, method, *sides), False, False)
+        rows["transform"] = Benchmark(partial(_transform, method), False, False)
+    rows["trivial_augment"] = Benchmark(partial(_transform, None), False, False, by_default=False)
     for thousands in (25, 50, 100):
         rows[f"scoring_{thousands}k"] = Benchmark(partial(_scoring, 1000 * thousands), False, False, by_default=False)
     return dict(sorted(rows.items(), key=lambda item: not item[1].trains))

@@ -4,8 +4,9 @@ import argparse
 import json
 from dataclasses import replace
 
-from hae.commands.shared import progress
 from hae.errors import require, require_at_least, require_between
+from hae.methods import METHODS, require_method, with_mixed
+from hae.progress import progress
 
 COLUMNS = {"batch": ".0f", "images_per_second": ".2f", "peak_memory_mb": ".0f", "matmul_share": ".2f"}
 
@@ -34,15 +35,16 @@ def speeds(options: argparse.Namespace) -> tuple[str, dict[str, dict[str, float]
     from hae.bench.speed import measure
     from hae.bench.workloads import benchmarks
     from hae.compute import Compute
-    from hae.recipes.presets import PRESETS
+    from hae.recipes.presets import preset_named
 
     compute = Compute.choose(options.device, options.precision, options.compile)
     cuda = compute.device.type == "cuda"
     preset = options.preset or ("gpu" if cuda else "demo")
-    require(preset in PRESETS, f"--preset must be one of {', '.join(PRESETS)}, not {preset!r}")
-    recipe = PRESETS[preset]
+    recipe = preset_named(preset)
     if options.method:
-        recipe = replace(recipe, methods=(options.method,), generate=replace(recipe.generate, method=options.method))
+        require_method(options.method)
+        methods = with_mixed([options.method], METHODS)
+        recipe = replace(recipe, methods=methods, generate=replace(recipe.generate, method=options.method))
     known = benchmarks(recipe)
     names = options.only or [name for name, row in known.items() if row.by_default]
     require(set(names) <= set(known), f"--only must be one of {', '.join(known)}")
@@ -58,9 +60,9 @@ def speeds(options: argparse.Namespace) -> tuple[str, dict[str, dict[str, float]
 
 
 def print_table(heading: str, rows: dict[str, dict[str, float]]) -> None:
-    print(f"{heading}\n{'':14}", *COLUMNS, sep="  ")
+    print(f"{heading}\n{'':15}", *COLUMNS, sep="  ")
     for name, row in rows.items():
-        print(f"{name:14}", *(f"{row[column]:{len(column)}{form}}" for column, form in COLUMNS.items()), sep="  ")
+        print(f"{name:15}", *(f"{row[column]:{len(column)}{form}}" for column, form in COLUMNS.items()), sep="  ")
 
 
 def run(options: argparse.Namespace) -> None:

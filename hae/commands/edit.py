@@ -13,8 +13,9 @@ from hae.commands.files import (
     require_free,
     write_images,
 )
-from hae.commands.shared import asked_edit, edit_flags, model_argument, progress
+from hae.commands.shared import asked_edit, edit_flags, model_argument
 from hae.errors import require_between
+from hae.progress import progress
 
 STRONGEST = 10
 
@@ -39,7 +40,7 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     require_between(-STRONGEST, STRONGEST, strength=options.strength)
-    paths, stems = find_images(options.images)
+    paths, stems = find_images(options.images, options.out)
     files = [options.out / f"{stem}-edited.png" for stem in stems]
     require_free(files, options.overwrite)
     model = hae.load(options.model, options.device)

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import hae
 from hae.commands.files import find_images, images_argument, require_free
-from hae.commands.shared import model_argument, overwrite_flag, progress
+from hae.commands.shared import model_argument, overwrite_flag
 from hae.errors import require
 from hae.figures.tables import csv_file
+from hae.progress import progress
+from hae.writing import whole_file
 
 BATCH = 16
 
@@ -42,8 +44,7 @@ def run(options: argparse.Namespace) -> None:
     codes = np.concatenate([encode(batch).numpy() for batch in progress(batches, "embedding", len(batches))])
     names = list(map(str, paths))
 
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with out.open("wb") as file:
+    with whole_file(out) as draft, draft.open("wb") as file:
         if kind == ".npz":
             np.savez(file, files=np.array(names), codes=codes)
         else:

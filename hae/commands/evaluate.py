@@ -7,7 +7,10 @@ from pathlib import Path
 
 from hae.commands.files import require_free
 from hae.commands.shared import overwrite_flag
+from hae.commands.source import fit_flag, source_flags, source_settings
+from hae.data.records import printable
 from hae.errors import require
+from hae.writing import write_whole
 
 
 def flags(command: argparse.ArgumentParser) -> None:
@@ -35,6 +38,8 @@ def flags(command: argparse.ArgumentParser) -> None:
         "--blind", action="store_true", help="shuffle the sheet and hide its names, which key.csv gives"
     )
     command.add_argument("--seed", type=int, default=0, help="of that shuffle (default: 0)")
+    source_flags(command, splits=False)
+    fit_flag(command)
     overwrite_flag(command)
 
 
@@ -45,7 +50,11 @@ def run(options: argparse.Namespace) -> None:
 
 def _evaluate(options: argparse.Namespace, opened: ExitStack) -> None:
     from hae.compute import Compute
+    from hae.configs import build
+    from hae.data.dataset import DataConfig
+    from hae.figures.sheets import png
     from hae.figures.tables import csv_file, heading, with_interval
+    from hae.metrics.baselines import BASELINES
     from hae.metrics.evaluation import Evaluation
     from hae.metrics.protocol import MetricsConfig
     from hae.metrics.scores import Evaluator
@@ -55,7 +64,9 @@ def _evaluate(options: argparse.Namespace, opened: ExitStack) -> None:
     require(several or not options.blind, "--blind needs two or more folders to compare")
     out = options.out or (Path("evaluation") if several else None)
     require_free([out / name for name in ("scores.json", "sheet.png", "key.csv")] if out else (), options.overwrite)
-    evaluation = Evaluation(options.real, options.generated, options.size, opened)
+    evaluation = Evaluation(
+        options.real, options.generated, options.size, opened, build(DataConfig, source_settings(options), "data.")
+    )
     judge_size = options.judge_size or (84 if evaluation.size <= 64 else 224)
     config = MetricsConfig(options.frechet, options.diversity, judge_size, protocol=options.protocol)
     evaluation.scored_files(config)
@@ -65,19 +76,22 @@ def _evaluate(options: argparse.Namespace, opened: ExitStack) -> None:
 
     result = evaluation.scores(Evaluator(config, files.__getitem__, Compute.choose(options.device).device))
     print(
-        f"{result['classes']} classes at {result['size']} px, {result['real_images']} real images, {config.protocol} "
-        f"protocol. Diversity is within a {result['diversity_within']}. Brackets hold 95% intervals."
+        f"{result['classes']} classes at {result['size']} px by {result['fit']}, {result['real_images']} real images, "
+        f"{config.protocol} protocol. Diversity is within a {result['diversity_within']}. "
+        "Brackets hold 95% intervals.",
+        *(f"- {printable(note)}" for note in result["changes"]),
+        sep="\n",
     )
-    for folder, scores in result["scores"].items():
-        print(f"\n{folder}: {scores['images']} images, {scores['pairs']} pairs")
+    for folder, scores in [*result["scores"].items(), *((BASELINES[k], v) for k, v in result["baselines"].items())]:
+        print(f"\n{printable(folder)}: {scores['images']} images, {scores['pairs']} pairs")
         for name, interval in scores["intervals"].items():
             print(f"  {heading(name):32}{with_interval(scores[name], *interval)}")
     if len({scores["images"] for scores in result["scores"].values()}) > 1:
         print("\nThe folders differ in size, which the Fréchet distance depends on: compare the kernel distance.")
     if out:
-        (out / "scores.json").write_text(json.dumps(result, indent=1))
+        write_whole(out / "scores.json", json.dumps(result, indent=1).encode())
         if several:
             picture, key = evaluation.side_by_side(options.blind, options.seed)
-            picture.save(out / "sheet.png")
-            (out / "key.csv").write_bytes(csv_file(key))
+            write_whole(out / "sheet.png", png(picture))
+            write_whole(out / "key.csv", csv_file(key))
         print(f"\nwrote {'scores.json, sheet.png and key.csv' if several else 'scores.json'} to {out}")

@@ -2,16 +2,19 @@
 
 import argparse
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hae.commands.shared import overwrite_flag, progress
+from hae.commands.shared import overwrite_flag
 from hae.data.records import free_stem, printable
 from hae.data.sizes import scaled
 from hae.errors import require
+from hae.progress import progress
+from hae.writing import whole_file
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
     from hae.data.photos import Photo
     from hae.methods.base import Method
     from hae.model import Model
+
+OUTPUT_NAME = re.compile(r"(.+?)(?:\(\d+\))?-(?:\d{3,}|inversion|edited)\.png")
 
 
 def images_argument(command: argparse.ArgumentParser) -> None:
@@ -32,15 +37,26 @@ def out_flags(command: argparse.ArgumentParser) -> None:
     overwrite_flag(command)
 
 
-def find_images(inputs: Iterable[Path]) -> tuple[list[Path], list[str]]:
-    """Each image file, and the stem of its outputs. A folder's layout is kept, and a repeated name gets a number."""
+def _inputs_in(folder: Path, out: Path | None) -> list[str]:
+    """Its images, without those that an earlier command wrote to `out`."""
     from hae.data.sources import image_names
 
+    names = image_names(folder)
+    if out is None or not out.resolve().is_relative_to(folder.resolve()):
+        return names
+    if inner := out.resolve().relative_to(folder.resolve()).parts:
+        return [name for name in names if Path(name).parts[: len(inner)] != inner]
+    stems = {name.rpartition(".")[0] for name in names}
+    return [name for name in names if not ((made := OUTPUT_NAME.fullmatch(name)) and made[1] in stems)]
+
+
+def find_images(inputs: Iterable[Path], out: Path | None = None) -> tuple[list[Path], list[str]]:
+    """Each image file, and the stem of its outputs. A folder's layout is kept, and a repeated name gets a number."""
     found: list[tuple[Path, Path]] = []
     for path in inputs:
         require(path.exists(), f"no such image or folder: {path}")
         if path.is_dir():
-            names = image_names(path)
+            names = _inputs_in(path, out)
             require(names, f"no images in {path}")
             found += [(path / name, Path(name).with_suffix("")) for name in names]
         else:
@@ -69,7 +85,7 @@ def read_photos(model: "Model", paths: Sequence[Path], size: str | None) -> Iter
     if chosen == "resolution":
         return iter([model.photo(path, chosen) for path in reading])
     for path in reading:
-        scaled(*read_whole(path).size, chosen)
+        scaled(*read_whole(path, model.range).size, chosen)
     return (model.photo(path, chosen) for path in paths)
 
 
@@ -77,19 +93,19 @@ def write_images(images: Iterable["Tensor"], files: Sequence[Path]) -> None:
     from hae.data.images import save_png, to_pil
 
     for image, file in zip(images, files, strict=True):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        save_png(to_pil(image[None])[0], file)
+        with whole_file(file) as draft:
+            save_png(to_pil(image[None])[0], draft)
 
 
 def check_inversion(path: Path, photo: "Photo", method: "Method", report: bool = False) -> None:
     """Warn if the method loses much of the photo before any edit. With `report`, say how much in any case."""
-    from hae.metrics.inversion import POOR, inversion_error
+    from hae.metrics.inversion import POOR, inversion_error, loss_in_words
 
     name, lost = (
         printable(str(path)),
         float(inversion_error(photo.pixels, method.reconstruct(replace(photo, frame=None))[None])),
     )
     if lost > POOR:
-        print(f"warning: {name} inverts poorly: {lost:.0%} of its variance is lost", file=sys.stderr)
+        print(f"warning: {name} inverts poorly: {loss_in_words(lost)}", file=sys.stderr)
     elif report:
         print(f"{name}: its inversion loses {lost:.0%} of its variance")

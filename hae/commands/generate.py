@@ -13,9 +13,10 @@ from hae.commands.files import (
     require_free,
     write_images,
 )
-from hae.commands.shared import asked_edit, edit_flags, given_options, model_argument, progress
-from hae.errors import require_at_least
+from hae.commands.shared import asked_edit, edit_flags, given_options, model_argument
+from hae.data.sizes import require_count
 from hae.methods.geodesic import require_radius
+from hae.progress import progress
 
 
 def flags(command: argparse.ArgumentParser) -> None:
@@ -38,8 +39,8 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    require_at_least(1, n=options.n)
-    paths, stems = find_images(options.images)
+    require_count(options.n)
+    paths, stems = find_images(options.images, options.out)
     endings = [f"{index:03}" for index in range(options.n)] + ["inversion"] * options.inversions
     targets = [[options.out / f"{stem}-{ending}.png" for ending in endings] for stem in stems]
     require_free((file for files in targets for file in files), options.overwrite)

@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hae.commands.shared import progress
 from hae.commands.source import DATA_HELP, source_flags, source_settings
 from hae.errors import require
+from hae.progress import progress
 
 if TYPE_CHECKING:
     from torch import Tensor

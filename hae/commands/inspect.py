@@ -7,12 +7,16 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hae.commands.shared import overwrite_flag, progress
-from hae.commands.source import DATA_HELP, source_flags, source_settings
+from hae.commands.shared import overwrite_flag
+from hae.commands.source import DATA_HELP, fit_flag, source_flags, source_settings
 from hae.data.records import free_stem, printable
-from hae.errors import HaeError, require
+from hae.errors import HaeError, NeedsClasses, require
+from hae.progress import progress
+from hae.writing import whole_file
 
 if TYPE_CHECKING:
+    from PIL.Image import Image
+
     from hae.data.audit import Audit
     from hae.data.sources import Listing
     from hae.data.splits import Role
@@ -26,9 +30,12 @@ def flags(command: argparse.ArgumentParser) -> None:
         "--out", type=Path, metavar="DIR", help=f"where {SHEET} goes (default: here, under a name that is free)"
     )
     command.add_argument("--unseen", type=Path, metavar="FILE", help="as in training: the classes to hold out")
+    command.add_argument(
+        "--preset", metavar="NAME", help="whose split to show (default: cpu, or photos if only that can train on it)"
+    )
     command.add_argument("--seed", type=int, default=0, help="as in training: it draws the split (default: 0)")
     source_flags(command)
-    command.add_argument("--data.fit", choices=["crop", "pad", "squash"], help="how an image becomes square")
+    fit_flag(command)
     command.add_argument("--data.rare_below", type=int, metavar="N", help="a smaller class is rare (default: 20)")
     overwrite_flag(command)
 
@@ -50,34 +57,38 @@ def _span(values: Collection[int]) -> str:
 
 
 def _summary(listing: "Listing", audit: "Audit", roles: "dict[str, Role]", rare_below: int) -> list[str]:
-    counts, sides = audit.counts, audit.sides
+    counts, sides = {name: count for name, count in audit.counts.items() if name}, audit.sides
     carried = [f"holds out {len(listing.held)} classes"] * bool(listing.held)
     carried += [f"sets {len(listing.set_aside)} test images aside"] * bool(listing.set_aside)
-    sizes = Counter(roles.values())
+    sizes = Counter(role for name, role in roles.items() if name)
+    split = ", ".join(f"{sizes[role]} {role}" for role in ("seen", "validation", "unseen", "by image") if sizes[role])
     lines = [
         f"Layout   {listing.layout}",
         f"Images   {len(audit.ids)}, with a shorter side of {_span(sides)} px (median {statistics.median_low(sides)})",
-        f"Classes  {len(counts)}, of {_span(counts.values())} images"
-        + (f": {sizes['seen']} seen, {sizes['validation']} validation, {sizes['unseen']} unseen" if roles else ""),
+        f"Classes  {len(counts)}, of {_span(counts.values())} images: {split}".removesuffix(": ")
+        if counts
+        else "Classes  none",
         f"Split    the data {' and '.join(carried) or 'carries none'}",
         "",
         "Images  Role        Class",
     ]
     return lines + [
-        f"{count:6}  {roles.get(name, ''):10}  {name}{'  (rare)' * (count < rare_below)}"
-        for name, count in counts.items()
+        f"{count:6}  {roles.get(name, ''):10}  {name or '(no label)'}{'  (rare)' * (bool(name) and count < rare_below)}"
+        for name, count in audit.counts.items()
     ]
 
 
-def run(options: argparse.Namespace) -> None:
+def _examine(options: argparse.Namespace, preset: str, insists: bool) -> "tuple[list[str], Image]":
+    """The lines to print and the contact sheet. Unless it `insists`, it raises for data that needs `photos`."""
     from hae.configs import build
     from hae.data.audit import Audit
     from hae.data.contact import contact_sheet
     from hae.data.dataset import DataConfig
     from hae.data.sources import open_source
     from hae.data.splits import assign_roles, read_class_names
+    from hae.recipes.presets import preset_named
 
-    config, file = build(DataConfig, source_settings(options), "data."), _sheet_file(options)
+    config = build(DataConfig, vars(preset_named(preset).data) | source_settings(options), "data.")
     unseen = options.unseen and read_class_names(options.unseen)
     with open_source(options.data, config) as listing:
         audit = Audit.of(listing, lambda work: progress(work, "reading", len(listing.records)))
@@ -85,12 +96,24 @@ def run(options: argparse.Namespace) -> None:
         try:
             roles = assign_roles(audit.ids, config, options.seed, unseen, listing.held)
         except HaeError as error:
+            if isinstance(error, NeedsClasses) and not insists:
+                raise
             problems.append(f"training would stop: {error}")
         problems += audit.class_problems(roles, config.rare_below)
         picture = contact_sheet(listing, audit.ids, roles, config)
     lines = _summary(listing, audit, roles, config.rare_below)
-    lines += ["", "Problems" if problems else "No problems.", *(f"- {problem}" for problem in problems)]
-    print("\n".join(map(printable, lines)))
-    file.parent.mkdir(parents=True, exist_ok=True)
-    picture.save(file)
-    print(f"\nwrote {file}")
+    return [*lines, "", "Problems" if problems else "No problems.", *(f"- {problem}" for problem in problems)], picture
+
+
+def run(options: argparse.Namespace) -> None:
+    file, preset = _sheet_file(options), options.preset or "cpu"
+    try:
+        lines, picture = _examine(options, preset, insists=bool(options.preset))
+    except NeedsClasses as error:
+        if options.preset:
+            raise
+        lines, picture = _examine(options, preset := "photos", insists=True)
+        lines += ["", f"Only --preset photos takes this data. The others would stop: {error}"]
+    with whole_file(file) as draft:
+        picture.save(draft, "PNG")
+    print("\n".join(map(printable, [f"Preset   {preset}", *lines, "", f"wrote {file}"])))

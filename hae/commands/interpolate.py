@@ -5,8 +5,9 @@ from pathlib import Path
 
 import hae
 from hae.commands.files import check_inversion, out_flags, read_photos, require_free, write_images
-from hae.commands.shared import asked_edit, edit_flags, model_argument, progress
-from hae.errors import require_at_least
+from hae.commands.shared import asked_edit, edit_flags, model_argument
+from hae.data.sizes import require_count
+from hae.progress import progress
 
 
 def flags(command: argparse.ArgumentParser) -> None:
@@ -20,7 +21,7 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    require_at_least(2, n=options.n)
+    require_count(options.n, 2)
     paths = [options.start, options.end]
     digits = max(len(str(options.n - 1)), 3)
     files = [options.out / f"{paths[0].stem}-to-{paths[1].stem}-{index:0{digits}}.png" for index in range(options.n)]

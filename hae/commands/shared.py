@@ -1,16 +1,12 @@
 """What several commands have in common."""
 
 import argparse
-import sys
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from hae.methods import METHODS, Edit, declared_options, taking
 
 if TYPE_CHECKING:
     from hae.model import Model
-
-Item = TypeVar("Item")
 
 
 def model_argument(command: argparse.ArgumentParser) -> None:
@@ -47,11 +43,3 @@ def asked_edit(model: "Model", options: argparse.Namespace) -> Edit:
 
 def overwrite_flag(command: argparse.ArgumentParser) -> None:
     command.add_argument("--overwrite", action="store_true", help="replace files that are already there")
-
-
-def progress(items: Iterable[Item], doing: str, total: int) -> Iterable[Item]:
-    """With a bar, if there is a terminal to show it."""
-    from rich.console import Console
-    from rich.progress import track
-
-    return track(items, doing, total, console=Console(stderr=True), disable=not sys.stderr.isatty())

@@ -10,7 +10,7 @@ from hae.data.dataset import DataConfig
 from hae.data.images import to_pixels
 from hae.data.records import printable
 from hae.data.sources import Listing
-from hae.data.splits import Role, class_of
+from hae.data.splits import BY_IMAGE, Role, class_of
 from hae.figures.sheets import GAP, PAPER, sheet
 
 ROWS, IMAGES_SHOWN, CELL = 20, 6, 64
@@ -28,7 +28,10 @@ def _panels(
     for image_id in ids:
         files[class_of(image_id)].append(listing.records[image_id].name)
     for role in (*get_args(Role), None):
-        classes, most = [name for name in files if roles.get(name) == role], ROWS * (2 if role in ("seen", None) else 1)
+        classes, most = (
+            [name for name in files if roles.get(name) == role],
+            ROWS * (2 if role in ("seen", BY_IMAGE, None) else 1),
+        )
         rare = [name for name in classes if len(files[name]) < config.rare_below]
         common = [name for name in classes if len(files[name]) >= config.rare_below]
         shown = _spread(rare, max(most // 2, most - len(common)))
@@ -37,7 +40,7 @@ def _panels(
         for first in range(0, len(shown), ROWS):
             names = shown[first : first + ROWS]
             strips = ((listing.image(f, CELL, config.fit) for f in _spread(files[n], IMAGES_SHOWN)) for n in names)
-            labels = [f"{printable(name)} ({len(files[name])})" for name in names]
+            labels = [f"{printable(name) or 'no label'} ({len(files[name])})" for name in names]
             yield sheet([[to_pixels(strip)] for strip in strips], labels, ["continued" if first else title])
 
 

@@ -28,7 +28,7 @@ class DataConfig(SourceConfig):
 
     Args:
         resolution: Side of the images in pixels: a power of two from 32 to 1024.
-        mirror: Whether a mirrored image keeps its class. By default photos do, and glyphs do not.
+        mirror: Whether a mirrored image keeps its class. By default photos do, and glyphs do not. `auto` measures it.
         glyph_classes: Characters to render, where there is no --data.
         glyph_images: Images of each character.
         fit: How an image becomes square: crop keeps its centre, pad lays it on white, squash stretches it.
@@ -37,7 +37,7 @@ class DataConfig(SourceConfig):
     """
 
     resolution: int = 256
-    mirror: bool | None = None
+    mirror: bool | Literal["auto"] | None = None
     glyph_classes: int = len(glyphs.CHARACTERS)
     glyph_images: int = 48
     fit: Fit = field(default="crop", metadata=ADDED)
@@ -62,14 +62,14 @@ def write_dataset(
     mirror: bool,
     skipped: Collection[str] = (),
     train_on_validation: bool = False,
-    regroup: Callable[[Shards], dict[str, Any]] = lambda _: {},
+    describe: Callable[[Shards], dict[str, Any]] = lambda _: {},
 ) -> None:
     """`skipped` holds the ids of unreadable images, and may grow while `images` is drawn.
 
-    `regroup` gives what `form_groups` does.
+    `describe` gives the entries of classes.json that depend on the pixels.
     """
     write_shards(folder / "images", ((name, np.asarray(image)) for name, image in images))
-    description = {"roles": roles, "rare_below": rare_below, "mirror": mirror} | regroup(Shards(folder / "images"))
+    description = {"roles": roles, "rare_below": rare_below, "mirror": mirror} | describe(Shards(folder / "images"))
     if skipped:
         description["skipped"] = sorted(skipped)
     if train_on_validation:

@@ -60,7 +60,7 @@ def form_groups(
     regrouped = {row for name in loose for row in rows[name]}
     groups = {name: rows[name] for name in roles if name not in loose}
     groups |= {f"cluster/{n}": [row for row in each if row in regrouped] for n, each in enumerate(found, 1)}
-    given = {name: "seen" if roles.get(name, BY_IMAGE) == BY_IMAGE else roles[name] for name in groups}
+    given: dict[str, str] = {name: "seen" if roles.get(name, BY_IMAGE) == BY_IMAGE else roles[name] for name in groups}
     if by_cluster:
         scored = {f"cluster {n}": each for n, each in enumerate(found, 1)}
 

@@ -22,7 +22,7 @@ from hae.data.files import (
     suffix,
 )
 from hae.data.labels import read_nvidia, read_oxford
-from hae.data.names import FLAT, FOLDERS, NO_LABELS, by_names, by_part
+from hae.data.names import FOLDERS, NO_LABELS, by_names, by_part
 from hae.data.parquet import read_parquet
 from hae.data.records import Contents, Part, Record, part_named, some
 from hae.data.source_config import Naming, SourceConfig
@@ -91,6 +91,12 @@ def _agree(folders: Contents, labelled: Contents) -> bool:
     return len(pairs) == len({ours for ours, _ in pairs}) == len({theirs for _, theirs in pairs})
 
 
+def _noting_tables(contents: Contents, files: Files) -> Contents:
+    unread = [name for name in files.names if suffix(name) in SPREADSHEETS + TABLES]
+    notes = [f"no labels were taken from {some(unread)}, in which no image's name was found"] if unread else []
+    return replace(contents, notes=contents.notes + notes)
+
+
 def _class_folders(files: Files, images: list[str], config: SourceConfig) -> Contents | None:
     """Two or more, side by side. They hold even beside a label file, which is then only compared."""
     if all(map(_NVIDIA_NAME.fullmatch, images)) and any(name.endswith(NVIDIA_LABELS) for name in files.names):
@@ -105,9 +111,9 @@ def _class_folders(files: Files, images: list[str], config: SourceConfig) -> Con
     ):
         return None
     try:
-        if (labelled := _labelled(files, images, replace(config, hold_out="classes"))) and not _agree(
-            folders, labelled
-        ):
+        if not (labelled := _labelled(files, images, replace(config, hold_out="classes"))):
+            return _noting_tables(folders, files)
+        if not _agree(folders, labelled):
             folders.notes.append(
                 f"the class folders are used, but a label file ({labelled.layout}) gives other classes or another "
                 "split: --data.layout labels uses it"
@@ -138,7 +144,7 @@ def _among(files: Files, config: SourceConfig, known: Collection[str] | None) ->
     advice = f": an archive inside it is not opened, so unpack {some(packed)}" if packed else ""
     require(images, f"no images in {files.path}{advice}")
     require(layout == "auto", f"{files.path} has no label file or array for --data.layout {layout} to read")
-    return by_names(files, images, known=known, unlabelled=config.uses_unlabelled)
+    return _noting_tables(by_names(files, images, known=known, unlabelled=config.uses_unlabelled), files)
 
 
 def read_layout(source: Path, opened: ExitStack, config: SourceConfig, known: Collection[str] | None) -> Contents:
@@ -154,10 +160,6 @@ def read_layout(source: Path, opened: ExitStack, config: SourceConfig, known: Co
     require(source.is_dir() or not is_data_name(source.name), f"{source} is not a data set: give the folder around it")
     files = Directory(source) if source.is_dir() else open_archive(source, opened)
     contents = _among(files, config, known)
-    if unread := [name for name in files.names if suffix(name) in SPREADSHEETS + TABLES]:
-        by_name = config.layout == "auto" and contents.layout in (FOLDERS, FLAT, NO_LABELS)
-        if by_name and not any("label file" in note for note in contents.notes):
-            contents.notes.append(f"no labels were taken from {some(unread)}")
     kinds = Counter(suffix(name) or "no suffix" for name in files.names if not is_data_name(name))
     if ignored := [f"{count} {kind}" for kind, count in kinds.most_common() if kind not in (".txt", ".md")]:
         contents.notes.append(f"files ignored for their suffix: {some(ignored)}")

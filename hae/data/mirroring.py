@@ -1,22 +1,35 @@
 """Whether a mirror image could be one of a data set's own. Pretrained networks cannot say: they learnt to ignore it."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hae.data.photos import resize
+from hae.seeding import stream
 
-SIDE, MIRROR_LIMIT = 16, 0.1
+SIDE, MOST_COMPARED = 16, 1024
+# Photos of flowers, objects, faces and steel give 0.06 or less, and characters 0.14 or more.
+LARGEST_GAP = 0.1
 
 
-def mirror_gap(pixels: Tensor, axis: int = -1) -> float:
-    """How much further mirrored images [N, 3, H, W] lie from their nearest other image than the images themselves do.
+def mirror_gap(thumbnails: Tensor, axis: int) -> float:
+    """How much further mirrored images lie from their nearest other image than the images themselves do.
 
     It is 0 where they fit in as well, and 1 where they are as far from all images as two random ones are apart.
     """
-    small = resize(pixels, SIDE, SIDE).float()
-    plain, mirrored = (F.normalize((x - x.mean((1, 2, 3), keepdim=True)).flatten(1)) for x in (small, small.flip(axis)))
+    centred = thumbnails - thumbnails.mean((1, 2, 3), keepdim=True)
+    plain, mirrored = (F.normalize(each.flatten(1)) for each in (centred, centred.flip(axis)))
     between, crossed = torch.cdist(plain, plain), torch.cdist(mirrored, plain)
     own = torch.eye(len(plain), dtype=torch.bool) | (between < 0.05)  # An image and its copies.
     near, far = (each.masked_fill(own, 2).amin(1).mean() for each in (between, crossed))
     return float((far - near) / (between.mean() - near).clamp_min(0.05))
+
+
+def may_mirror(read: Callable[[Tensor], Tensor], rows: Tensor, seed: int, axis: int = -1) -> bool:
+    """`read` gives uint8 [N, 3, H, W] for some of the rows. The axis is -1 for left and right, -2 for up and down."""
+    some = rows[torch.randperm(len(rows), generator=stream(seed, "mirror"))[:MOST_COMPARED]]
+    return (
+        mirror_gap(torch.cat([resize(read(part), SIDE, SIDE) for part in some.split(64)]).float(), axis) < LARGEST_GAP
+    )

@@ -20,6 +20,12 @@ def resize(pixels: Tensor, height: int, width: int) -> Tensor:
     return F.interpolate(pixels, (height, width), mode="bicubic", antialias=True)
 
 
+def as_frame(pixels: Tensor) -> Tensor:
+    """[1, C, H, W], with one channel if all are equal."""
+    grey = torch.equal(pixels[:, :-1], pixels[:, 1:])
+    return pixels[:, :1].contiguous() if grey else pixels
+
+
 def whole_frame(image: Image.Image, size: Size) -> Image.Image:
     """An upright image, at the size of its outputs."""
     return image.resize(scaled(*image.size, size), Image.Resampling.LANCZOS)
@@ -44,8 +50,7 @@ class Photo:
             return cls(to_pixels([fit_image(image, resolution, fit)]))
         image = upright(image)
         frame = to_pixels([whole_frame(image, size).convert("RGB")])
-        grey = torch.equal(frame[:, :2], frame[:, 1:])
-        return cls(to_pixels([fit_image(image, resolution, "squash")]), frame[:, :1].contiguous() if grey else frame)
+        return cls(to_pixels([fit_image(image, resolution, "squash")]), as_frame(frame))
 
     @property
     def source(self) -> Tensor:

@@ -1,14 +1,14 @@
-"""The size of an output. This imports no torch, so the command line can read it."""
+"""The size and number of outputs. This imports no torch, so the command line can read it."""
 
 from numbers import Integral
 from typing import Literal
 
-from hae.errors import HaeError, require
+from hae.errors import HaeError, require, require_at_least, require_whole
 
 # The shorter side in pixels, the reference's own size, or the square that the networks read.
 Size = int | Literal["original", "resolution"]
 
-LONGEST_SIDE, MOST_PIXELS = 16_384, 180_000_000
+LONGEST_SIDE, MOST_PIXELS, MOST_OUTPUTS = 16_384, 180_000_000, 100_000
 
 
 def as_size(value: object) -> Size:
@@ -33,3 +33,10 @@ def scaled(width: int, height: int, size: Size) -> tuple[int, int]:
         f"an output of {width} × {height} px is over {MOST_PIXELS // 10**6} megapixels: ask for a smaller size",
     )
     return width, height
+
+
+def require_count(n: int, least: int = 1) -> None:
+    """Of the outputs for one image."""
+    require_whole(n=n)
+    require_at_least(least, n=n)
+    require(n <= MOST_OUTPUTS, f"n must be at most {MOST_OUTPUTS:,}, not {n:,}")

@@ -4,6 +4,7 @@ import html
 import os
 import tempfile
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from hae.methods.declaration import Option
 from hae.model import Model
 
 RESULTS = 12
-STYLE = Path(__file__).with_name("page.css")
+STYLE, DROPS = Path(__file__).with_name("page.css"), Path(__file__).with_name("drops.js")
 # The system's own fonts: Gradio's themes fetch theirs from Google.
 THEME = gr.themes.Base(
     primary_hue="sky", neutral_hue="slate", font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]
@@ -38,7 +39,7 @@ def _drop_zone(views: Views, label: str, elem_id: str) -> gr.State:
     def read(path: str, before: Upload | None) -> tuple[None, Upload | None]:
         try:
             with Path(path).open("rb") as file:
-                return None, Upload(decode_whole(file, Path(path).name), views.model)
+                return None, Upload(decode_whole(file, Path(path).name, views.model.range), views.model, path)
         except HaeError as error:
             gr.Warning(html.escape(str(error)))
             return None, before
@@ -59,7 +60,7 @@ def _sizes(model: Model) -> list[tuple[str, Size]]:
 def build_page(views: Views, name: str) -> gr.Blocks:
     model, stored = views.model, views.model.edit()
     options = {option.name: option for name in model.methods for option in METHODS[name].options}
-    defaults = {name: value for method in model.methods for name, value in model.edit(method).options.items()}
+    first = _slider_states(model, options, stored.method, {}, False)
     with gr.Blocks(title="HAE explorer", analytics_enabled=False) as page:
         gr.HTML(views.heading(name, SAMPLE_CREDIT if is_builtin(name) else ""))
         with gr.Row(elem_id="columns"):
@@ -73,7 +74,8 @@ def build_page(views: Views, name: str) -> gr.Blocks:
                     info=" ".join(f"{name.capitalize()} {METHODS[name].summary}." for name in model.methods),
                 )
                 sliders = {
-                    name: _slider(each, defaults[name], name in stored.options) for name, each in options.items()
+                    name: gr.Slider(step=0.01, label=name.capitalize(), info=each.help, **first[name])
+                    for name, each in options.items()
                 }
                 size = gr.Dropdown(_sizes(model), value=model.output_size(), label="Size", filterable=False)
                 seed = gr.Slider(0, 99, 0, step=1, label="Seed")
@@ -82,6 +84,7 @@ def build_page(views: Views, name: str) -> gr.Blocks:
                     made = gr.HTML(hint(NO_PHOTO), elem_id="new")
                 with gr.Tab("Interpolate") as between_tab:
                     second = _drop_zone(views, "Second photo", "second")
+                    second_shown = gr.HTML(visible=False, elem_id="second-shown")
                     frames = gr.HTML(hint(NO_PAIR), elem_id="frames")
                 export = gr.Button("Make a zip at the full size", visible=False)
                 exported = gr.File(label="At the full size", visible=False, interactive=False, elem_id="exported")
@@ -90,17 +93,34 @@ def build_page(views: Views, name: str) -> gr.Blocks:
                         disk = gr.HTML(elem_id="disk")
                     with gr.Column(scale=4, min_width=290):
                         neighbours = gr.HTML(elem_id="neighbours")
-        interpolating = gr.State(False)
+        interpolating, saved = gr.State(False), gr.BrowserState({}, storage_key="hae-settings")
 
         def describe(upload: Upload | None, method: str, size: Size) -> tuple[Any, Any]:
             if upload is None:
                 return gr.skip(), gr.skip()
             shown = upload.at(upload.preview_size(size))
-            return gr.update(value=views.photo(shown, method), visible=True), views.neighbours(shown, method)
+            return gr.update(value=views.photo(shown, method, "Your photo"), visible=True), views.neighbours(
+                shown, method
+            )
+
+        def describe_second(upload: Upload | None, method: str, size: Size) -> Any:
+            if upload is None:
+                return gr.skip()
+            return gr.update(
+                value=views.photo(upload.at(upload.preview_size(size)), method, "Second photo"), visible=True
+            )
 
         def asked(given: dict[Any, Any]) -> Edit:
             values = {name: float(given[sliders[name]]) for name in METHODS[given[method]].option_names}
             return checked_edit(given[method], values, {})
+
+        def stem_of(given: dict[Any, Any]) -> str:
+            """Of the downloads: the photos, the method and the settings."""
+            edit = asked(given)
+            if given[interpolating]:
+                return f"{given[photo].stem}-to-{given[second].stem}-{edit.method}"
+            settings = (f"{name}{value:g}" for name, value in (edit.options | {"seed": given[seed] or 0}).items())
+            return "-".join([given[photo].stem, edit.method, *settings])
 
         def outputs(given: dict[Any, Any], at: Size) -> Iterable[Tensor]:
             first, edit = given[photo].at(at), asked(given)
@@ -114,11 +134,9 @@ def build_page(views: Views, name: str) -> gr.Blocks:
             if given[interpolating] and given[second] is None:
                 return {disk: views.disk(first, first.pixels[:0], name), export: gr.update(visible=False)}
             results = torch.stack([*outputs(given, at)])
-            panel, stem = (frames, "frame") if given[interpolating] else (made, "new")
-            limit = None if given[interpolating] else model.method(name).limit(asked(given).options)
             resized = METHODS[name].inverts and at != "resolution"
             return {
-                panel: views.results(results, stem, whole, resized, limit),
+                frames if given[interpolating] else made: views.results(results, stem_of(given), whole, resized),
                 disk: views.disk(first, results, name),
                 export: gr.update(visible=not whole),
                 exported: gr.update(visible=False),
@@ -126,46 +144,86 @@ def build_page(views: Views, name: str) -> gr.Blocks:
 
         def update(given: dict[Any, Any]) -> dict[Any, Any]:
             try:
-                asked(given)
+                settings = {
+                    "method": given[method],
+                    "size": given[size],
+                    "seed": given[seed],
+                    "options": asked(given).options,
+                }
             except (ValueError, TypeError):  # A number that is still being typed.
                 return {disk: gr.skip()}
             try:
-                return show(given) if given[photo] else {disk: ""}
+                return {saved: settings} | (show(given) if given[photo] else {disk: ""})
             except HaeError as error:
                 return {frames if given[interpolating] else made: hint(str(error))}
 
         def write_zip(given: dict[Any, Any]) -> Any:
             """Beside the uploads, so that it is deleted with them."""
-            stem = "frame" if given[interpolating] else "new"
+            stem = stem_of(given)
             file = Path(tempfile.mkdtemp(dir=os.environ["GRADIO_TEMP_DIR"]), f"{stem}.zip")
             with file.open("wb") as opened:
                 write_archive(opened, outputs(given, given[size]), stem)
             return gr.update(value=str(file), visible=True)
 
-        def offer(method: str, interpolating: bool) -> list[Any]:
-            """Only the sliders that matter."""
-            shown = [option.name for option in METHODS[method].options if option.interpolates or not interpolating]
-            return [gr.update(visible=each) for each in (*(name in shown for name in sliders), not interpolating)]
+        def offer(method: str, interpolating: bool, values: dict[str, float]) -> list[Any]:
+            states = _slider_states(model, options, method, values, interpolating)
+            return [*(gr.update(**each) for each in states.values()), gr.update(visible=not interpolating)]
+
+        def fit_sliders(given: dict[Any, Any]) -> list[Any]:
+            """To each other's values, which stay."""
+            try:
+                return offer(given[method], given[interpolating], asked(given).options)
+            except (ValueError, TypeError):
+                return [gr.skip()] * (len(sliders) + 1)
+
+        def restore(settings: dict[str, Any] | None) -> list[Any]:
+            if not settings:
+                return [gr.skip()] * (len(sliders) + 3)
+            name = settings["method"]
+            return [*offer(name, False, settings["options"])[:-1], settings["seed"], name, settings["size"]]
 
         # While a slider is dragged, the positions that pass during an update are dropped, but never the last.
         live: dict[str, Any] = {"trigger_mode": "always_last", "show_progress": "hidden", "api_visibility": "private"}
         controls: list[Any] = [photo, second, interpolating, method, *sliders.values(), size, seed]
         changes = [control.change for control in controls]
         # Gradio's own checks would report each half-typed number as an error.
-        gr.on(changes, update, set(controls), [made, frames, disk, export, exported], preprocess=False, **live)
+        gr.on(changes, update, set(controls), [made, frames, disk, export, exported, saved], preprocess=False, **live)
         export.click(write_zip, set(controls), exported, preprocess=False, api_visibility="private")
         gr.on(
             [photo.change, method.change, size.change], describe, [photo, method, size], [inversion, neighbours], **live
         )
-        gr.on([method.change, interpolating.change], offer, [method, interpolating], [*sliders.values(), seed], **live)
+        gr.on(
+            [second.change, method.change, size.change], describe_second, [second, method, size], second_shown, **live
+        )
+        offered: list[Any] = [*sliders.values(), seed]
+        method.input(partial(offer, values={}), [method, interpolating], offered, **live)
+        releases = [interpolating.change, *(slider.release for slider in sliders.values())]
+        gr.on(releases, fit_sliders, set(controls), offered, preprocess=False, **live)
+        page.load(restore, saved, [*offered, method, size], **live)
+        page.load(None, js=DROPS.read_text())
         new_tab.select(lambda: False, None, interpolating, **live)
         between_tab.select(lambda: True, None, interpolating, **live)
         if is_builtin(name):
-            page.load(lambda: Upload(sample_photo(), model), None, photo, **live)
+            page.load(lambda: Upload(sample_photo(), model, "flower"), None, photo, **live)
     return page
 
 
-def _slider(option: Option, value: float, visible: bool) -> gr.Slider:
-    """Wide enough for the model's stored value, whatever that is."""
-    ends, label = (min(option.span[0], value), max(option.span[1], value)), option.name.capitalize()
-    return gr.Slider(*ends, value, step=0.01, label=label, info=option.help, visible=visible)
+def _slider_states(
+    model: Model, options: dict[str, Option], method: str, values: dict[str, float], interpolating: bool
+) -> dict[str, dict[str, Any]]:
+    """Only the sliders that matter are shown, over the range where they do. Values default to the model's."""
+    values, states = model.edit(method).options | values, {}
+    for name, option in options.items():
+        value = values.get(name, option.default)
+        low, high = model.method(method).spans(values).get(name) or (
+            min(option.span[0], value),
+            max(option.span[1], value),
+        )
+        shown = name in values and low < high and (option.interpolates or not interpolating)
+        states[name] = {
+            "minimum": min(low, high - 0.01),
+            "maximum": high,
+            "value": min(max(value, low), high),
+            "visible": shown,
+        }
+    return states

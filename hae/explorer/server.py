@@ -24,9 +24,10 @@ def _confine(uploads: str) -> None:
 
 
 def serve(model: Model, name: str, port: int | None, browser: bool) -> None:
-    """Until it is interrupted or terminated. The uploaded photos are then deleted."""
+    """Until it is interrupted or terminated, or its terminal closes. The uploaded photos are then deleted."""
     views = Views(model)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for ending in {"SIGTERM", "SIGHUP"} & vars(signal).keys():
+        signal.signal(getattr(signal, ending), signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="hae-explore-") as uploads, suppress(KeyboardInterrupt):
         _confine(uploads)
         from starlette.middleware import Middleware

@@ -1,7 +1,9 @@
 """A photo that was dropped on the page."""
 
 import math
+import re
 from functools import lru_cache, partial
+from pathlib import Path
 
 from PIL import Image
 
@@ -23,7 +25,8 @@ def sample_photo() -> Image.Image:
 class Upload:
     """`at(size)` is the photo for outputs of a size."""
 
-    def __init__(self, image: Image.Image, model: Model) -> None:
+    def __init__(self, image: Image.Image, model: Model, name: str) -> None:
+        self.stem = re.sub(r"[^\w-]+", "_", Path(name).stem)[:80]
         self.image, self.at = image, lru_cache(maxsize=2)(partial(model.photo, image))
 
     def preview_size(self, size: Size) -> Size:

@@ -21,7 +21,7 @@ from hae.explorer.disk import Disk
 from hae.figures.sheets import png
 from hae.methods import METHODS
 from hae.methods.base import Neighbourhood
-from hae.metrics.inversion import POOR, inversion_error
+from hae.metrics.inversion import POOR, inversion_error, loss_in_words
 from hae.model import Model
 
 DOTS, CLASSES = 600, 4
@@ -70,15 +70,21 @@ class Views:
     def heading(self, name: str, credit: str) -> str:
         return _show("heading", name=name, side=self.model.resolution, credit=credit)
 
-    def photo(self, photo: Photo, method: str) -> str:
+    def photo(self, photo: Photo, method: str, caption: str) -> str:
         """Beside its inversion, if the method starts from one."""
         if not METHODS[method].inverts:
-            return _show("photo", files=_files(photo.unedited[None]), lost=None, poor=False)
+            return _show("photo", files=_files(photo.unedited[None]), caption=caption, lost=None, poor=False)
         inversion = self.model.method(method).reconstruct(Photo(photo.pixels))[None]
         lost = float(inversion_error(photo.pixels, inversion))
-        return _show("photo", files=_files(torch.cat([photo.pixels, inversion])), lost=lost, poor=lost > POOR)
+        return _show(
+            "photo",
+            files=_files(torch.cat([photo.pixels, inversion])),
+            caption=caption,
+            lost=loss_in_words(lost),
+            poor=lost > POOR,
+        )
 
-    def results(self, made: Tensor, stem: str, whole: bool, resized: bool, limit: str | None) -> str:
+    def results(self, made: Tensor, stem: str, whole: bool, resized: bool) -> str:
         """With a link to a zip of them, unless they are only previews."""
         if whole:
             write_archive(archive := io.BytesIO(), made, stem)
@@ -90,7 +96,6 @@ class Views:
             archive=content,
             coarse=made.shape[-1] < 128,
             resized=resized,
-            limit=limit,
         )
 
     def disk(self, photo: Photo, made: Tensor, method: str) -> str:

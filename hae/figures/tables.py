@@ -18,8 +18,10 @@ def heading(score: str) -> str:
 
 
 def with_interval(value: float, low: float | None = None, high: float | None = None) -> str:
-    """As many decimals as a number of its size deserves."""
+    """As many decimals as a number of its size deserves, and as tell the interval's ends apart."""
     decimals = 3 if abs(value) < 1 else 2 if abs(value) < 10 else 1
+    while low is not None and high is not None and 0 < high - low < 10**-decimals and decimals < 6:
+        decimals += 1
     return f"{value:.{decimals}f}" + ("" if low is None else f" ({low:.{decimals}f} to {high:.{decimals}f})")
 
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 
 from hae.errors import require
-from hae.methods import analogy, geodesic, warp
+from hae.methods import analogy, auto, geodesic, warp
 from hae.methods.declaration import Declaration, Option
 
 METHODS: dict[str, Declaration] = {
     "geodesic": geodesic.DECLARATION,
     "warp": warp.DECLARATION,
     "analogy": analogy.DECLARATION,
+    "auto": auto.DECLARATION,
 }
 PAPERS_METHOD = "geodesic"
 
@@ -42,6 +44,12 @@ def taking(*options: str) -> list[str]:
     return [name for name, declaration in METHODS.items() if set(options) <= set(declaration.option_names)]
 
 
+def with_mixed(names: Collection[str], among: Collection[str]) -> tuple[str, ...]:
+    """The methods, and those `among` a model's that they mix."""
+    mixes = any(METHODS[name].mixes for name in names)
+    return tuple(n for n, each in METHODS.items() if n in names or (mixes and n in among and each.edits_pixels))
+
+
 def require_method(name: object, setting: str = "method") -> None:
     require(name in list(METHODS), f"{setting} must be {' or '.join(map(repr, METHODS))}, not {name!r}")
 
@@ -62,5 +70,6 @@ def checked_edit(method: str, given: Mapping[str, float], defaults: Mapping[str,
     values = {}
     for option in METHODS[method].options:
         values[option.name] = given.get(option.name, defaults.get(option.name, option.default))
+        require(isinstance(values[option.name], Real), f"{option.name} must be a number, not {values[option.name]!r}")
         option.check(values[option.name])
     return Edit(method, values)

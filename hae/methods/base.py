@@ -1,6 +1,7 @@
 """The interface of a method. Only the constructor and `generate` are required."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -82,13 +83,17 @@ class Method(nn.Module):
     def link(self, methods: Mapping[str, "Method"]) -> None:
         """It is shown all the methods of its model, once they are loaded."""
 
-    def guided_by(self, pixels: Tensor) -> "Method | None":
-        """A copy that has learnt from a user's images [N, 3, H, W], if it has had no training of its own."""
+    def guided_by(self, read: Callable[[], Tensor]) -> "Method | None":
+        """If it has had no training: a copy that has learnt from the images [N, 3, H, W] that `read` gives."""
         return None
 
-    def limit(self, options: Options) -> str | None:
-        """A note for the user, if an option is past the point where it stops having an effect."""
-        return None
+    def least_keep(self) -> float:
+        """Any lower `keep` gives the same images."""
+        return 0.0
+
+    def spans(self, options: Options) -> dict[str, tuple[float, float]]:
+        """The range in which an option has an effect, where that is narrower than it declares."""
+        return {"keep": (math.floor(100 * self.least_keep()) / 100, 1)} if "keep" in options else {}
 
     def reconstruct(self, photo: Photo) -> Tensor:
         """What it makes of a photo with no edit."""
@@ -117,6 +122,10 @@ class Method(nn.Module):
     def points(self, pixels: Tensor) -> Tensor:
         """Images [N, 3, H, W] as points [N, dim] of that space, on the CPU."""
         raise NotImplementedError
+
+    def codes_by_space(self, pixels: Tensor) -> dict[str, Tensor]:
+        """Vectors [N, D] of each latent space whose grouping of the classes is worth scoring."""
+        return {}
 
     def sections(self, data: "Dataset", recipe: "Recipe", findings: Mapping[str, Any]) -> list["Section"]:
         """Its own figures for the report. `findings` is what its stages have put in metrics.json."""

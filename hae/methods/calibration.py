@@ -1,6 +1,5 @@
 """The option `keep`, and the measured curve that turns it into a method's strength."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -37,8 +36,3 @@ class Calibration:
             if less < keep:
                 return weaker + (stronger - weaker) * (more - keep) / (more - less)
         return self.strengths[-1]
-
-    def limit(self, options: Mapping[str, float]) -> str | None:
-        if options.get("keep", 1) >= (least := self.retentions[-1]):
-            return None
-        return f"this method's strongest edit still keeps {least:.2f}, so any lower keep gives the same images"

@@ -12,8 +12,8 @@ from hae.data.photos import as_photos
 from hae.errors import require, require_at_least
 from hae.methods.base import Method
 from hae.methods.calibration import Calibration
+from hae.metrics.probe import LinearProbe, labels_of
 from hae.metrics.references import reference_rows
-from hae.metrics.scores import RetentionProbe
 from hae.seeding import derive_seed, stream
 
 
@@ -47,24 +47,27 @@ class CalibrateConfig:
         require(self.judge_size > 0 and self.judge_size % 14 == 0, "judge_size must be a multiple of 14")
 
 
+def calibration_rows(
+    data: Dataset, references: int, classes: int, real_images: int, seed: int, most_classes: int | None = None
+) -> tuple[list[Tensor], list[Tensor]]:
+    """For each validation class its references, and then its other images. Seen classes fill those up to `classes`."""
+    validation = data.scored("validation")[:most_classes]
+    others = sorted(data.distractors(), key=lambda name: derive_seed(seed, "calibrate", name))
+    chosen, real = [reference_rows(data, name, -(-references // len(validation)), seed) for name in validation], []
+    for name in validation + others[: max(classes - len(validation), 0)]:
+        rest = data.others(name, torch.cat(chosen))
+        real.append(rest[torch.randperm(len(rest), generator=stream(seed, "real", name))[:real_images]])
+    return chosen, real
+
+
 def calibrate(
     method: Method, features: Callable[[Tensor], Tensor], data: Dataset, config: CalibrateConfig, seed: int
 ) -> Calibration:
     """`features` is the evaluator. It scores whole strengths, and never sees an output that a user gets."""
     from sklearn.isotonic import isotonic_regression
 
-    validation = data.scored("validation")
-    others = sorted(data.scored("seen"), key=lambda name: derive_seed(seed, "calibrate", name))
-    references = [reference_rows(data, name, -(-config.references // len(validation)), seed) for name in validation]
-    rows, real = torch.cat(references), []
-    for name in validation + others[: max(config.classes - len(validation), 0)]:
-        rest = data.rows[name][~torch.isin(data.rows[name], rows)]
-        real.append(rest[torch.randperm(len(rest), generator=stream(seed, "real", name))[: config.real_images]])
-
-    def labels(classes: list[Tensor]) -> Tensor:
-        return torch.repeat_interleave(torch.tensor(list(map(len, classes))))
-
-    probe = RetentionProbe(torch.cat([features(data.pixels(each)) for each in real]), labels(real))
+    references, real = calibration_rows(data, config.references, config.classes, config.real_images, seed)
+    probe = LinearProbe(torch.cat([features(data.pixels(each)) for each in real]), labels_of(real))
 
     def retention(strength: float) -> float:
         kept = []

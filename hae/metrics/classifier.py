@@ -35,6 +35,7 @@ class ClassifyConfig:
         checks: Evenly spaced steps among which the best is chosen.
         seeds: Repeats, each with its own split of the images.
         combined: Also try generated images and crop+flip together: half of the crops are then of outputs.
+        trivial: Also try crop+flip followed by TrivialAugmentWide.
     """
 
     size: int = 224
@@ -48,6 +49,7 @@ class ClassifyConfig:
     checks: int = 20
     seeds: int = 5
     combined: bool = field(default=False, metadata=ADDED)
+    trivial: bool = field(default=False, metadata=ADDED)
 
     def __post_init__(self) -> None:
         require_at_least(32, size=self.size)
@@ -85,18 +87,27 @@ def split_images(
 
 
 class Classifier:
-    """A copy of a trunk under a fresh head, with all layers trained."""
+    """A copy of a trunk, ResNet-18 or one of timm's, under a fresh head, with all layers trained."""
 
-    def __init__(self, trunk: nn.Module, classes: int, steps: int, config: ClassifyConfig, compute: Compute) -> None:
-        self.network = nn.Sequential(copy.deepcopy(trunk).requires_grad_(True), nn.Linear(FEATURES, classes))
+    def __init__(
+        self,
+        trunk: nn.Module,
+        classes: int,
+        steps: int,
+        config: ClassifyConfig,
+        compute: Compute,
+        prepare: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        head = nn.Linear(getattr(trunk, "head_hidden_size", FEATURES), classes)
+        self.network = nn.Sequential(copy.deepcopy(trunk).requires_grad_(True), head)
         compute.place(self.network)
         self.optimiser = torch.optim.AdamW(self.network.parameters(), config.lr, fused=True)
         self.schedule = torch.optim.lr_scheduler.LinearLR(self.optimiser, 1.0, 0.0, steps)
-        self.size, self.compute = config.size, compute
+        self.compute, self.prepare = compute, prepare or (lambda pixels: imagenet_input(to_signed(pixels), config.size))
 
     def logits(self, pixels: Tensor) -> Tensor:
         with self.compute.autocast():
-            return self.network(imagenet_input(to_signed(pixels.to(self.compute.device)), self.size)).float()
+            return self.network(self.prepare(pixels.to(self.compute.device))).float()
 
     def learn(self, pixels: Tensor, labels: Tensor) -> None:
         self.network.train()

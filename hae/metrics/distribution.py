@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hae.metrics.frechet import Moments, frechet_distance
-from hae.metrics.intervals import Estimate, jackknife
+from hae.metrics.intervals import Estimate, jackknife, share_of
 from hae.seeding import stream
 
 PARTS = 10
@@ -82,10 +82,15 @@ def compare(batches: Iterable[Tensor], sources: Tensor, real: FeatureSet) -> dic
     def estimate(values: list[float]) -> Estimate:
         return jackknife(values[0], values[1:])
 
+    def share(values: list[float]) -> Estimate:
+        """Parts that all agree show no spread, and Wilson's interval for the references takes its place."""
+        units = int(sources.max()) + 1
+        return estimate(values).within(0, 1) if len(set(values)) > 1 else share_of(values[:1] * units, [1] * units)
+
     paired = len(made.sample), len(real.sample)
     return {
         "frechet": (estimate(frechet).within(0), made.count, real.count),
         "kernel": (estimate(kernel.tolist()), *paired),
-        "precision": (estimate(made.covered_by(real).tolist()).within(0, 1), *paired),
-        "recall": (estimate(real.covered_by(made).tolist()).within(0, 1), *paired),
+        "precision": (share(made.covered_by(real).tolist()), *paired),
+        "recall": (share(real.covered_by(made).tolist()), *paired),
     }

@@ -7,10 +7,17 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL import Image
+from torch import Tensor
 
+from hae.data.dataset import DataConfig
+from hae.data.mirroring import may_mirror
+from hae.data.names import stem_of
+from hae.data.records import some
 from hae.errors import require, require_between
 from hae.figures.sheets import sheet
+from hae.metrics.baselines import baseline_outputs, baselines_of
 from hae.metrics.distribution import parts_for
 from hae.metrics.folders import ImageFolder
 from hae.metrics.protocol import FIELD_OUTPUTS, MetricsConfig
@@ -28,12 +35,21 @@ class Evaluation:
         references: For each class, the real files that the outputs name as their references, by stem.
     """
 
-    def __init__(self, real: Path, generated: Sequence[Path], size: int | None, opened: ExitStack) -> None:
+    def __init__(
+        self,
+        real: Path,
+        generated: Sequence[Path],
+        size: int | None,
+        opened: ExitStack,
+        config: DataConfig | None = None,
+    ) -> None:
         """The sources stay open as long as `opened` does."""
         require(len(generated) <= MOST_FOLDERS, f"at most {MOST_FOLDERS} folders can be compared at once")
         require(len({path.resolve() for path in generated}) == len(generated), "a folder of outputs is named twice")
-        self.real = ImageFolder(real, opened)
-        self.folders = [ImageFolder(path, opened, self.real.classes) for path in generated]
+        self.data = config or DataConfig()
+        self.real = ImageFolder(real, opened, self.data)
+        plain = DataConfig(fit=self.data.fit, range=self.data.range)
+        self.folders = [ImageFolder(path, opened, plain, self.real.classes) for path in generated]
         self.classes = list(self.folders[0].classes)
         for folder in self.folders:
             for name in sorted(folder.classes.keys() - self.real.classes.keys()):
@@ -57,7 +73,8 @@ class Evaluation:
             require(
                 len(files) >= 2, f"{real} needs 2 images of {name!r} that were not references, and has {len(files)}"
             )
-        self.size = min(folder.side() for folder in self.folders) if size is None else size
+        self._sizes = {folder.path: folder.sizes() for folder in (self.real, *self.folders)}
+        self.size = min(min(self._sizes[path][0]) for path in generated) if size is None else size
         require_between(32, 1024, **{"the images' side (--size)": self.size})
         for name, files in self.held_out.items():
             first = self.real.read(files[:1], self.size)
@@ -85,26 +102,76 @@ class Evaluation:
                     classes[name] = [groups[group][: taken.count(group)] for group in sorted(set(taken))]
         return chosen
 
-    def scores(self, evaluator: Evaluator) -> dict[str, Any]:
-        config = evaluator.config
-        real = [evaluator.features(self.real.read(files, self.size)) for files in self.held_out.values()]
-        scorers, scores = cache(partial(Scorer, config, real, [len(files) for files in self.held_out.values()])), {}
+    def changes(self, config: MetricsConfig) -> list[str]:
+        """All that is changed or left out before scoring."""
+        notes = [note for folder in (self.real, *self.folders) for note in folder.notes]
+        for path, sizes in self._sizes.items():
+            if oblong := sum(width != height for width, height in sizes):
+                notes.append(f"{path}: {oblong} images are made square by {self.data.fit} (--data.fit)")
+            if sides := [min(size) for size in sizes if min(size) != self.size]:
+                span = " to ".join(map(str, sorted({min(sides), max(sides)})))
+                notes.append(f"{path}: {len(sides)} images of {span} px are resized to {self.size} (--size)")
+        if absent := sorted(self.real.classes.keys() - set(self.classes)):
+            notes.append(f"{self.real.path}: classes with no outputs are left out: {some(absent)}")
+        if references := sum(map(len, self.references.values())):
+            notes.append(f"{self.real.path}: {references} images were references, and are left out of the real ones")
         for folder, classes in zip(self.folders, self.scored_files(config), strict=True):
-            scorer = scorers(parts_for(sum(map(len, classes.values()))))
-            measured = []
-            for groups in classes.values():
-                pixels = folder.read([file for files in groups for file in files], self.size)
-                measured.append(evaluator.measure(pixels.split(list(map(len, groups))), by_class=not self.paired))
-            scores[str(folder.path)] = scorer.scores(measured)
+            if unused := len(self._sizes[folder.path]) - sum(len(files) for each in classes.values() for files in each):
+                notes.append(f"{folder.path}: {unused} outputs are left out by the {config.protocol} protocol")
+            if not self._sources(classes):
+                notes.append(f"{folder.path}: no one-shot accuracy, as not every output is named <reference>-<number>")
+        return notes
+
+    def _sources(self, classes: dict[str, list[list[str]]]) -> list[list[str]] | None:
+        """Each class's references, in the order of their outputs, if all are known."""
+        found = [
+            [self.references[name].get(stem_of(files[0]).rpartition("-")[0], "") for files in groups]
+            for name, groups in classes.items()
+        ]
+        return found if all(map(all, found)) else None
+
+    def scores(self, evaluator: Evaluator) -> dict[str, Any]:
+        """The baselines have the references, and the numbers of outputs, of the first folder that names them."""
+        config, mirror = evaluator.config, self.data.mirror
+        real = [evaluator.features(self.real.read(files, self.size)) for files in self.held_out.values()]
+        scorers = cache(partial(Scorer, config, real, [len(files) for files in self.held_out.values()]))
+        scores, baselines = {}, dict[str, Any]()
+        if mirror in (None, "auto"):
+            files = [file for each in self.held_out.values() for file in each]
+            mirror = may_mirror(
+                lambda rows: self.real.read([files[row] for row in rows], 32), torch.arange(len(files)), 0
+            )
+
+        def score(folder: ImageFolder, classes: dict[str, list[list[str]]], baseline: str | None = None) -> Any:
+            measured, sources = [], self._sources(classes)
+            for place, groups in enumerate(classes.values()):
+                counts, references = list(map(len, groups)), None
+                if sources:
+                    references = self.real.read(sources[place], self.size)
+                if baseline and references is not None:
+                    outputs: Sequence[Tensor] = baseline_outputs(baseline, references, counts, bool(mirror), 0)
+                else:
+                    outputs = folder.read([file for files in groups for file in files], self.size).split(counts)
+                measured.append(evaluator.measure(outputs, counts, not self.paired, references))
+            return scorers(parts_for(sum(map(len, classes.values())))).scores(measured)
+
+        for folder, classes in zip(self.folders, self.scored_files(config), strict=True):
+            scores[str(folder.path)] = score(folder, classes)
+            if not baselines and self._sources(classes):
+                baselines = {name: score(folder, classes, name) for name in baselines_of(())}
         return {
             "protocol": config.protocol,
             "size": self.size,
+            "fit": self.data.fit,
             "judge_size": config.judge_size,
             "classes": len(self.classes),
             "real_images": sum(map(len, self.held_out.values())),
             "references_left_out": sum(map(len, self.references.values())),
             "diversity_within": "reference" if self.paired and config.protocol == "standard" else "class",
+            "changes": self.changes(config),
+            "mirror": mirror,
             "scores": scores,
+            "baselines": baselines,
         }
 
     def side_by_side(self, blind: bool, seed: int) -> tuple[Image.Image, list[list[Any]]]:

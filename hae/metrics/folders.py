@@ -4,14 +4,15 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 from torch import Tensor
 
+from hae.data.dataset import DataConfig
 from hae.data.images import open_image, to_pixels
 from hae.data.names import stem_of
-from hae.data.source_config import SourceConfig
 from hae.data.sources import open_source
 from hae.data.splits import class_of
 
@@ -19,27 +20,28 @@ from hae.data.splits import class_of
 class ImageFolder:
     """Any layout, with its parts pooled. `classes` maps names to files. No file is skipped, as scores would shift."""
 
-    def __init__(self, path: Path, opened: ExitStack, known: Collection[str] = ()) -> None:
+    def __init__(self, path: Path, opened: ExitStack, config: DataConfig, known: Collection[str] = ()) -> None:
         """A flat name's class is the longest of `known` that starts it."""
-        self.path = path
-        self._listing = opened.enter_context(open_source(path, SourceConfig(split="none"), known))
+        self.path, self.fit = path, config.fit
+        self._listing = opened.enter_context(open_source(path, replace(config, split="none"), known))
+        self.notes = [f"{path}: {note}" for note in self._listing.notes]
         classes = defaultdict(list)
         for image_id, record in self._listing.records.items():
             classes[class_of(image_id)].append(record.name)
         self.classes = {name: sorted(files) for name, files in sorted(classes.items())}
 
-    def side(self) -> int:
-        """The shorter side of its first image."""
+    def sizes(self) -> list[tuple[int, int]]:
+        """The width and height of each image."""
 
-        def measure(file: IO[bytes], title: str) -> int:
+        def measure(file: IO[bytes], title: str) -> tuple[int, int]:
             with open_image(file, title) as image:
-                return min(image.size)
+                return image.size
 
-        return self._listing.read(next(iter(self.classes.values()))[0], measure)
+        return [self._listing.read(name, measure) for names in self.classes.values() for name in names]
 
     def read(self, names: Sequence[str], size: int) -> Tensor:
         """uint8 [N, 3, size, size]."""
-        return to_pixels(self._listing.image(name, size) for name in names)
+        return to_pixels(self._listing.image(name, size, self.fit) for name in names)
 
     def by_reference(self, name: str) -> dict[str, list[str]]:
         """A class's files under their references' stems. A file not named `<reference>-<number>` stands alone."""

@@ -25,7 +25,7 @@ class MetricsConfig:
     Args:
         frechet: `inception` gives fid_clean, and `dinov2` gives fd_dinov2.
         diversity: `alexnet` and `vgg16` give LPIPS; `resnet18` needs no further download.
-        judge_size: Side in pixels at which DINOv2 sees the images, a multiple of 14.
+        judge_size: Side in pixels at which DINOv2 and the one-shot probe's ResNet-18 see the images, a multiple of 14.
         real_images: The most real images of a class that the standard protocol compares with.
         protocol: `field` is the published tables': 128 outputs a class, legacy FID and LPIPS-VGG at 32 px, whatever
             `frechet` and `diversity` say. `field-lite` draws and pairs images as it does, for the networks named here.
@@ -55,7 +55,7 @@ class MetricsConfig:
 
     @property
     def networks(self) -> set[Pretrained]:
-        return {"dinov2", self.feature_network, self.distance_network}
+        return {"dinov2", "resnet18", self.feature_network, self.distance_network}
 
     @property
     def names(self) -> dict[str, str]:
@@ -67,6 +67,7 @@ class MetricsConfig:
             "retention": "retention_dinov2",
             "diversity": f"diversity_{SCORE_SUFFIX[self.distance_network]}{pairs}",
             "frechet": "fd_dinov2" if suffix == "dinov2" else f"fid_{suffix}",
+            "one_shot": "one_shot_resnet18",
             "kernel": f"kid_{suffix}",
             "precision": f"precision_{self.feature_network}",
             "recall": f"recall_{self.feature_network}",

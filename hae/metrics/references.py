@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hae.configs import ADDED
 from hae.data.dataset import Dataset
-from hae.data.sizes import Size, as_size
+from hae.data.sizes import as_size
 from hae.data.table import Shards, write_shards
 from hae.errors import require, require_at_least
 from hae.methods import PAPERS_METHOD, Edit, checked_edit, declared_options, require_method
@@ -27,10 +27,10 @@ class GenerateConfig:
     """The model's defaults, and the samples that are drawn with them.
 
     Args:
-        method: The default one: `warp` moves and relights the reference's own pixels, and `geodesic` is the paper's.
+        method: The default one, which must be among the methods.
         radius: Of `geodesic`: distance from the ball's centre, up to 6.2126. Smaller gives more variety.
         step: Of `geodesic`: hyperbolic distance from the rescaled reference to the output.
-        keep: Of `warp`: how often an output keeps its class, as a share of how often a real image does.
+        keep: Of the other methods: how often an output keeps its class, as a share of how often a real image does.
         references: References of a class, or half of its images if that is fewer.
         outputs: New images from each reference.
         radii: The radii that the report shows side by side.
@@ -45,7 +45,7 @@ class GenerateConfig:
     references: int = 10
     outputs: int = 16
     radii: tuple[float, ...] = (6.21, 5.5, 5.0, 4.5)
-    size: Size = field(default="resolution", metadata=ADDED)
+    size: int | str = field(default="resolution", metadata=ADDED)
 
     def __post_init__(self) -> None:
         require_method(self.method)

@@ -12,13 +12,14 @@ from hae.compute import Compute
 from hae.data.images import to_signed
 from hae.metrics.distribution import compare, parts_for, real_set
 from hae.metrics.diversity import as_the_field_sees, mean_pair_distance
-from hae.metrics.intervals import mean_of, share_of
+from hae.metrics.intervals import Estimate, mean_of, share_of
+from hae.metrics.one_shot import one_shot_hits
+from hae.metrics.probe import LinearProbe, labels_of
 from hae.metrics.protocol import MetricsConfig
-from hae.networks.extractors import Dinov2, Inception
+from hae.networks.extractors import Dinov2, Inception, Resnet, in_batches
 from hae.networks.perceptual import perceptual_distance
 from hae.networks.pretrained import Pretrained
 
-BATCH = 64
 # Real images that the retention probe is fitted on. Past that, every class gives its first ones.
 MOST_PROBED = 32_768
 
@@ -33,12 +34,14 @@ class Measured:
         features: By network, [images, D].
         counts: How many of those images, in order, each reference gave.
         spreads: The mean distance within each set of images that were paired.
+        references: Their ResNet-18 features, if they are known.
     """
 
     features: Features
     counts: list[int]
     spreads: list[float]
     pairs: int
+    references: Tensor | None = None
 
 
 class Evaluator:
@@ -47,19 +50,23 @@ class Evaluator:
     def __init__(self, config: MetricsConfig, weights: Callable[[Pretrained], Path], device: torch.device) -> None:
         self.config, self.device = config, device
         self.networks: dict[str, nn.Module] = {"dinov2": Dinov2(weights("dinov2"), config.judge_size)}
+        self.networks["resnet18"] = Resnet(weights("resnet18"), max(config.judge_size, 32))
         if config.feature_network == "inception":
             self.networks["inception"] = Inception(weights("inception"), legacy=config.protocol == "field")
         self.distance = perceptual_distance(config.distance_network, weights(config.distance_network))
-        Compute(device).place(self.distance, *self.networks.values())
+        Compute(device).place(self.distance)
+        self._features = {name: in_batches(network, device) for name, network in self.networks.items()}
 
-    @torch.no_grad()
     def features(self, pixels: Tensor) -> Features:
-        return {
-            name: torch.cat([network(batch.to(self.device)).cpu() for batch in pixels.split(BATCH)])
-            for name, network in self.networks.items()
-        }
+        return {name: network(pixels) for name, network in self._features.items()}
 
-    def measure(self, outputs: Sequence[Tensor], counts: Sequence[int] = (), by_class: bool = False) -> Measured:
+    def measure(
+        self,
+        outputs: Sequence[Tensor],
+        counts: Sequence[int] = (),
+        by_class: bool = False,
+        references: Tensor | None = None,
+    ) -> Measured:
         """Each reference's outputs. The standard protocol pairs within a reference: others differ even for copies.
 
         Where a class is paired, a reference's one image stands for as many equal ones as `counts` says.
@@ -71,21 +78,8 @@ class Evaluator:
         scale = as_the_field_sees if self.config.protocol == "field" else to_signed
         spreads = [mean_pair_distance(self.distance, scale(each.to(self.device))) for each in sets]
         pairs = sum(len(each) * (len(each) - 1) // 2 for each in sets)
-        return Measured(self.features(pixels), [len(each) for each in outputs], spreads, pairs)
-
-
-class RetentionProbe:
-    """A linear classifier, fitted on the features of real images that were no one's reference."""
-
-    def __init__(self, features: Tensor, labels: Tensor) -> None:
-        from sklearn.linear_model import LogisticRegression
-
-        self.classifier = LogisticRegression(C=0.1, class_weight="balanced", max_iter=2000)
-        self.classifier.fit(features.numpy(), labels.numpy())
-
-    def kept(self, features: Tensor, label: int) -> Tensor:
-        """Whether each image is assigned to the class."""
-        return torch.from_numpy(self.classifier.predict(features.numpy()) == label)
+        shots = None if references is None else self._features["resnet18"](references)
+        return Measured(self.features(pixels), [len(each) for each in outputs], spreads, pairs, shots)
 
 
 class Scorer:
@@ -93,37 +87,49 @@ class Scorer:
 
     def __init__(self, config: MetricsConfig, real: Iterable[Features], counts: Sequence[int], references: int) -> None:
         """`real` is read once and not kept. `counts` has each class's size, and `references` is their total."""
-        self.config, probed = config, list[Tensor]()
+        self.config, self.tests, probed = config, list[Tensor](), list[Tensor]()
         most = max(MOST_PROBED // len(counts), 2) if sum(counts) > MOST_PROBED else None
 
         def batches() -> Iterator[Tensor]:
             for features in real:
                 probed.append(features["dinov2"][:most].clone())
+                self.tests.append(features["resnet18"][:most].clone())
                 yield features[config.feature_network]
 
         self.real = real_set(batches(), sum(counts), parts_for(references))
-        self.probe = RetentionProbe(torch.cat(probed), torch.repeat_interleave(torch.tensor(list(map(len, probed)))))
+        self.probe = LinearProbe(torch.cat(probed), labels_of(probed))
 
     def scores(self, made: Sequence[Measured]) -> dict[str, Any]:
         """Each score by name, with its `intervals` and its `sizes`: the generated and the real images behind it."""
         counts = [count for each in made for count in each.counts]
         kept = torch.cat([self.probe.kept(each.features["dinov2"], label) for label, each in enumerate(made)])
         features = (each.features[self.config.feature_network] for each in made)
+        diversity = mean_of([spread for each in made for spread in each.spreads]).within(0)
         found = {
             "retention": (
                 share_of([int(hits.sum()) for hits in kept.split(counts)], counts),
                 len(kept),
                 self.real.count,
             ),
-            "diversity": (mean_of([spread for each in made for spread in each.spreads]).within(0), len(kept), 0),
+            "diversity": (diversity if diversity.low != diversity.high else Estimate(diversity.value), len(kept), 0),
         } | compare(features, torch.repeat_interleave(torch.tensor(counts)), self.real)
+        by_class = {}
+        if references := [each.references for each in made if each.references is not None]:
+            outputs = [each.features["resnet18"].split(each.counts) for each in made]
+            hits, tests = one_shot_hits(references, outputs, self.tests), list(map(len, self.tests))
+            found["one_shot"] = share_of((hits * torch.tensor(tests)).tolist(), tests), len(kept), sum(tests)
+            by_class = {"one_shot_by_class": hits.tolist()}
         named = {self.config.names[kind]: score for kind, score in found.items()}
-        return {name: estimate.value for name, (estimate, *_) in named.items()} | {
-            "images": len(kept),
-            "pairs": sum(each.pairs for each in made),
-            "intervals": {name: [estimate.low, estimate.high] for name, (estimate, *_) in named.items()},
-            "sizes": {name: size for name, (_, *size) in named.items()},
-        }
+        return (
+            {name: estimate.value for name, (estimate, *_) in named.items()}
+            | {
+                "images": len(kept),
+                "pairs": sum(each.pairs for each in made),
+                "intervals": {name: [estimate.low, estimate.high] for name, (estimate, *_) in named.items()},
+                "sizes": {name: size for name, (_, *size) in named.items()},
+            }
+            | by_class
+        )
 
 
 def merit(retention: float, diversity: float, classes: int) -> float:

@@ -1,16 +1,19 @@
 """Feature networks that score and cluster images. Each maps uint8 [N, 3, H, W] to [N, D]."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hae.compute import Compute
 from hae.data.images import to_signed
 from hae.errors import HaeError
 from hae.networks import pretrained
 
+BATCH = 64
 _DINOV2_BLOCK_PARTS = {
     "norm1": "norm1",
     "norm2": "norm2",
@@ -100,3 +103,9 @@ class Inception(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         resized = np.stack([self.resize(image) for image in pixels.permute(0, 2, 3, 1).cpu().numpy()])
         return self.net(torch.from_numpy(resized).permute(0, 3, 1, 2).to(pixels.device) / self.middle - 1)
+
+
+def in_batches(network: nn.Module, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """The network on the device, as a function of any number of images on the CPU."""
+    Compute(device).place(network)
+    return torch.no_grad()(lambda pixels: torch.cat([network(part.to(device)).cpu() for part in pixels.split(BATCH)]))

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 from hae.data.dataset import DataConfig
 from hae.disentangling.training import DisentangleConfig
+from hae.errors import require
 from hae.geometry.config import SurveyConfig
 from hae.methods.analogy.guides import AnalogyConfig
+from hae.methods.auto.calibration import AutoConfig
 from hae.methods.geodesic.networks.autoencoder import AutoencoderConfig
 from hae.methods.geodesic.networks.encoder import EncoderConfig
 from hae.methods.geodesic.networks.generator import GeneratorConfig
@@ -49,16 +51,19 @@ CPU = Recipe(
         adversarial_weight=0.002,
     ),
     hae=HaeConfig(
-        steps=600,
+        steps=2000,
         batch=64,
         micro_batch=64,
-        lr=2e-4,
+        lr=1e-3,
         warmup=20,
         decay=0.8,
         network=AutoencoderConfig(coarse=(768, 384), medium=(192, 96), fine=(64, 32)),
         perceptual="resnet18",
         rendered=0.125,
         principal_start=True,
+        inner_start=True,
+        classifier_lr=1e-2,
+        rendered_steps=300,
     ),
     warp=WarpConfig(steps=3000, batch=8, micro_batch=8),
     calibrate=CalibrateConfig(references=96, judge_size=84),
@@ -82,7 +87,12 @@ DEMO = replace(
         adversarial_weight=0.03,
         blend=0.5,
     ),
-    hae=replace(CPU.hae, steps=150, network=AutoencoderConfig(coarse=(256, 128), medium=(96, 48), fine=(32, 16))),
+    hae=replace(
+        CPU.hae,
+        steps=1200,
+        rendered_steps=60,
+        network=AutoencoderConfig(coarse=(256, 128), medium=(96, 48), fine=(32, 16)),
+    ),
     warp=replace(CPU.warp, steps=600),
     calibrate=replace(CPU.calibrate, references=52, outputs=2, real_images=20),
     generate=GenerateConfig("warp", radius=6.0, references=2, outputs=8, radii=(6.21, 5.8, 5.4, 5.0)),
@@ -117,6 +127,10 @@ SMOKE = Recipe(
         micro_batch=4,
         warmup=0,
         decay=0.0,
+        lr=2e-4,
+        inner_start=False,
+        classifier_lr=None,
+        rendered_steps=None,
         network=AutoencoderConfig(coarse=(32, 16), medium=(16, 4), fine=(8, 4)),
     ),
     warp=WarpConfig(
@@ -128,6 +142,7 @@ SMOKE = Recipe(
         network=WarpNetworkConfig(dim=8, channels=(8, 8, 4, 4), width=16),
         judged_size=32,
     ),
+    auto=AutoConfig(references=4, classes=3, real_images=8, judge_size=28),
     calibrate=CalibrateConfig(strengths=(0.5, 1.0), references=4, outputs=2, classes=3, judge_size=28),
     generate=GenerateConfig("warp", references=2, outputs=2),
     metrics=replace(CPU.metrics, judge_size=28),
@@ -161,14 +176,19 @@ PAPER = Recipe(
 
 PHOTOS = replace(
     CPU,
-    methods=("warp", "analogy"),
-    data=DataConfig(resolution=128, fit="squash", validation_share=0.15, hold_out="auto"),
+    methods=("warp", "analogy", "auto"),
+    data=DataConfig(resolution=128, fit="squash", mirror="auto", validation_share=0.15, hold_out="auto"),
     warp=replace(CPU.warp, steps=1200, network=WarpNetworkConfig(resolution=32)),
     analogy=AnalogyConfig(guides=512),
     calibrate=CalibrateConfig(strengths=(0.4, 0.7, 1.0), references=48, outputs=2, real_images=20, judge_size=84),
-    generate=GenerateConfig("warp", keep=0.97, references=2, outputs=8, size="original"),
+    generate=GenerateConfig("auto", keep=0.97, references=2, outputs=8, size="original"),
     metrics=replace(CPU.metrics, judge_size=112, real_images=24),
-    classify=ClassifyConfig(size=64, seen_steps=0, steps=30, shots=3, checks=1, seeds=3),
+    classify=ClassifyConfig(size=64, seen_steps=0, steps=20, shots=3, checks=1, seeds=3, trivial=True),
 )
 
 PRESETS = {"smoke": SMOKE, "demo": DEMO, "photos": PHOTOS, "cpu": CPU, "gpu": GPU, "paper": PAPER}
+
+
+def preset_named(name: str) -> Recipe:
+    require(name in PRESETS, f"--preset must be one of {', '.join(PRESETS)}, not {name!r}")
+    return PRESETS[name]

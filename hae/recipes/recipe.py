@@ -9,6 +9,7 @@ from hae.errors import require, require_at_least
 from hae.geometry.config import SurveyConfig
 from hae.methods import METHODS, PAPERS_METHOD, require_method
 from hae.methods.analogy.guides import AnalogyConfig
+from hae.methods.auto.calibration import AutoConfig
 from hae.methods.geodesic.importing.origin import Origin
 from hae.methods.geodesic.report import ReportConfig
 from hae.methods.geodesic.training.autoencoder import HaeConfig
@@ -45,6 +46,7 @@ class Recipe:
     disentangle: DisentangleConfig = field(default_factory=DisentangleConfig)
     survey: SurveyConfig = field(default_factory=SurveyConfig)
     analogy: AnalogyConfig = field(default_factory=AnalogyConfig)
+    auto: AutoConfig = field(default_factory=AutoConfig)
     methods: tuple[str, ...] | None = field(default=None, metadata=ADDED)
     origin: Origin | None = field(default=None, metadata=ADDED)
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hae.configs import build, stored_values
+from hae.data.depth import Range, require_range
 from hae.data.images import Fit, require_fit
 from hae.data.sizes import Size, as_size
-from hae.errors import require
+from hae.errors import require, require_between
 from hae.methods import METHODS, declared_options, require_method
 
 MODEL_FORMAT = 3
@@ -20,7 +21,10 @@ _FLAT_ORDER = ("resolution", *_FLAT["geodesic"], "sampling", "warp", "calibratio
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """`methods` has the config of each method. `method`, `options` and `size` are the defaults of `generate`."""
+    """`methods` has the config of each method. `method`, `options` and `size` are the defaults of `generate`.
+
+    `fit` and `range` say how training read its images.
+    """
 
     resolution: int
     methods: dict[str, Any]
@@ -28,17 +32,26 @@ class ModelConfig:
     options: dict[str, float] = field(default_factory=dict)
     fit: Fit = "crop"
     size: Size = "resolution"
+    range: Range | None = None
 
     def __post_init__(self) -> None:
         require(self.method in self.methods, f"a model must hold its default method, {self.method!r}")
+        require_between(4, 4096, resolution=self.resolution)
+        require_range(self.range)
         require_fit(self.fit)
         as_size(self.size)
+
+
+def needs_newest_format(config: ModelConfig) -> bool:
+    flat = "geodesic" in config.methods and config.methods.keys() <= _FLAT.keys()
+    shrunk = "warp" in config.methods and config.methods["warp"].network.resolution
+    return bool(not flat or shrunk or config.size != "resolution" or config.range)
 
 
 def to_json(config: ModelConfig) -> dict[str, Any]:
     """In the oldest format that can hold it, so that a model which needs nothing new keeps its bytes and digest."""
     methods = {name: stored_values(each) for name, each in config.methods.items()}
-    if "geodesic" not in methods or not methods.keys() <= _FLAT.keys() or config.size != "resolution":
+    if needs_newest_format(config):
         return {"format": 3} | vars(config) | {"methods": methods}
     options = {name: config.options.get(name, declared_options()[name].default) for name in ("radius", "step", "keep")}
     flat = {old: own[new] for name, own in methods.items() for old, new in _FLAT[name].items() if new in own}
@@ -62,4 +75,5 @@ def from_json(values: dict[str, Any], version: int) -> ModelConfig:
     values["methods"] = {
         name: build(METHODS[name].implementation().Config, values["methods"][name], f"{name}.") for name in held
     }
+    values["range"] = values.get("range") and tuple(values["range"])
     return ModelConfig(**values)

@@ -6,6 +6,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from hae.data.splits import BY_IMAGE
 from hae.errors import require
 from hae.metrics.protocol import FIELD_OUTPUTS
 from hae.networks.pretrained import WeightsConfig
@@ -40,7 +41,7 @@ def shortened(recipe: Recipe, gpu: bool, workers: int) -> Recipe:
     few = {"glyph_classes": CLASSES, "glyph_images": IMAGES_EACH, "rare_below": IMAGES_EACH}
     return replace(
         recipe,
-        data=replace(recipe.data, **few, unseen_share=0.3, validation_share=0.1),  # type: ignore[arg-type]
+        data=replace(recipe.data, **few, unseen_share=0.3, validation_share=0.1, hold_out="classes"),  # type: ignore[arg-type]
         calibrate=replace(recipe.calibrate, strengths=recipe.calibrate.strengths[-1:]),
         generate=replace(recipe.generate, references=1, radii=recipe.generate.radii[:1]),
         classify=replace(recipe.classify, seen_steps=2, steps=2, checks=1, seeds=2),
@@ -58,11 +59,11 @@ def work(recipe: Recipe, source: Source) -> dict[str, float]:
         recipe.calibrate,
         recipe.classify,
     )
-    held = [count for name, count in counts.items() if source.roles[name] != "seen"]
+    held = [count for name, count in counts.items() if source.roles[name] != "seen"] or [2]
     references = sum(min(edit.references, count // 2) for count in held)
     outputs = references * edit.outputs if metrics.protocol == "standard" else FIELD_OUTPUTS * len(held)
-    validation = sum(count // 2 for name, count in counts.items() if source.roles[name] == "validation")
-    mirrors = source.path is not None if recipe.data.mirror is None else recipe.data.mirror
+    validation = sum(count // 2 for name, count in counts.items() if source.roles[name] in ("validation", BY_IMAGE))
+    mirrors = source.path is not None if recipe.data.mirror is None else bool(recipe.data.mirror)
     return {
         "latents": (sum(counts.values()) - sum(held)) * (1 + mirrors),
         "calibrate": min(calibrate.references, validation) * (1 + calibrate.outputs * len(calibrate.strengths))

@@ -1,13 +1,15 @@
 """The command line: a preset, then YAML files, then flags."""
 
 import argparse
+import json
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import jsonargparse
 import yaml
@@ -26,7 +28,7 @@ from pipeline.graph import STAGES
 from pipeline.inputs.origin import Start
 from pipeline.store.backends import Storage, open_storage
 
-LARGEST_CONFIG = 1 << 20
+LARGEST_CONFIG, MOST_VALUES = 1 << 20, 10_000
 EXTRA = ("geometry",)  # The stages outside `all` that a user may ask for.
 
 
@@ -39,6 +41,7 @@ class Settings(Recipe):
     """
 
     PAPER_FIRST: ClassVar[bool] = False  # Whether the method is the paper's, unless the user says.
+    MAPPINGS: ClassVar[tuple[str, ...]] = ()  # Settings that hold YAML as text, which a file may spell out.
 
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
     weights: WeightsConfig = field(default_factory=WeightsConfig)
@@ -125,6 +128,20 @@ class _StrictLoader(yaml.SafeLoader):
         )
         return token
 
+    def construct_document(self, node: yaml.Node) -> Any:
+        """A few nested aliases can stand for billions of values."""
+        waiting = [node]
+        for _ in range(MOST_VALUES):
+            if not waiting:
+                return super().construct_document(node)
+            if isinstance(found := waiting.pop(), yaml.MappingNode):
+                waiting += [part for pair in found.value for part in pair]
+            elif isinstance(found, yaml.SequenceNode):
+                waiting += found.value
+            if len(waiting) > MOST_VALUES:
+                break
+        raise HaeError(f"it holds over {MOST_VALUES:,} values, with its aliases spelled out, which is the limit")
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
         for key in keys:
@@ -138,17 +155,51 @@ def _names(values: dict[str, Any], prefix: str = "") -> Iterator[str]:
         yield from _names(value, f"{prefix}{name}.") if isinstance(value, dict) else [f"{prefix}{name}"]
 
 
-def _read_config(file: Path) -> dict[str, Any]:
-    require(file.is_file(), f"no such file: {file}")
-    require(file.stat().st_size <= LARGEST_CONFIG, f"{file} is over 1 MB, too large for a file of settings")
+def read_settings(text: bytes, title: str) -> dict[str, Any]:
+    """From YAML, under their full names."""
     try:
-        values = yaml.load(file.read_bytes(), _StrictLoader) or {}
+        values = yaml.load(text, _StrictLoader) or {}
         require(isinstance(values, dict), "it must map sections to settings")
         for name, count in Counter(_names(values)).items():
             require(count == 1, f"{name} is given twice")
         return flatten(values)
     except (yaml.YAMLError, HaeError, RecursionError) as error:
-        raise HaeError(f"cannot read {file}: {one_line(error)}") from error
+        raise HaeError(f"cannot read {title}: {one_line(error)}") from error
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    require(file.is_file(), f"no such file: {file}")
+    require(file.stat().st_size <= LARGEST_CONFIG, f"{file} is over 1 MB, too large for a file of settings")
+    return read_settings(file.read_bytes(), str(file))
+
+
+@cache
+def _parser_of(kind: Any) -> jsonargparse.ArgumentParser:
+    parser = jsonargparse.ArgumentParser(exit_on_error=False, usage="... [--SETTING VALUE ...]")
+    parser.add_class_arguments(kind, skip={"origin"})
+    return parser
+
+
+def _parsed(kind: type[Recipe], defaults: dict[str, Any], given: dict[str, Any], flags: list[str]) -> dict[str, Any]:
+    known = flatten(asdict(kind())).keys() - {"origin"}
+    for name in [*given, *(flag[2:].partition("=")[0] for flag in flags if flag.startswith("--") and flag != "--help")]:
+        require(name in known, f"{name} is not a known option: --help and --help-settings list them")
+    parser = _parser_of(cast(Any, kind))
+    parser.set_defaults({name: value for name, value in defaults.items() if name in known})
+    try:
+        return parser.parse_args(flags, parser.parse_object(given)).as_dict()
+    except argparse.ArgumentError as error:
+        message = one_line(error).replace("Parser key", "the option")
+        raise HaeError(message.replace("<class 'tuple'>", "list in [brackets]")) from error
+
+
+def varied(recipe: Recipe, changes: dict[str, Any], title: str) -> Recipe:
+    """With some settings changed, which are checked as flags are."""
+    try:
+        values = _parsed(Recipe, flatten(asdict(recipe)), changes, [])
+        return replace(build(Recipe, values), origin=recipe.origin)
+    except HaeError as error:
+        raise HaeError(f"{title}: {error}") from None
 
 
 def _default_method(values: dict[str, Any], in_files: set[str], flagged: set[str], paper_first: bool) -> str:
@@ -166,11 +217,9 @@ def _default_method(values: dict[str, Any], in_files: set[str], flagged: set[str
 def _settings(
     kind: type[Settings], preset: str, files: list[Path], flags: list[str], start: Start | None = None
 ) -> dict[str, Any]:
-    parser = jsonargparse.ArgumentParser(exit_on_error=False, usage="... [--SETTING VALUE ...]")
-    parser.add_class_arguments(kind, skip={"origin"})
-    parser.set_defaults({k: v for k, v in flatten(asdict(PRESETS[preset])).items() if k != "origin"})
-    parser.set_defaults(start.defaults(PRESETS[preset]) if start else {})
-    known = flatten(asdict(kind())).keys() - {"origin"}
+    defaults = (
+        flatten(asdict(kind())) | flatten(asdict(PRESETS[preset])) | (start.defaults(PRESETS[preset]) if start else {})
+    )
     given = {name: value for file in files for name, value in _read_config(file).items()}
     given = {name: value for name, value in given.items() if not (value is None and name in asdict(kind()))}
     if "origin.digest" in given:  # A study wrote the file, with every setting of its recipe.
@@ -180,14 +229,10 @@ def _settings(
             "pass it again with the same weights, or delete `origin` from the file",
         )
         given = {name: value for name, value in given.items() if not name.startswith("origin.")}
-    named = [*given, *(flag[2:].partition("=")[0] for flag in flags if flag.startswith("--") and flag != "--help")]
-    for name in named:
-        require(name in known, f"{name} is not a known option: --help and --help-settings list them")
-    try:
-        values = parser.parse_args(flags, parser.parse_object(given)).as_dict()
-    except argparse.ArgumentError as error:
-        message = one_line(error).replace("Parser key", "the option")
-        raise HaeError(message.replace("<class 'tuple'>", "list in [brackets]")) from error
+    for name in kind.MAPPINGS:
+        if inner := {key.removeprefix(f"{name}."): given.pop(key) for key in list(given) if key.startswith(f"{name}.")}:
+            given[name] = json.dumps(inner, default=str)
+    values = _parsed(kind, defaults, given, flags)
     flagged = {flag[2:].partition("=")[0] for flag in flags}
     values["generate"]["method"] = _default_method(values, set(given), flagged, kind.PAPER_FIRST)
     return values

@@ -3,19 +3,19 @@
 import json
 import logging
 import shlex
+import sys
 from collections.abc import Mapping
-
-import mlflow
 
 from hae.errors import one_line
 from pipeline.cli.options import Options
 from pipeline.execution.scheduler import Build
+from pipeline.pages.verdict import verdict
 from pipeline.stages.geodesic.geometry_page import summary
 from pipeline.store.artifacts import Artifact
 from pipeline.store.backends import Folder
 from pipeline.tracking.registry import register
 from pipeline.tracking.runs import Tracker
-from pipeline.tracking.server import MLFLOW_FAILURES, without_password
+from pipeline.tracking.server import MLFLOW_FAILURES, viewer
 
 log = logging.getLogger(__name__)
 
@@ -57,26 +57,26 @@ def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build], dat
 
     registered = record(tracker, builds, options.name if report else None)
 
-    out, tracking = options.out.uri, without_password(mlflow.get_tracking_uri())
+    out, local = options.out.uri, isinstance(options.out, Folder)
+    link = options.out.root.as_uri() if isinstance(options.out, Folder) else out
     log.info("")
     if report:
-        log.info("Report    %s/report.html", out)
+        log.info("%s\n", "\n".join(verdict(json.loads((store.fetch(report) / "metrics.json").read_text()))))
+        log.info("Report    %s/report.html", link)
         log.info("Model     %s/model", out)
     elif geometry:
         log.info("%s\n", "\n".join(summary(json.loads((store.fetch(geometry) / "geometry.json").read_text()))))
-        log.info("Report    %s/geometry/report.html", out)
+        log.info("Report    %s/geometry/report.html", link)
     else:
         log.info("Outputs   %s/%s", store.storage.uri, artifacts[options.command].name_of(""))
     if registered:
         log.info("Registry  %s", registered)
-    log.info(
-        "MLflow    %s",
-        tracking if tracking.startswith("http") else f"mlflow ui --backend-store-uri {shlex.quote(tracking)}",
-    )
+    log.info("MLflow    %s", viewer(tracker.experiment, tracker.parent))
     if report:
-        model = f"{out}/model" if isinstance(options.out, Folder) else f"models:/{options.name}@champion"
-        log.info("Next      hae generate %s YOUR_IMAGE --out generated", shlex.quote(model))
+        python = shlex.quote(sys.executable) if local else "python"
+        model = f"{out}/model" if local else f"models:/{options.name}@champion"
+        log.info("Next      %s -m hae generate %s YOUR_IMAGE --out generated", python, shlex.quote(model))
         if options.data is None:
-            log.info("          python -m pipeline.run all --preset cpu --data YOUR_CLASS_FOLDERS")
+            log.info("          %s -m pipeline.run all --preset photos --data YOUR_FOLDER", python)
     elif not geometry:
         log.info("Next      the same command with `all` builds the rest")

@@ -9,6 +9,7 @@ from PIL import Image
 
 from hae.compute import Compute, DeviceName, Precision
 from hae.recipes.recipe import Recipe
+from hae.training.failures import Curves
 from hae.training.state import State
 from pipeline.store.artifacts import Artifact, Store
 
@@ -92,6 +93,7 @@ class Training:
         picture: A sample grid from the present weights.
         export: Writes the stage's outputs into a folder.
         notes: What it has decided for itself, for the log and the report.
+        warnings: From its curves at the end: the signs that it has failed.
     """
 
     state: State[Any]
@@ -99,3 +101,4 @@ class Training:
     picture: Callable[[], Image.Image]
     export: Callable[[Path], None]
     notes: tuple[str, ...] = ()
+    warnings: Callable[[Curves], list[str]] = lambda _: []

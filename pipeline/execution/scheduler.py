@@ -110,6 +110,8 @@ class Scheduler:
         return Plan(stage, recipe, self.store, self.source, inputs, stage.name in self.options.redo)
 
     def _finish(self, artifact: Artifact) -> None:
+        for warning in artifact.facts.get("warnings", ()):
+            log.warning("%s: %s", artifact.attempt.stage, warning)
         self.builds[artifact.attempt.stage] = Build(artifact.attempt, artifact.facts, artifact)
         self.artifacts[artifact.attempt.stage] = artifact
 

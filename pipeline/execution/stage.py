@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,8 @@ class Stage:
 
     @property
     def module(self) -> str:
-        return (self.run or self.train).__module__
+        work = self.run or self.train
+        return (work.func if isinstance(work, partial) else work).__module__
 
     def under(self, recipe: Recipe) -> "Stage":
         """With the further inputs that the recipe gives it."""

@@ -67,6 +67,12 @@ class Recorder:
         self.first: tuple[int, float, float] | None = None
         self.pace: dict[str, float] = {}
         note_source(self.store, self.attempt, assignment.facts.get("source", ""))
+        if not record.pictures:  # MLflow's viewer opens at step 0.
+            self._add_picture()
+
+    @torch.no_grad()
+    def _add_picture(self) -> None:
+        self.record.add_picture(self.store, self.attempt, self.training.state.step, self.training.picture())
 
     def note(self, losses: dict[str, float]) -> None:
         step = self.training.state.step
@@ -82,8 +88,7 @@ class Recorder:
             self.record.close_window(step)
             self.record.system.append(self.meter.read(step))
         if step % max(self.steps // PICTURES, 3) == 0 or step == self.steps:
-            with torch.no_grad():
-                self.record.add_picture(self.store, self.attempt, step, self.training.picture())
+            self._add_picture()
         if self.recording.due():
             self.record.write(self.store, self.attempt)
 
@@ -102,7 +107,9 @@ class Recorder:
         self.training.picture().save(out / "picture.png")
         (out / "curves.json").write_text(json.dumps(self.record.curves))
         self.record.write(self.store, self.attempt)
-        return self.store.stage_outputs(self.attempt, out, facts | self.pace)
+        return self.store.stage_outputs(
+            self.attempt, out, facts | self.pace | {"warnings": self.training.warnings(self.record.curves)}
+        )
 
 
 def _resume(assignment: Assignment, training: Training, scratch: Path) -> Record:

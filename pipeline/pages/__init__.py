@@ -1,1 +1,1 @@
-"""The HTML that reports share."""
+"""What the report says of a run's scores."""

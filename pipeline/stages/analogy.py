@@ -8,8 +8,9 @@ from safetensors.torch import load_file, save_file
 from hae.data.dataset import Dataset
 from hae.methods.analogy.features import feature_network
 from hae.methods.analogy.guides import fit_guides
-from hae.methods.analogy.method import Analogy, AnalogyModelConfig, stored_weights
+from hae.methods.analogy.method import AnalogyModelConfig, stored_weights
 from hae.methods.base import Weights
+from hae.model import built
 from pipeline.execution.job import Job
 from pipeline.execution.stage import Stage
 from pipeline.stages import calibration
@@ -34,8 +35,7 @@ def parts(job: Job, folder: Path | None) -> tuple[AnalogyModelConfig, Weights]:
 
 
 def _measure(job: Job) -> calibration.Findings:
-    config, weights = parts(job, None)
-    (method := Analogy(config, job.recipe.data.resolution, weights)).load_state_dict(weights)
+    method = built("analogy", *parts(job, None), job.recipe.data.resolution, job.compute.device)
     return calibration.measure_curve(job, method, Dataset(job.input("data")))
 
 

@@ -32,8 +32,8 @@ def _fine_tuner(trunk: nn.Module, job: Job) -> Callable[[tuple[str, int]], dict[
     def trial(item: tuple[str, int]) -> dict[str, float]:
         condition, seed = item
         train, select, test = split_images([data.rows[n] for n in data.scored("unseen")], data.pixels, config, seed)
-        if condition == "crop_flip":
-            train = train.plus(crop_flip(train.pixels, config.added, data.mirror, seed))
+        if condition in ("crop_flip", "trivial"):
+            train = train.plus(crop_flip(train.pixels, config.added, data.mirror, seed, condition == "trivial"))
         elif condition != "real":
             made = torch.stack([model.outputs(pixels, config.added, seed, model.edit()) for pixels in train.pixels])
             if condition == "hae_crop_flip":
@@ -49,7 +49,7 @@ def _fine_tuner(trunk: nn.Module, job: Job) -> Callable[[tuple[str, int]], dict[
 def run(job: Job, out: Path) -> None:
     (trunk,) = job.map(seen_trainer, [job.recipe.seed])
     seeds = [derive_seed(job.recipe.seed, repeat) for repeat in range(job.recipe.classify.seeds)]
-    tried = (*CONDITIONS, "hae_crop_flip") if job.recipe.classify.combined else CONDITIONS
+    tried = CONDITIONS + ("hae_crop_flip",) * job.recipe.classify.combined + ("trivial",) * job.recipe.classify.trivial
     items = [(condition, seed) for seed in seeds for condition in tried]
     results = list(job.map(partial(_fine_tuner, trunk), items))
     conditions = {}

@@ -10,8 +10,9 @@ from torch import Tensor
 from hae.data.dataset import write_dataset
 from hae.data.glyphs import read_glyphs
 from hae.data.groups import form_groups
+from hae.data.mirroring import may_mirror
 from hae.data.sources import open_source
-from hae.data.splits import Role
+from hae.data.splits import Role, class_of
 from hae.data.table import Shards
 from hae.networks.extractors import Resnet
 from hae.networks.pretrained import Pretrained
@@ -25,21 +26,28 @@ def networks(recipe: Recipe) -> set[Pretrained]:
     return {"resnet18"} if recipe.data.uses_unlabelled else set()
 
 
-def _regroup(job: Job, roles: dict[str, Role], images: Shards) -> dict[str, Any]:
+def _describe(job: Job, roles: dict[str, Role], images: Shards) -> dict[str, Any]:
     @torch.no_grad()
     def features(rows: Tensor) -> Tensor:
         network = Resnet(job.weights("resnet18"), CLUSTERED_SIDE)
         return torch.cat([network(images.read(part).permute(0, 3, 1, 2)) for part in rows.split(64)])
 
-    return form_groups(images.ids(), roles, job.recipe.data.rare_below, features, job.recipe.seed)
+    config, seed = job.recipe.data, job.recipe.seed
+    found = form_groups(ids := images.ids(), roles, config.rare_below, features, seed)
+    if config.mirror == "auto":
+        rows = torch.tensor([row for row, image_id in enumerate(ids) if roles[class_of(image_id)] != "unseen"])
+        found["mirror"] = may_mirror(lambda some: images.read(some).permute(0, 3, 1, 2), rows, seed)
+    return found
 
 
 def run(job: Job, out: Path) -> None:
     config, source = job.recipe.data, job.source
     assert source is not None
-    mirror = source.path is not None if config.mirror is None else config.mirror
+    mirror = source.path is not None if config.mirror is None else bool(config.mirror)
     write = partial(write_dataset, out, roles=source.roles, rare_below=config.rare_below, mirror=mirror)
-    write = partial(write, train_on_validation=config.train_on_validation, regroup=partial(_regroup, job, source.roles))
+    write = partial(
+        write, train_on_validation=config.train_on_validation, describe=partial(_describe, job, source.roles)
+    )
     if source.path is None:
         write(read_glyphs(config.glyph_classes, config.glyph_images, config.resolution))
     else:

@@ -3,10 +3,9 @@
 import json
 from pathlib import Path
 
-from hae.saving.folder import write_model
+from hae.figures.pages import with_notice
 from pipeline.execution.job import Job
-from pipeline.methods import model_parts
-from pipeline.pages.html import with_notice
+from pipeline.methods import save_model
 
 NOTICE = (
     "The model beside this report was trained again on every class, by --final. "
@@ -16,7 +15,7 @@ NOTICE = (
 
 def run(job: Job, out: Path) -> None:
     """Its `calibrate` and `report` are the choosing run's, and its other inputs are its own."""
-    write_model(*model_parts(job), out / "model")
+    save_model(job, out / "model")
     chosen = job.input("report")
     metrics = json.loads((chosen / "metrics.json").read_text())
     classes = json.loads((job.input("data") / "classes.json").read_text())["roles"]

@@ -11,6 +11,7 @@ import torch
 from hae.data.dataset import Dataset
 from hae.data.splits import Role
 from hae.metrics.baselines import baselines_of, make_outputs
+from hae.metrics.one_shot import nearest_neighbour_scores
 from hae.metrics.protocol import HeldOut, MetricsConfig, held_out, sizes
 from hae.metrics.references import Samples
 from hae.metrics.scores import Evaluator, Features, Measured, Scorer
@@ -33,10 +34,22 @@ def _measurer(job: Job) -> Callable[[HeldOut], tuple[Features, dict[str, Measure
             else:
                 source = model.edit(name) if name in model.methods else name
                 outputs = make_outputs(source, model, references, held.outputs, data.mirror, recipe.seed)
-            measured[name] = evaluator.measure(outputs, held.outputs)
+            measured[name] = evaluator.measure(outputs, held.outputs, references=references)
         return evaluator.features(data.pixels(held.real)), measured
 
     return measure
+
+
+def _latent_scores(job: Job) -> dict[Role, dict[str, dict[str, float]]]:
+    model, data, seed = load_model(job), Dataset(job.input("data")), job.recipe.seed
+    return {
+        role: {
+            name: found
+            for name in model.methods
+            if (found := nearest_neighbour_scores(model.method(name), data, role, seed))
+        }
+        for role in ROLES
+    }
 
 
 def _scores(
@@ -59,10 +72,17 @@ def run(job: Job, out: Path) -> None:
     results = job.map(_measurer, [held for role in ROLES for held in classes[role]])
     report: dict[str, Any] = {
         "protocol": config.protocol,
-        "networks": {"retention": "dinov2", "diversity": config.distance_network, "frechet": config.feature_network},
+        "networks": {
+            "retention": "dinov2",
+            "diversity": config.distance_network,
+            "frechet": config.feature_network,
+            "one_shot": "resnet18",
+        },
         "judge_size": config.judge_size,
     }
     for role in ROLES:
         scores = _scores(config, classes[role], islice(results, len(classes[role])))
         report[role] = sizes(classes[role]) | {"scores": {"hae": scores[job.recipe.generate.method]} | scores}
+    for role, found in job.on_worker(_latent_scores).items():
+        report[role]["latent"] = found
     (out / "scores.json").write_text(json.dumps(report, indent=1))

@@ -4,7 +4,6 @@ import hashlib
 import os
 import shutil
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hae.errors import HaeError
+from hae.writing import DRAFT, draft_of, whole_file, write_whole
 
 S3_ATTEMPTS = 5
 
@@ -39,32 +39,16 @@ class Folder:
     def uri(self) -> str:
         return str(self.root)
 
-    @contextmanager
-    def _draft(self, name: str) -> Iterator[Path]:
-        target = self.root / name
-        draft = target.with_name(f".{uuid.uuid4().hex}.part")
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                yield draft
-            finally:
-                draft.unlink(missing_ok=True)
-        except OSError as error:
-            raise StorageError(f"cannot write {target}: {error.strerror}") from error
-
     def put(self, name: str, file: Path) -> None:
-        with self._draft(name) as draft:
+        with whole_file(self.root / name, StorageError) as draft:
             shutil.copyfile(file, draft)
-            draft.replace(self.root / name)
 
     def write(self, name: str, data: bytes) -> None:
-        with self._draft(name) as draft:
-            draft.write_bytes(data)
-            draft.replace(self.root / name)
+        write_whole(self.root / name, data, StorageError)
 
     def create(self, name: str, data: bytes) -> bool:
         """Write only if the name is free. Of several callers, exactly one gets True."""
-        with self._draft(name) as draft:
+        with draft_of(self.root / name, StorageError) as draft:
             draft.write_bytes(data)
             try:
                 os.link(draft, self.root / name)
@@ -90,7 +74,7 @@ class Folder:
         parent, _, start = prefix.rpartition("/")
         tops = (self.root / parent).glob(f"{start}*")
         files = (file for top in tops for file in (top, *top.rglob("*")) if file.is_file())
-        return {file.relative_to(self.root).as_posix(): None for file in files if file.suffix != ".part"}
+        return {file.relative_to(self.root).as_posix(): None for file in files if file.suffix != DRAFT}
 
     def delete(self, name: str) -> None:
         (self.root / name).unlink(missing_ok=True)

@@ -21,7 +21,7 @@ class Record:
         curves: Rows of mean losses, each with its `step`.
         window: For each loss, its sum and count since the last row.
         pictures: A step and the name in the store of its sample grid.
-        system: Rows of resource use, each with its `step`.
+        system: Rows of resource use, each with its `step` and its `time`.
     """
 
     curves: list[dict[str, float]] = field(default_factory=list)
@@ -61,6 +61,7 @@ class SystemMeter:
     def read(self, step: int) -> dict[str, float]:
         row = {
             "step": step,
+            "time": time.time(),
             "cpu_percent": self.process.cpu_percent(),
             "memory_mb": self.process.memory_info().rss / 1e6,
         }

@@ -18,8 +18,10 @@ from mlflow.types.schema import Array, DataType
 
 import hae
 from hae.data.glyphs import render_glyph
+from hae.figures.tables import heading, with_interval
 from hae.methods import METHODS, declared_options
 from hae.metrics.scores import merit
+from pipeline.pages.scores import labels_in
 from pipeline.store.artifacts import Artifact, digest_of
 from pipeline.tracking.runs import Tracker, numbers_in
 
@@ -37,6 +39,8 @@ def standing(metrics: dict[str, Any], data_digest: str) -> dict[str, str]:
         conditions.append(metrics["protocol"])
     if metrics["config"]["data"].get("train_on_validation"):
         conditions.append("trained on")
+    if metrics["data"].get("held_out", "classes") != "classes":  # The seed says which images.
+        conditions.append(metrics["config"]["seed"])
     return ({"hae.final": "true"} if "final" in metrics else {}) | {
         "hae.merit": repr(merit(scores["retention_dinov2"], diversity, validation["classes"])),
         "hae.measured_on": digest_of([*conditions, metrics["config"]["data"]["resolution"]])[:16],
@@ -51,6 +55,22 @@ def verdict(challenger: dict[str, str], champion: dict[str, str]) -> tuple[bool,
     if ours == theirs and "hae.final" in challenger and "hae.final" not in champion:
         return True, "it has the same scores, and was trained on every class"
     return ours > theirs, f"its validation merit is {ours:.4f} against {theirs:.4f}"
+
+
+def description(name: str, version: str, metrics: dict[str, Any]) -> str:
+    """In Markdown."""
+    scores, labels = metrics["unseen"]["scores"], labels_in(metrics)
+    shown = [score for score in scores["hae"]["intervals"] if not score.startswith(("kid", "precision", "recall"))]
+    rows = [["Outputs", *map(heading, shown)], ["---"] * (1 + len(shown))]
+    rows += [[labels.get(k, k), *(with_interval(v[score]) for score in shown)] for k, v in scores.items() if k != "hae"]
+    return "\n".join(
+        [
+            f'```python\nimport hae\nmodel = hae.load("models:/{name}/{version}")  # MLFLOW_TRACKING_URI must be set',
+            'images = model.generate(["photo.jpg"], n=8)[0]\n```\n',
+            f"Its default method is {metrics['config']['generate']['method']}. Scores on held-out data:\n",
+            *(f"| {' | '.join(row)} |" for row in rows),
+        ]
+    )
 
 
 def signature() -> ModelSignature:
@@ -101,16 +121,19 @@ def register(tracker: Tracker, name: str, report: Artifact) -> str:
         with redirect_stderr(io.StringIO()):  # It would announce the version before we do.
             version = mlflow.register_model(logged.model_uri, name, tags=tags | shown | {"hae.model_digest": digest})
 
-    line = f"{name} version {version.version}"
-    holder = client.get_registered_model(name).aliases.get(CHAMPION)
-    if holder is None:
-        client.set_registered_model_alias(name, CHAMPION, version.version)
-    elif str(holder) != str(version.version):
-        if versions and int(version.version) < int(holder):
-            return f"{line}; version {holder} stays champion"
-        wins, reason = verdict(tags, client.get_model_version(name, holder).tags)
-        if not wins:
-            return f"{line}; version {holder} stays champion, as {reason}"
-        client.set_registered_model_alias(name, CHAMPION, version.version)
-        return f"{line}, the new champion, as {reason}"
-    return f"{line}, the champion"
+        client.update_model_version(name, version.version, description(name, version.version, metrics))
+
+    line, holder = f"{name} version {version.version}", client.get_registered_model(name).aliases.get(CHAMPION)
+    if holder is None:  # This is the first version, or the champion has been deleted.
+        rivals = client.search_model_versions(
+            f"name = '{name}' and tags.`hae.measured_on` = '{tags['hae.measured_on']}'"
+        )
+        best = max([*rivals, version], key=lambda each: (float(each.tags["hae.merit"]), "hae.final" in each.tags))
+        client.set_registered_model_alias(name, CHAMPION, holder := best.version)
+    if str(holder) == str(version.version):
+        return f"{line}, the champion"
+    wins, reason = verdict(tags, client.get_model_version(name, holder).tags)
+    if not wins:
+        return f"{line}; version {holder} stays champion, as {reason}"
+    client.set_registered_model_alias(name, CHAMPION, version.version)
+    return f"{line}, the new champion, as {reason}"

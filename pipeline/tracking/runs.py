@@ -145,9 +145,12 @@ class Tracker:
         self._log_rows(run_id, "", [{"step": 0, **values}])
 
     def _log_rows(self, run_id: str, prefix: str, rows: list[dict[str, float]]) -> None:
-        now = int(time.time() * 1000)
+        now = time.time()
         points = [
-            Metric(prefix + name, v, now, int(row["step"])) for row in rows for name, v in row.items() if name != "step"
+            Metric(prefix + name, value, int(1000 * row.get("time", now)), int(row["step"]))
+            for row in rows
+            for name, value in row.items()
+            if name not in ("step", "time")
         ]
         if points:
             self.client.log_batch(run_id, metrics=points)

@@ -17,7 +17,7 @@ from hae.data.images import decode_whole, fit_image, save_png
 from hae.data.sizes import Size, scaled
 from hae.errors import HaeError, require, require_between
 
-MOST_OUTPUTS, MOST_MEGAPIXELS = 1024, 200
+MOST_OUTPUTS, MOST_ROWS, MOST_MEGAPIXELS = 1024, 256, 200
 
 
 def _encoded(image: Image.Image) -> str:
@@ -34,17 +34,20 @@ class ServedModel(PythonModel):
     def _images(self, files: list[io.BytesIO], size: Size, n: int) -> Iterator[Image.Image]:
         pixels = 0
         for row, file in enumerate(files):
-            image = decode_whole(file, f"row {row}")
+            image = decode_whole(file, f"row {row}", self.model.range)
             if size == "resolution":
-                yield fit_image(image, self.model.resolution, self.model.fit)
-                continue
-            pixels += n * math.prod(scaled(*image.size, size))
-            require(pixels <= MOST_MEGAPIXELS * 1e6, f"the outputs pass {MOST_MEGAPIXELS} megapixels: lower n or size")
+                image = fit_image(image, self.model.resolution, self.model.fit)
+            pixels += max(n * math.prod(scaled(*image.size, size)), image.width * image.height)
+            require(
+                pixels <= MOST_MEGAPIXELS * 1e6,
+                f"the images pass {MOST_MEGAPIXELS} megapixels: lower n or size, or send fewer rows",
+            )
             yield image
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         try:
             require_between(1, MOST_OUTPUTS, n=params["n"])
+            require(len(model_input) <= MOST_ROWS, f"a request may have at most {MOST_ROWS} rows")
             files = [io.BytesIO(base64.b64decode(text)) for text in model_input["image"]]
             size = self.model.output_size(params.get("size") or None)
             images = list(self._images(files, size, params["n"]))

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +17,7 @@ from filelock import FileLock, Timeout
 from sqlalchemy.exc import SQLAlchemyError
 
 from hae.errors import HaeError, one_line
+from hae.saving.registry import ARTIFACTS, follow_move
 from pipeline.store.artifacts import digest_of
 from pipeline.store.backends import Folder, Storage, node_cache
 
@@ -27,6 +30,16 @@ def without_password(uri: str) -> str:
     return uri.replace(f":{password}@", ":***@") if password else uri
 
 
+def viewer(experiment: str, run: str) -> str:
+    """A link to a run in the user's server, or a command that starts one and needs no active environment."""
+    uri = without_password(mlflow.get_tracking_uri())
+    page = f"/#/experiments/{experiment}/runs/{run}"
+    if uri.startswith("http"):
+        return uri.rstrip("/") + page
+    start = shlex.join([sys.executable, "-m", "mlflow", "ui", "--backend-store-uri", uri])
+    return f"{start}  # then http://127.0.0.1:5000{page}"
+
+
 def _knock(uri: str) -> None:
     """Any answer will do. MLflow's own client would wait minutes for a server that is silent."""
     with suppress(requests.exceptions.SSLError):  # MLflow has settings of its own for certificates.
@@ -35,6 +48,7 @@ def _knock(uri: str) -> None:
 
 def _experiment(name: str, artifacts: str | None) -> str:
     client = mlflow.MlflowClient()
+    follow_move(mlflow.get_tracking_uri())
     if not client.get_experiment_by_name(name):
         try:
             client.create_experiment(name, artifacts)
@@ -92,7 +106,7 @@ def open_experiment(name: str, out: Storage) -> Iterator[str]:
 
     with _database(out) as database:
         mlflow.set_tracking_uri(f"sqlite:///{database}")
-        artifacts = (out.root / "mlartifacts").as_uri() if isinstance(out, Folder) else f"{out.uri}/mlartifacts"
+        artifacts = (out.root / ARTIFACTS).as_uri() if isinstance(out, Folder) else f"{out.uri}/{ARTIFACTS}"
         with usable(), FileLock(database.with_name(".mlflow.lock")):  # Creating the tables is not safe in parallel.
             experiment = _experiment(name, artifacts)
         yield experiment

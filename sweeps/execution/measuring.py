@@ -64,8 +64,8 @@ def evaluator_of(job: Job) -> Evaluator:
 
 
 def with_trained(trial: Trial, name: str, after_step: Callable[[Training], None] = lambda _: None) -> Job:
-    """The trial's job, with a training stage as a further input. If the store lacks that, this process trains it."""
-    stage, job, store = EVERY_STAGE[name], trial.job, trial.job.store
+    """The trial's job, with a stage as a further input. If the store lacks that, this process builds it."""
+    stage, job, store = EVERY_STAGE[name].under(trial.job.recipe), trial.job, trial.job.store
     inputs = {need: job.inputs[need] for need in (*stage.needs, *stage.networks(job.recipe))}
     plan = Plan(stage, job.recipe, store, Source(None, "", {}), inputs, redo=bool(trial.retrain_before))
     artifact = store.find(stage.name, plan.key)
@@ -79,7 +79,7 @@ def flat_scores(scores: dict[str, Any]) -> dict[str, float]:
     """A `Scorer`'s result as one row of numbers."""
     row: dict[str, float] = {}
     for name, (low, high) in scores["intervals"].items():
-        row |= {name: scores[name], f"{name}_low": low, f"{name}_high": high}
+        row |= {name: scores[name]} | ({} if low is None else {f"{name}_low": low, f"{name}_high": high})
     return row | {"images": scores["images"], "pairs": scores["pairs"]}
 
 
@@ -89,7 +89,7 @@ def sample_grid(names: Sequence[str], references: Sequence[Tensor], outputs: Seq
     return sheet(rows[:CLASSES_SHOWN], names[:CLASSES_SHOWN], ["Reference", "Outputs"])
 
 
-def measure(job: Job, model: Model, role: Role, source: Edit | str) -> tuple[dict[str, float], Image.Image]:
+def measure(job: Job, model: Model | None, role: Role, source: Edit | str) -> tuple[dict[str, float], Image.Image]:
     """The scores that the `metrics` stage would give an edit or a baseline, and a sample grid."""
     recipe, data, evaluator = job.recipe, dataset_of(job), evaluator_of(job)
     classes = held_out(data, role, recipe.generate, recipe.metrics, recipe.seed)
@@ -107,7 +107,7 @@ def measure(job: Job, model: Model, role: Role, source: Edit | str) -> tuple[dic
     for each in classes:
         pixels = data.pixels(each.references)
         outputs = make_outputs(source, model, pixels, each.outputs, data.mirror, recipe.seed)
-        measured.append(evaluator.measure(outputs, each.outputs))
+        measured.append(evaluator.measure(outputs, each.outputs, references=pixels))
         references.append(pixels[0].clone())
         shown.append(outputs[0][:OUTPUTS_SHOWN].clone())
     picture = sample_grid([each.name for each in classes], references, shown)

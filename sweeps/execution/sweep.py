@@ -115,7 +115,7 @@ class Sweep:
         """The inputs of a model of the recipe's own seed, which is trained on the `shared` stages."""
         method = Studied(recipe)
         given = {name: shared[name] for name in method.stages.shared}
-        built = self.build([STAGES[name] for name in method.stages.own], recipe, given, data)
+        built = self.build([STAGES[name].under(recipe) for name in method.stages.own], recipe, given, data)
         return {name: built[name] for name in method.inputs}
 
     def register(self, recipe: Recipe) -> dict:

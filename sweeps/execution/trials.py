@@ -18,6 +18,8 @@ from pipeline.store.artifacts import Artifact, Attempt, Store, digest_of
 
 # Raise it when a change of code must invalidate stored trials.
 VERSION = 1
+# The same for those that score images.
+SCORES_VERSION = 2
 FOLDER = "trials"
 
 log = logging.getLogger(__name__)
@@ -68,6 +70,7 @@ class Trial:
     def key(self) -> str:
         inputs = {name: artifact.digest for name, artifact in self.job.inputs.items()}
         work, recipe = [self.work.__module__, self.work.__name__, VERSION], settings_of(self.job.recipe, self.sections)
+        work += [SCORES_VERSION] * ("metrics" in self.sections)
         return digest_of([work, self.params, dict(self.settings), recipe, inputs, self.rungs])[:16]
 
     @property

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import yaml
 
+from hae.figures.pages import render
 from hae.figures.sections import Cell, Section
 from hae.metrics.intervals import Estimate, mean_of
 from hae.recipes.recipe import Recipe
-from pipeline.pages.html import render
 from sweeps.execution.trials import Result
 
 
@@ -35,7 +35,11 @@ def over_seeds(rows: Sequence[Mapping[str, float]], name: str) -> Estimate:
     if len(rows) == 1:
         return estimate(rows[0], name)
     mean = mean_of([row[name] for row in rows])
-    return mean.within(0, 1) if name.startswith(("retention", "precision", "recall")) else mean
+    return (
+        mean.within(0, 1)
+        if name.startswith(("retention", "precision", "recall", "one_shot", "nearest", "seen"))
+        else mean
+    )
 
 
 def paired(ours: Mapping[int, float], theirs: Mapping[int, float]) -> Estimate | None:

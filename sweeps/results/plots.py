@@ -127,3 +127,15 @@ def spectra(by_size: Mapping[int, Mapping[str, Sequence[Mapping[str, float]]]]) 
         axes.set(xlabel="singular value", yscale="log", title=f"{size} dimensions")
         axes.legend(frameon=False, fontsize=8, loc="lower left")
     return plot_png(figure)
+
+
+def by_row(labels: Sequence[str], titled: Mapping[str, Mapping[str, Estimate]]) -> bytes:
+    """For each title, the scores of a table's rows, with their intervals."""
+    figure, panes = panels(len(titled), min(1.2 + 0.3 * len(labels), 40))
+    for axes, (title, scores) in zip(panes, titled.items(), strict=True):
+        places, values = list(map(labels.index, scores)), list(scores.values())
+        axes.errorbar([each.value for each in values], places, xerr=_reach(values), fmt="o", color=BLUE, capsize=2)
+        axes.set_yticks(range(len(labels)), labels if axes is panes[0] else [""] * len(labels), parse_math=False)
+        axes.set_ylim(len(labels) - 0.5, -0.5)
+        axes.set_title(title, fontsize=8)
+    return plot_png(figure)

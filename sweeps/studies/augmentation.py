@@ -81,7 +81,10 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
             real = [torch.cat([part.pixels[part.labels == i] for part in (select, test)]) for i in range(len(names))]
             return Scorer(recipe.metrics, map(evaluator.features, real), list(map(len, real)), len(references))
 
-        measured = [evaluator.measure([outputs[p] for p in places], [config.added] * len(places)) for places in classes]
+        measured = [
+            evaluator.measure([outputs[p] for p in places], [config.added] * len(places), references=references[places])
+            for places in classes
+        ]
         values = flat_scores(held("scorer", (evaluator, data, config, seed), scorer).scores(measured))
         # An inversion is repeated, so that every condition has the same share of real images.
         train = train.plus(torch.stack(outputs).expand(-1, config.added, -1, -1, -1))
@@ -116,7 +119,7 @@ def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
         seeded = replace(recipe, seed=seed)
         job = sweep.job(seeded, sweep.build_own(seeded, built) | {"trunk": built["trunk"]}, recipe.metrics.networks)
         trials += [Trial(params | {"seed": seed}, job, _work, sections=sections) for params in conditions.values()]
-    scores = [names[kind] for kind in ("retention", "diversity", "frechet")]
+    scores = [names[kind] for kind in ("retention", "diversity", "frechet", "one_shot")]
     results = sweep.run(trials, ["accuracy", *scores])
     groups = {label: found for label, params in conditions.items() if (found := finished(results, **params))}
 
@@ -128,7 +131,11 @@ def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
             "Seeds": str(len(found)),
             "accuracy": over_seeds(values, "accuracy").within(0, 100),
         }
-        for column, baseline in (("Over real only", "nothing"), ("Over crop+flip", "crop_flip")):
+        for column, baseline in (
+            ("Over real only", "nothing"),
+            ("Over crop+flip", "crop_flip"),
+            ("Over TrivialAugment", "trivial"),
+        ):
             gain = None if label == LABELS[baseline] else _gain(groups, label, LABELS[baseline])
             rows[label][column] = gain or ""
         rows[label] |= {name: over_seeds(values, name) for name in scores if name in values[0]}
@@ -139,10 +146,11 @@ def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
         levels = {label: means[label].value if label in means else float("nan") for label in baselines.values()}
         return {value: means[label] for value, label in edits.items()}, levels
 
+    best = max(panel("accuracy")[1].items(), key=lambda item: item[1] if item[0] in groups else -1)[0]
     summary = [
-        f"{label} helps: {verdict(gain)}, {text(gain)} points of accuracy over real images alone."
-        for label in groups
-        if label != LABELS["nothing"] and (gain := _gain(groups, label, LABELS["nothing"]))
+        f"{label} helps: {verdict(gain)}, {text(gain)} points of accuracy over the best baseline ({best})."
+        for label in edits.values()
+        if (gain := _gain(groups, label, best))
     ]
     table, first, classifier = Table(list(rows.values())), finished(results)[0].values, recipe.classify
     report = [

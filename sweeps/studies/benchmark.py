@@ -142,7 +142,7 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
             "reference scores well on it. Intervals are across seeds, where there are several.",
             table,
         ),
-        Section("Kernel distance, precision and recall", table=Table(others, ours)),
+        Section("One-shot accuracy, kernel distance, precision and recall", table=Table(others, ours)),
         Section("Samples", sheets={f"{n}: {labels[m]}": f[0].picture().read_bytes() for (n, m), f in groups.items()}),
     ]
     return Findings([*summary, caveat], sections, table.files("table1"))

@@ -1,5 +1,8 @@
 """The model `builtin`: `analogy` with no seen images, and so with nothing to train."""
 
+import torch
+
+from hae.data.fingerprints import GROUP, NAME
 from hae.errors import HaeError
 from hae.methods.analogy.features import feature_network
 from hae.methods.analogy.method import AnalogyModelConfig, stored_weights
@@ -17,4 +20,4 @@ def builtin_parts() -> tuple[ModelConfig, dict[str, Weights]]:
             "from a machine that has used it"
         ) from error
     config = ModelConfig(128, {"analogy": AnalogyModelConfig(guides=0, mirror=True)}, "analogy", size="original")
-    return config, {"analogy": stored_weights(feature_network(file), {})}
+    return config, {"analogy": stored_weights(feature_network(file), {}), GROUP: {NAME: torch.zeros(0).long()}}

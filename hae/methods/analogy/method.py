@@ -1,6 +1,6 @@
 """Redraw a guide's layout from the reference's own pixels."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hae.compute import Compute
 from hae.data.images import to_signed
-from hae.data.mirroring import MIRROR_LIMIT, mirror_gap
+from hae.data.mirroring import may_mirror
 from hae.data.photos import Photo, resize
 from hae.methods.analogy.features import (
     DIM,
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from hae.figures.sections import Section
     from hae.recipes.recipe import Recipe
 
-BATCH, POSES, POOLED = 8, 6, 3
+BATCH, POSES, POOLED, FEWEST_GUIDES = 8, 6, 3, 8
 LARGEST_TURN, LARGEST_LOG_ZOOM, ZOOM_BIAS, POSE_SPREAD = 0.35, 0.25, -0.1, 0.5
 
 
@@ -80,8 +80,8 @@ class Analogy(Method):
         curve, keep = self.config.calibration, options["keep"]
         return curve.strength(keep) if curve else (10 * (1 - keep)) ** 0.3
 
-    def limit(self, options: Options) -> str | None:
-        return self.config.calibration and self.config.calibration.limit(options)
+    def least_keep(self) -> float:
+        return self.config.calibration.retentions[-1] if self.config.calibration else 0.0
 
     def _read(self, photo: Photo) -> _Reference:
         frame = photo.source
@@ -131,10 +131,11 @@ class Analogy(Method):
 
         return in_turn(len(photos), n, outputs)
 
-    def guided_by(self, pixels: Tensor) -> "Analogy | None":
-        if self.config.guides:
+    def guided_by(self, read: Callable[[], Tensor]) -> "Analogy | None":
+        if self.config.guides or len(pixels := read()) < FEWEST_GUIDES:
             return None
-        guided = Analogy(AnalogyModelConfig(len(pixels), mirror_gap(pixels) < MIRROR_LIMIT), self.resolution, {})
+        mirror = may_mirror(pixels.__getitem__, torch.arange(len(pixels)), 0)
+        guided = Analogy(AnalogyModelConfig(len(pixels), mirror), self.resolution, {})
         guided.load_state_dict(stored_weights(self.network, guides_of(self.network, pixels.split(GUIDES_PER_BATCH))))
         Compute(next(self.parameters()).device).place(guided.eval().requires_grad_(False))
         return guided

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from hae.data.photos import resize
 from hae.methods.fields import Field, affine_field
 
 # At strength 1, as in the crop+flip baseline.
@@ -28,7 +29,7 @@ def tones(pixels: Tensor) -> Tensor:
 
 def exposed(field: Field, pixels: Tensor, change: Tensor) -> Field:
     """With `tones` changed by [2], as far as the image [1, 3, H, W] has room before it clips to white."""
-    grey = pixels.float().mean(1) / 127.5
+    grey = resize(pixels, 32, 32).float().mean(1) / 127.5
     mean, bright = grey.mean(), grey.flatten().quantile(0.95)
     level, gain = mean * change[0].exp(), change[1].exp()
     room = (max(float(bright), 1.9) / (level + gain * (bright - mean)).clamp_min(1e-3)).clamp_max(1)

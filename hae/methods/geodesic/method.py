@@ -136,6 +136,10 @@ class Geodesic(Method):
         partners, z = self.partners(n, draw), self._codes(*photos)[torch.arange(n) % len(photos)]
         return self._outputs(perturb(z, partners, options["radius"], options["step"], self.hyperbolic), *photos)
 
+    def spans(self, options: Options) -> dict[str, tuple[float, float]]:
+        """No two points of one radius are further apart than twice that."""
+        return {"step": (0, round(2 * options["radius"], 2))}
+
     def reconstruct(self, photo: Photo) -> Tensor:
         return next(self._outputs(self._codes(photo), photo))
 
@@ -164,6 +168,10 @@ class Geodesic(Method):
         least, nearest = distances.topk(min(NEAREST, len(seen)), largest=False)
         pictures = zip(self.render(seen[nearest]), least.tolist(), strict=True)
         return Neighbourhood(seen, nearest, self.hyperbolic, list(pictures))
+
+    def codes_by_space(self, pixels: Tensor) -> dict[str, Tensor]:
+        w_plus = self.invert(pixels)
+        return {"ball": self.autoencoder.encode(w_plus.to(self.device)).cpu(), "w_plus": w_plus.flatten(1)}
 
     def truncate(self, seen: Tensor) -> None:
         """Become the baseline with no autoencoder, which turns W+ about its mean and truncates it by radius / 6.2126.

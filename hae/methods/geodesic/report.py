@@ -64,7 +64,9 @@ def sections(method: Geodesic, data: Dataset, recipe: "Recipe") -> list[Section]
     edit, seed, (names, pairs) = recipe.generate, recipe.seed, pictured_references(data, recipe.seed)
     references = torch.stack([pair[0] for pair in pairs])
     redrawn = method.render(method.points(references))
-    lost = [f"{share:.0%} lost" for share in inversion_error(references, redrawn).tolist()]
+    lost = [
+        f"{share:.0%} lost" if share <= 1 else "all lost" for share in inversion_error(references, redrawn).tolist()
+    ]
     strips = torch.stack([references, method.inversions(references), redrawn], 1)[:, :, None]
     grids = (figures.perturbations(method, one, edit.radii, recipe.report.steps, seed) for one in references[:2])
     paths = (figures.interpolations(method, ends, edit.radii) for ends in references[:4].split(2) if len(ends) == 2)

@@ -92,8 +92,8 @@ class Warp(Method):
     def strength(self, options: Options) -> float:
         return options["strength"] if "strength" in options else self.config.calibration.strength(options["keep"])
 
-    def limit(self, options: Options) -> str | None:
-        return self.config.calibration and self.config.calibration.limit(options)
+    def least_keep(self) -> float:
+        return self.config.calibration.retentions[-1] if self.config.calibration else 0.0
 
     def edits(self, code: Tensor, n: int, strength: float, draw: torch.Generator) -> Tensor:
         """[n, dim] for a code [dim]: each leads from one of its neighbours to another image of that one's class.

@@ -155,7 +155,7 @@ def train(
             diversity = F.relu(config.stray * between - losses.distance(fake_features, real_features)).mean()
             colour = (losses.log_colour(real) + warped.tint - losses.log_colour(partners(real))).square().mean()
             labels = send(pairs.data.classes(items), compute.device)
-            classes = F.cross_entropy(nets.classifier(to_ball(codes)), labels)
+            classes = F.cross_entropy(logits := nets.classifier(to_ball(codes)), labels)
             loss = (
                 (1 - share) * (error.mean() + config.pixel_weight * pixel)
                 + share * (config.stray_weight * diversity + losses.COLOUR_WEIGHT * colour)
@@ -170,6 +170,7 @@ def train(
             (critic / config.micro_batches).backward(inputs=discriminating, retain_graph=True)
             (loss / config.micro_batches).backward(inputs=editing)
             meter.add(pixel=pixel, perceptual=error.mean(), shortfall=diversity, classes=classes, diversity_share=share)
+            meter.add(accuracy=(logits.argmax(1) == labels).float().mean())
             meter.add(generator=adversarial, critic=critic, forecast=forecast, radius=codes.norm(dim=1).mean())
         for optimiser in state.optimisers.values():
             group.step(optimiser, LONGEST_GRADIENT)

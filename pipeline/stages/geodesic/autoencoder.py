@@ -1,6 +1,7 @@
 """`hae`: train the hyperbolic autoencoder, and embed the seen images that edits move towards."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -18,6 +19,7 @@ from hae.methods.geodesic.training import autoencoder
 from hae.methods.geodesic.training.autoencoder import partner_items
 from hae.saving.folder import save_weights
 from hae.training.distributed import ProcessGroup
+from hae.training.failures import near_chance
 from hae.training.state import State
 from pipeline.execution.job import Job, Training
 from pipeline.stages import parts
@@ -72,4 +74,6 @@ def train(job: Job, group: ProcessGroup) -> Training:
     perceptual = parts.perceptual(job, config.perceptual)
     losses = autoencoder.train(state, config, data, latents, generator, perceptual, seed, compute, group)
     outputs = _outputs(job, network, generator, lambda items: latents.read(items).to(compute.device))
-    return Training(state, losses, *outputs)
+    cure = "raise --hae.classifier_lr, --hae.lambda3 or --hae.steps"
+    warnings = partial(near_chance, classes=int(data.labels.max()) + 1, cure=cure)
+    return Training(state, losses, *outputs, warnings=warnings if config.lambda3 else lambda _: [])

@@ -10,13 +10,13 @@ from PIL import Image
 from torch import Tensor
 
 from hae.data.dataset import Dataset
+from hae.figures.pages import SECTIONS, render
 from hae.figures.sheets import png, sheet
 from hae.methods.geodesic.method import Geodesic
 from hae.methods.geodesic.survey import Survey
 from hae.networks.perceptual import ResnetDistance
 from pipeline.execution.job import Job
 from pipeline.methods import load_model
-from pipeline.pages.html import SECTIONS, render
 from pipeline.stages import parts
 from pipeline.stages.geodesic.geometry_page import sections, summary, way_label
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 from PIL import Image
+from torch import Tensor
 
 from hae.data.images import quantise
 from hae.figures.grids import grid
@@ -11,6 +12,7 @@ from hae.methods.geodesic.training import stylegan2
 from hae.saving.folder import save_weights
 from hae.seeding import stream
 from hae.training.distributed import ProcessGroup
+from hae.training.failures import Curves, collapsed
 from pipeline.execution.job import ORIGIN, Job, Training
 from pipeline.stages import parts
 from pipeline.stages.geodesic import networks
@@ -27,13 +29,20 @@ def train(job: Job, group: ProcessGroup) -> Training:
         nets.adversary.discriminator.load_state_dict(weights)
     z = torch.randn(2 * parts.PICTURED, average.width, generator=stream(seed, "picture")).to(compute.device)
 
+    data = parts.training_images(job)
+
+    def samples() -> Tensor:
+        return quantise(average(average.map(z)[:, None].expand(-1, average.rows, -1)))
+
     def picture() -> Image.Image:
-        w_plus = average.map(z)[:, None].expand(-1, average.rows, -1)
-        return grid(quantise(average(w_plus)).unflatten(0, (2, -1)))
+        return grid(samples().unflatten(0, (2, -1)))
+
+    def warnings(_curves: Curves) -> list[str]:
+        return collapsed(samples(), data.pixels(parts.pictured_items(data)))
 
     def export(out: Path) -> None:
         save_weights(average, out / "generator.safetensors")
         save_weights(nets.adversary, out / "adversary.safetensors")
 
-    losses = stylegan2.train(state, config, parts.training_images(job), seed, compute, group)
-    return Training(state, losses, picture, export)
+    losses = stylegan2.train(state, config, data, seed, compute, group)
+    return Training(state, losses, picture, export, warnings=warnings)

@@ -1,6 +1,7 @@
 """`warp`: train the encoder and the decoder, and store the seen images' codes, whose differences are its edits."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -15,6 +16,7 @@ from hae.networks.perceptual import ResnetDistance
 from hae.saving.folder import save_weights
 from hae.seeding import stream
 from hae.training.distributed import ProcessGroup
+from hae.training.failures import near_chance
 from pipeline.execution.job import Job, Training
 from pipeline.stages import parts
 
@@ -49,4 +51,8 @@ def train(job: Job, group: ProcessGroup) -> Training:
         f"the diversity loss has weight {share:.2f} and the reconstruction loss {1 - share:.2f}, "
         f"by warp.diversity_threshold {config.diversity_threshold:g}"
     )
-    return Training(state, training.train(state, config, pairs, resnet, seed, compute, group), picture, export, (note,))
+    warnings = partial(
+        near_chance, classes=int(data.labels.max()) + 1, cure="raise --warp.class_weight or --warp.steps"
+    )
+    losses = training.train(state, config, pairs, resnet, seed, compute, group)
+    return Training(state, losses, picture, export, (note,), warnings if config.class_weight else lambda _: [])

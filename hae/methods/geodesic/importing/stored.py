@@ -1,5 +1,6 @@
 """A file's tensors under their public names, and their transfer to one of our networks."""
 
+import re
 from collections.abc import Callable, Mapping
 from itertools import count
 from typing import Any
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 
 from hae.errors import HaeError, require
 
+# What DataParallel and torch.compile put before each name.
+WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
 BINOMIAL = torch.outer(torch.tensor([1.0, 3, 3, 1]), torch.tensor([1.0, 3, 3, 1])) / 64
 
 
@@ -17,7 +20,9 @@ class Stored:
 
     def __init__(self, what: str, tensors: Mapping[Any, Any]) -> None:
         self.what = what
-        self.tensors = {key: t for key, t in tensors.items() if isinstance(key, str) and isinstance(t, Tensor)}
+        self.tensors = {
+            WRAPPERS.sub("", key): t for key, t in tensors.items() if isinstance(key, str) and isinstance(t, Tensor)
+        }
 
     def under(self, what: str, *roots: str) -> "Stored":
         """Those whose names begin with one of the roots, which they keep."""

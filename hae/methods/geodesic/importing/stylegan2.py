@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from itertools import count, takewhile
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from hae.errors import require
 from hae.methods.geodesic.importing.stored import Stored
 from hae.methods.geodesic.networks.discriminator import Discriminator
 from hae.methods.geodesic.networks.generator import Generator, GeneratorConfig
+from hae.seeding import stream
 
 Layout = Literal["rosinality", "nvidia"]
 
@@ -96,7 +98,12 @@ def read_generator(stored: Stored, layout: Layout) -> ReadGenerator:
     require(colours == 3, f"its generator draws images of {colours} channel(s), and only RGB is supported")
     channels = tuple(stored.size(name) for name in series("convs.{}.bias", 2))
     require(channels, f"its generator has no {generator_name('convs.0.bias', layout)}")
+    require(len(channels) <= 11, "its generator draws over 4096 px, which is the limit")
     config = GeneratorConfig(width, len(series("mapping.{}.bias")), channels)
+    if layout == "rosinality" and not stored.under("noise", "noises").tensors:  # Older files have none.
+        for index in range(2 * len(channels) - 1):
+            side = 4 << (index + 1) // 2
+            stored.tensors[f"noises.noise_{index}"] = torch.randn(side, side, generator=stream("noise", index))
     weights = stored.transfer(lambda: Generator(config, 2 << len(channels)), lambda key: generator_name(key, layout))
     return ReadGenerator(config, weights)
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from hae import ball
-from hae.configs import ADDED
-from hae.errors import require_at_least, require_between
+from hae.configs import ADDED, MOST_LAYERS
+from hae.errors import require, require_at_least, require_between
 from hae.methods.geodesic.networks.encoder import row_groups
 
 SLOPE = 0.2
@@ -37,6 +37,7 @@ class AutoencoderConfig:
 
     def __post_init__(self) -> None:
         require_between(0.001, 1000, curvature=self.curvature)
+        require(max(map(len, self.branches)) <= MOST_LAYERS, f"a branch may have at most {MOST_LAYERS} layers")
         require_at_least(
             1,
             coarse=min(self.coarse, default=0),

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hae.errors import require_at_least
+from hae.configs import MOST_LAYERS
+from hae.errors import require_at_least, require_between
 from hae.methods.geodesic.networks.layers import EqualLinear, pointwise
 
 COARSE_ROWS, MEDIUM_ROWS = 3, 4
@@ -38,6 +39,7 @@ class EncoderConfig:
 
     def __post_init__(self) -> None:
         require_at_least(1, stem=self.stem, channels=min(self.channels), units=min(self.units), head=self.head)
+        require_between(1, MOST_LAYERS, units=max(self.units))
 
 
 class PRelu(nn.PReLU):

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from hae.configs import ADDED
-from hae.errors import require, require_at_least
+from hae.configs import ADDED, MOST_LAYERS
+from hae.errors import require, require_at_least, require_between
 from hae.methods.geodesic.networks.layers import ACTIVATION_GAIN, EqualLinear, activate, blur, upsample
 
 
@@ -35,7 +35,8 @@ class GeneratorConfig:
     size: int | None = field(default=None, metadata=ADDED)
 
     def __post_init__(self) -> None:
-        require_at_least(1, width=self.width, mapping_layers=self.mapping_layers)
+        require_at_least(1, width=self.width)
+        require_between(1, MOST_LAYERS, mapping_layers=self.mapping_layers)
         require_at_least(1, channels=min(self.channels, default=0))
         if self.size is not None:
             require(

@@ -1,7 +1,9 @@
 """The hyperbolic autoencoder's training (Eqs. 7 to 11), on cached W+ and a frozen generator."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -26,6 +28,8 @@ from hae.training.distributed import MetricMeter, ProcessGroup
 from hae.training.state import State
 
 SEEN_CODES = 4096
+# With an inner start, the codes begin so many times shorter, and grow back over this share of the steps.
+INNER_SHRINK, GROWING_SHARE = 4.0, 0.25
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,10 @@ class HaeConfig(InvertingLoopConfig):
         rendered: Share of each micro-batch that is drawn as images, for the pixel and perceptual losses.
         principal_start: Start the MLPs as a projection onto principal components, not at random.
         rim_start: Start the Möbius layer's bias at the ball's edge, as the authors do, and not at its centre.
+        classifier_lr: The classifier's own learning rate. By default it is lr.
+        inner_start: With principal_start: begin at half the boundary's radius, where the classifier's gradient can
+            move a code, and grow out to the boundary in the last quarter. The decoder reads every code as if there.
+        rendered_steps: Only so many of the last steps draw images. The others are many times as fast.
     """
 
     network: AutoencoderConfig = field(default_factory=AutoencoderConfig)
@@ -54,6 +62,9 @@ class HaeConfig(InvertingLoopConfig):
     rendered: float = 1.0
     principal_start: bool = False
     rim_start: bool = field(default=False, metadata=ADDED)
+    classifier_lr: float | None = field(default=None, metadata=ADDED)
+    inner_start: bool = field(default=False, metadata=ADDED)
+    rendered_steps: int | None = field(default=None, metadata=ADDED)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,6 +77,15 @@ class HaeConfig(InvertingLoopConfig):
             "principal_start needs each hidden layer to be at least twice as wide as its branch's last",
         )
         require(not (self.rim_start and self.principal_start), "rim_start and principal_start exclude each other")
+        require_at_least(0, classifier_lr=self.classifier_lr or 0, rendered_steps=self.rendered_steps or 0)
+
+    @property
+    def starts_inside(self) -> bool:
+        return self.inner_start and self.principal_start and self.network.geometry == "hyperbolic"
+
+    @property
+    def extendable(self) -> bool:
+        return super().extendable and not self.starts_inside and self.rendered_steps is None
 
 
 def latent_weight(config: HaeConfig, latent_loss: Tensor) -> Tensor:
@@ -95,8 +115,12 @@ def start(config: HaeConfig, data: TrainingImages, latents: Shards, seed: int, c
             start_from_principal_components(nets.autoencoder, latents.read(torch.randperm(len(data))[:16384]))
         if config.rim_start and nets.autoencoder.hyperbolic:
             nets.autoencoder.to_code.bias.detach().copy_(ball.exp0(0.25 * torch.randn(config.network.dim)))
+    if config.starts_inside:
+        nets.autoencoder.to_code.weight.detach().div_(INNER_SHRINK)
     compute.place(nets)
-    return State(nets, {"hae": make_optimiser(config.optimiser, nets.parameters(), config.lr)})
+    groups: list[dict[str, Any]] = [{"params": nets.autoencoder.parameters()}, {"params": nets.classifier.parameters()}]
+    groups[1]["lr"] = config.lr if config.classifier_lr is None else config.classifier_lr
+    return State(nets, {"hae": make_optimiser(config.optimiser, groups, config.lr)})
 
 
 def train(
@@ -114,6 +138,8 @@ def train(
     nets, rendered = state.networks, max(round(config.rendered * config.micro_batch), 1)
     draw, distance = map(compute.compiled, (generator.requires_grad_(False), compute.frozen(perceptual)))
 
+    growing = math.ceil(GROWING_SHARE * config.steps)
+
     def read(items: Tensor) -> list[Tensor]:
         return [latents.read(items), data.pixels(items[:rendered]), data.classes(items)]
 
@@ -126,7 +152,7 @@ def train(
         passes, meter = [], MetricMeter(group, config.micro_batches)
         for w_plus, _, _ in feed(state.step, "hae"):
             z_ball = nets.autoencoder.encode(w_plus)
-            w_decoded = nets.autoencoder.decode(z_ball)
+            w_decoded = nets.autoencoder.decode(ball.rescale(z_ball, ball.BOUNDARY) if config.starts_inside else z_ball)
             latent = F.mse_loss(w_decoded, w_plus)
             passes.append((z_ball, w_decoded, latent))
             meter.add(latent=latent)
@@ -135,15 +161,22 @@ def train(
         lambda2 = latent_weight(config, meter.mean("latent"))
 
         for (_, pixels, labels), (z_ball, w_decoded, latent) in zip(feed(state.step, "noise"), passes, strict=True):
-            real = to_signed(pixels)
-            with compute.autocast():
-                drawn = draw(w_decoded[:rendered], config.fresh_noise, lean=not compute.compiles)
-                pixel, apart = config.pixel_loss(drawn, real), distance(config.shown(drawn), real).mean()
-            label = F.cross_entropy(nets.classifier(z_ball) / nets.autoencoder.scale, labels)
-            loss = pixel + config.lambda1 * apart + lambda2 * latent + config.lambda3 * label
+            image_loss: Tensor | float = 0.0
+            if config.rendered_steps is None or config.steps - state.step <= config.rendered_steps:
+                real = to_signed(pixels)
+                with compute.autocast():
+                    drawn = draw(w_decoded[:rendered], config.fresh_noise, lean=not compute.compiles)
+                    pixel, perceived = config.pixel_loss(drawn, real), distance(config.shown(drawn), real).mean()
+                image_loss = pixel + config.lambda1 * perceived
+                meter.add(pixel=pixel, perceptual=perceived)
+            logits = nets.classifier(z_ball) / nets.autoencoder.scale
+            label = F.cross_entropy(logits, labels)
+            loss = image_loss + lambda2 * latent + config.lambda3 * label
             (loss / config.micro_batches).backward()
-            meter.add(pixel=pixel, perceptual=apart, classification=label, lambda2=lambda2)
+            meter.add(classification=label, accuracy=(logits.argmax(1) == labels).float().mean(), lambda2=lambda2)
         group.step(state.optimisers["hae"])
+        if config.starts_inside and config.steps - state.step <= growing:
+            nets.autoencoder.to_code.weight.detach().mul_(INNER_SHRINK ** (1 / growing))
 
         losses = meter.means()
         state.step += 1

@@ -18,7 +18,7 @@ class InvertingLoopConfig(DecayingLoopConfig):
     Args:
         optimiser: HAE's paper names `adam`. Its authors' code, and pSp, use `ranger`.
         fresh_noise: Draw with random noise, as the authors do, and not with the generator's stored noise.
-        clamp: Evaluator an image as a saved file would hold it, clamped to [-1, 1]. The authors do not.
+        clamp: Compare an image as a saved file would hold it, clamped to [-1, 1]. The authors do not.
     """
 
     optimiser: OptimiserName = field(default="adam", metadata=ADDED)

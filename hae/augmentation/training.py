@@ -1,0 +1,91 @@
+"""Classifiers that learn from an augmented data set's files. Each draws every class equally often."""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from hae.augmentation.filling import Entry
+from hae.compute import Compute
+from hae.data.depth import Range
+from hae.data.images import Fit, fit_image, read_whole, to_pixels
+from hae.errors import require
+from hae.metrics.classifier import Classifier, ClassifyConfig
+from hae.seeding import derive_seed, seeded
+
+FOLDS, LEAST_TESTED, MOST_TESTED_OF_A_CLASS = 5, 10, 100
+
+# From squares [N, 3, H, W] and a seed, to others.
+Augment = Callable[[Tensor, int], Tensor]
+
+
+def deal(classes: dict[str, list[str]], seed: int, flag: str = "--check") -> list[dict[str, float]]:
+    """Each fold's test images, with weights that make the folds' mean score the mean accuracy of the classes.
+
+    A class of one image is never tested, as nothing of it would be left to learn from.
+    """
+    draw = random.Random(derive_seed(seed, "folds"))
+    tested = [draw.sample(names, min(len(names), MOST_TESTED_OF_A_CLASS)) for names in classes.values() if names[1:]]
+    require(
+        len(classes) > 1 and sum(map(len, tested)) >= LEAST_TESTED,
+        f"{flag} needs two classes, and {LEAST_TESTED} real images in classes that have two or more",
+    )
+    weighted = [(name, FOLDS / len(names) / len(tested)) for names in tested for name in names]
+    return [dict(weighted[first::FOLDS]) for first in range(FOLDS)]
+
+
+def by_label(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    classes = defaultdict(list)
+    for entry in entries:
+        classes[entry.label].append(entry)
+    return dict(classes)
+
+
+def batches(items: Iterable, size: int) -> Iterable[list]:
+    items = iter(items)
+    return iter(lambda: list(islice(items, size)), [])
+
+
+@dataclass(frozen=True)
+class Files:
+    """The written images, read as squares. `labels` lists the classes."""
+
+    folder: Path
+    labels: list[str]
+    side: int
+    fit: Fit = "crop"
+    levels: Range | None = None
+
+    def pixels(self, entries: Sequence[Entry]) -> Tensor:
+        return to_pixels(fit_image(read_whole(self.folder / e.file, self.levels), self.side, self.fit) for e in entries)
+
+    def numbers(self, entries: Sequence[Entry]) -> Tensor:
+        places = {label: place for place, label in enumerate(self.labels)}
+        return torch.tensor([places[entry.label] for entry in entries])
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    """`prepare` makes the trunk's input from uint8 squares, if that is not ImageNet's."""
+
+    files: Files
+    trunk: nn.Module
+    config: ClassifyConfig
+    compute: Compute
+    prepare: Callable[[Tensor], Tensor] | None = None
+
+    def hits(self, entries: Sequence[Entry], tests: Sequence[Entry], augment: Augment, seed: int) -> Tensor:
+        """For each test image, whether a classifier that has learnt from the entries is right."""
+        classes, draw, files, config = list(by_label(entries).values()), random.Random(seed), self.files, self.config
+        with seeded(seed):
+            classifier = Classifier(self.trunk, len(files.labels), config.steps, config, self.compute, self.prepare)
+            for step in range(config.steps):
+                drawn = [each[int(draw.random() * len(each))] for each in draw.choices(classes, k=config.batch)]
+                classifier.learn(augment(files.pixels(drawn), derive_seed(seed, step)), files.numbers(drawn))
+        guesses = [classifier.guesses(files.pixels(part)) for part in batches(tests, config.batch)]
+        return torch.cat(guesses) == files.numbers(tests)

@@ -1,0 +1,128 @@
+"""Measure each edit on the validation images, and choose the mixtures. No output that a user gets is ever scored."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hae.data.dataset import Dataset, TrainingImages
+from hae.data.mirroring import may_mirror
+from hae.data.photos import as_photos
+from hae.data.same_class import SameClassSampler
+from hae.errors import require, require_at_least, require_between
+from hae.methods import METHODS
+from hae.methods.auto.crops import tones
+from hae.methods.auto.method import TONE_CHANGES, Auto, AutoModelConfig
+from hae.methods.auto.mixture import CROP, EXPOSURE, Component
+from hae.methods.auto.search import EACH, Pool, Search
+from hae.methods.base import Method, Weights
+from hae.methods.fields import apply_field
+from hae.metrics.calibration import calibration_rows
+from hae.seeding import stream
+
+Features = Callable[[Tensor], Tensor]
+
+STRENGTHS = {CROP: (0.4, 1.0), EXPOSURE: (1.0,)}
+OTHER_STRENGTHS = (0.6, 1.0)
+
+
+@dataclass(frozen=True)
+class AutoConfig:
+    """How the `auto` method's mixture is chosen.
+
+    Args:
+        edits: Those that it may mix. By default crop, exposure, and each of the methods that edit pixels.
+        mirror: Whether it may mirror outputs, where the data allows it.
+        references: Of all validation classes together, and at most half of each.
+        classes: The most validation classes. Seen ones make up this number for the measure of retention.
+        real_images: Of all those classes together.
+        judge_size: Side in pixels at which DINOv2 and ResNet-18 see the images, a multiple of 14.
+    """
+
+    edits: tuple[str, ...] | None = None
+    mirror: bool = True
+    references: int = 48
+    classes: int = 12
+    real_images: int = 288
+    judge_size: int = 98
+
+    def __post_init__(self) -> None:
+        require(self.edits is None or self.edits, "edits needs at least one name")
+        require_at_least(2, classes=self.classes)
+        require_between(1, 256, references=self.references)
+        require_between(4, 4096, real_images=self.real_images)
+        require(self.judge_size > 0 and self.judge_size % 14 == 0, "judge_size must be a multiple of 14")
+
+    def components(self, methods: Sequence[str]) -> tuple[Component, ...]:
+        known = [*STRENGTHS, *(name for name in methods if METHODS[name].edits_pixels)]
+        require({*(self.edits or ())} <= {*known}, f"auto.edits may name only {', '.join(known)}")
+        names = [name for name in known if name in (self.edits or known)]
+        return tuple((name, strength) for name in names for strength in STRENGTHS.get(name, OTHER_STRENGTHS))
+
+
+def _tone_changes(data: TrainingImages, seed: int) -> Tensor:
+    """Differences between two images of a class, scaled to the class's own spread."""
+    draw = stream(seed, "tones")
+    first = torch.randint(len(data.rows), (TONE_CHANGES,), generator=draw)
+    second = SameClassSampler(data.labels).of(first, draw)
+    return (tones(data.pixels(second)) - tones(data.pixels(first))) / 2**0.5
+
+
+def _outputs(method: Auto, pixels: Tensor, components: Sequence[Component], flips: Sequence[int], seed: int) -> Tensor:
+    """[references, components, EACH, 3, H, W]. Half of them are mirrored along each of the axes."""
+    made = []
+    for number, photo in enumerate(as_photos(pixels)):
+        for place, component in enumerate(components):
+            draw = stream(seed, "auto", photo.pixels.numpy().tobytes(), repr(component))
+            for turn, field in enumerate(method.component_fields(component, photo, EACH, draw) or (), number + place):
+                made.append(
+                    apply_field(field, photo.source).flip([a for bit, a in enumerate(flips) if turn >> bit & 1])
+                )
+    return torch.stack(made).unflatten(0, (len(pixels), len(components), EACH))
+
+
+def calibrate(
+    others: Mapping[str, Method], networks: Sequence[Features], data: Dataset, config: AutoConfig, seed: int
+) -> tuple[AutoModelConfig, Weights, dict[str, Any]]:
+    """With the scores behind the choice. The first of the networks is DINOv2."""
+    components, seen = config.components(list(others)), data.training()
+    weights = {"tone_changes": _tone_changes(seen, seed)}
+    allowed = [
+        axis for axis in (-1, -2) if config.mirror and data.mirror and may_mirror(data.pixels, seen.rows, seed, axis)
+    ]
+    method = Auto(AutoModelConfig(components, (), (), tuple(allowed)), 0, weights)
+    method.load_state_dict(weights)
+    method.link(others)
+
+    classes = min(len(data.scored("validation")), config.classes)
+    each = max(config.real_images // classes, 2)
+    rows, real_rows = calibration_rows(data, config.references, config.classes, each, seed, config.classes)
+    references = [data.pixels(own[: min(map(len, rows))]) for own in rows]
+    real_rows[classes:] = [own[: max(config.real_images // config.classes // 2, 2)] for own in real_rows[classes:]]
+    known = [(torch.stack([*map(net, references)]), [net(data.pixels(own)) for own in real_rows]) for net in networks]
+
+    def search(components: Sequence[Component], flips: Sequence[int]) -> Search:
+        made = (_outputs(method, pixels, components, flips, seed) for pixels in references)
+        found = [[net(own.flatten(0, 2)).unflatten(0, own.shape[:3]) for net in networks] for own in made]
+        return Search(
+            [
+                Pool(own, torch.stack(outputs), real)
+                for (own, real), outputs in zip(known, zip(*found, strict=True), strict=True)
+            ]
+        )
+
+    flips = allowed
+    if -2 in allowed:  # Pixels cannot tell whether a flower looks odd upside down, and the networks can.
+        flips = max(allowed, allowed[:-1], key=lambda axes: search([(CROP, 1.0)], axes).scores((EACH,)).merit)
+    found = search(components, flips)
+    front = found.front()
+    mixtures = tuple(tuple(count / sum(counts) for count in counts) for counts in front)
+    retentions = tuple(round(found.scores(counts).retention, 4) for counts in front)
+    findings = {
+        "mixtures": [asdict(found.scores(counts)) for counts in front],
+        "components": [asdict(found.scores(tuple(row))) for row in (EACH * torch.eye(len(components))).long().tolist()],
+        "references": classes * len(references[0]),
+    }
+    return AutoModelConfig(components, mixtures, retentions, tuple(flips)), weights, findings

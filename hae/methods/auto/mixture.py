@@ -1,0 +1,30 @@
+"""A mixture of edits, and the ones that a model stores for each `keep`."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+# An edit is a name and a strength. These two need no network.
+CROP, EXPOSURE = "crop", "exposure"
+Component = tuple[str, float]
+
+
+def shares_at(mixtures: Sequence[Sequence[float]], retentions: Sequence[float], keep: float) -> Tensor:
+    """Of each component and, last, of the unedited image. Retention is linear in the shares, so mixtures blend."""
+    points = [(torch.tensor([*shares, 0.0]), kept) for shares, kept in zip(mixtures, retentions, strict=True)]
+    points.append((torch.eye(len(points[0][0]))[-1], 1.0))
+    for (shares, kept), (safer, more) in pairwise(points):
+        if keep <= kept:
+            return shares
+        if keep < more:
+            return torch.lerp(shares, safer, (keep - kept) / (more - kept))
+    return points[-1][0]
+
+
+def allot(shares: Tensor, n: int, draw: torch.Generator) -> Tensor:
+    """The component of each of n outputs, in a random order. Each gets its share, to within one output."""
+    places = (torch.randperm(n, generator=draw) + torch.rand((), generator=draw, dtype=torch.float64)) / n
+    ends = shares.double().cumsum(0)
+    return torch.searchsorted(ends / ends[-1], places, right=True)

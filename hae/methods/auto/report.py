@@ -1,0 +1,35 @@
+"""The report's section on the `auto` method."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hae.data.dataset import Dataset
+from hae.figures.sections import Section, Table
+from hae.methods.auto.method import Auto
+from hae.methods.auto.mixture import shares_at
+from hae.recipes.recipe import Recipe
+
+MIRRORING = {
+    (): "No output is mirrored: the settings forbid it, or mirrored images do not look like this data's own.",
+    (-1,): "Half of the outputs are mirrored left to right.",
+    (-2,): "Half of the outputs are mirrored upside down.",
+    (-1, -2): "Half of the outputs are mirrored left to right, and half upside down.",
+}
+
+
+def section(method: Auto, data: Dataset, recipe: Recipe, findings: Mapping[str, Any]) -> Section:
+    config, keep = method.config, recipe.generate.keep
+    *shares, unedited = shares_at(config.mixtures, config.retentions, keep).tolist()
+    rows = [
+        {"Edit": f"{name}, strength {strength:g}", "Share": f"{share:.0%}", "Keep": f"{alone['retention']:.2f}"}
+        | {"One-shot accuracy": f"{alone['one_shot']:.1%}", "Fréchet distance": f"{alone['frechet']:.0f}"}
+        for (name, strength), share, alone in zip(config.components, shares, findings["components"], strict=True)
+    ]
+    rows += [{"Edit": "none", "Share": f"{unedited:.0%}"}] * (unedited > 0)
+    return Section(
+        "the mixture",
+        f"Each output comes from one of these edits. The shares are those for a keep of {keep:g}. They gave the best "
+        f"one-shot accuracy and Fréchet distance on {findings['references']} validation images. The other columns "
+        f"score each edit alone. {MIRRORING[tuple(config.flips)]}",
+        Table(rows),
+    )

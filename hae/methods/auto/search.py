@@ -1,0 +1,141 @@
+"""Score mixtures from features that were computed once for each component, and find the best."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import permutations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hae.metrics.probe import LinearProbe, labels_of
+from hae.seeding import stream
+
+# A mixture is so many outputs of each reference, of which one component gives at most `EACH`.
+OUTPUTS, EACH = 8, 4
+EPISODES, RIDGE = 12, 0.5
+# A point of one-shot accuracy counts as much as 4% of the Fréchet distance.
+ACCURACY_WEIGHT = 4.0
+# A mixture is sought for each of these retentions.
+FLOORS = (0.0, 0.9, 0.95, 0.98, 1.0)
+RETENTION_WEIGHT = 10.0
+
+Counts = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """One network's features.
+
+    Attributes:
+        references: [classes, references, D].
+        outputs: [classes, references, components, EACH, D].
+        real: Other images [N, D] of each of those classes, and then of any further classes.
+    """
+
+    references: Tensor
+    outputs: Tensor
+    real: Sequence[Tensor]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`retention` is a share of the references' own."""
+
+    retention: float
+    one_shot: float
+    frechet: float
+    diversity: float
+
+    @property
+    def merit(self) -> float:
+        return ACCURACY_WEIGHT * self.one_shot - math.log(self.frechet + 1e-6)
+
+
+class _OneShot:
+    """Ridge classifiers, from one reference of each class and its outputs. All products are computed once."""
+
+    def __init__(self, pool: Pool) -> None:
+        classes, references = pool.references.shape[:2]
+        rows = F.normalize(torch.cat([pool.outputs.flatten(2, 3), pool.references[:, :, None]], 2), dim=3)
+        self.numbers, rows = torch.arange(rows[..., 0].numel()).view(rows.shape[:3]), rows.flatten(0, 2)
+        self.labels, tests = labels_of(pool.real[:classes]), F.normalize(torch.cat([*pool.real[:classes]]))
+        centre = tests.mean(0)
+        self.products, self.tests = (rows - centre) @ (rows - centre).T, (rows - centre) @ (tests - centre).T
+        self.shots = torch.stack(
+            [torch.randperm(references * EPISODES, generator=stream("shots", k)) for k in range(classes)]
+        )
+
+    def __call__(self, chosen: Tensor) -> float:
+        classes, references = self.numbers.shape[:2]
+        shots = self.shots[:, :EPISODES].T % references
+        rows = self.numbers[torch.arange(classes), shots][..., F.pad(chosen, (0, 1), value=-1)].flatten(1)
+        targets = torch.eye(classes).repeat_interleave(len(chosen) + 1, 0) - 1 / classes
+        products = self.products[rows[:, :, None], rows[:, None]] + RIDGE * torch.eye(rows.shape[1])
+        scores = torch.linalg.solve(products, targets.expand(EPISODES, -1, -1)).mT @ self.tests[rows]
+        return float((scores.argmax(1) == self.labels).float().mean())
+
+
+def _centred(features: Tensor) -> tuple[Tensor, Tensor]:
+    return features.mean(0), (features - features.mean(0)) / max(len(features) - 1, 1) ** 0.5
+
+
+class Search:
+    """The first pool's network judges retention and the Fréchet distance. All of them judge one-shot accuracy."""
+
+    def __init__(self, pools: Sequence[Pool]) -> None:
+        self.pool, self.one_shots = pools[0], list(map(_OneShot, pools))
+        pool, classes = self.pool, len(self.pool.references)
+        probe, self.real = (
+            LinearProbe(torch.cat([*pool.real]), labels_of(pool.real)),
+            _centred(torch.cat([*pool.real[:classes]])),
+        )
+
+        def kept(features: Tensor) -> Tensor:
+            found = [
+                probe.kept(each.flatten(0, -2), label).view(each.shape[:-1]) for label, each in enumerate(features)
+            ]
+            return torch.stack(found).float().mean((0, 1))
+
+        self.retentions = kept(pool.outputs).mean(1) / kept(pool.references).clamp_min(1e-6)
+        self.scores = cache(self._scores)
+
+    def _scores(self, counts: Counts) -> Scores:
+        chosen = (torch.arange(EACH) < torch.tensor(counts)[:, None]).flatten().nonzero()[:, 0]
+        outputs = self.pool.outputs.flatten(2, 3)[:, :, chosen]
+        (mean, root), (real_mean, real_root) = _centred(outputs.flatten(0, 2)), self.real
+        shared = torch.linalg.eigvalsh((cross := real_root @ root.T) @ cross.T).clamp_min(0).sqrt().sum()
+        frechet = (mean - real_mean).square().sum() + root.square().sum() + real_root.square().sum() - 2 * shared
+        return Scores(
+            min(float(self.retentions[chosen // EACH].mean()), 1.0),
+            sum(each(chosen) for each in self.one_shots) / len(self.one_shots),
+            max(float(frechet), 0.0),
+            float(F.normalize(outputs, dim=3).var(2, correction=0).sum(2).mean()),
+        )
+
+    def climb(self, counts: Counts, floor: float = 0.0) -> Counts:
+        """Move one output at a time to another component, while that helps."""
+
+        def value(each: Counts) -> float:
+            return self.scores(each).merit - RETENTION_WEIGHT * max(floor - self.scores(each).retention, 0)
+
+        while True:
+            moves = [(a, b) for a, b in permutations(range(len(counts)), 2) if counts[a] and counts[b] < EACH]
+            near = (tuple(n - (k == a) + (k == b) for k, n in enumerate(counts)) for a, b in moves)
+            if (best := max([counts, *near], key=value)) == counts:
+                return counts
+            counts = best
+
+    def front(self) -> list[Counts]:
+        """The best mixture, and then those that keep the class more often, in that order."""
+        components = self.pool.outputs.shape[2]
+        counts, found = tuple(len(range(k, min(OUTPUTS, EACH * components), components)) for k in range(components)), []
+        for floor in FLOORS:
+            found.append(counts := self.climb(counts, floor))
+        front: list[Counts] = []
+        for each in sorted(found, key=lambda each: -self.scores(each).merit):
+            if not front or self.scores(each).retention > self.scores(front[-1]).retention:
+                front.append(each)
+        return front
