@@ -181,7 +181,7 @@ PHOTOS = replace(
     warp=replace(CPU.warp, steps=1200, network=WarpNetworkConfig(resolution=32)),
     analogy=AnalogyConfig(guides=512),
     calibrate=CalibrateConfig(strengths=(0.4, 0.7, 1.0), references=48, outputs=2, real_images=20, judge_size=84),
-    generate=GenerateConfig("auto", keep=0.97, references=2, outputs=8, size="original"),
+    generate=GenerateConfig("auto", references=2, outputs=8, size="original"),
     metrics=replace(CPU.metrics, judge_size=112, real_images=24),
     classify=ClassifyConfig(size=64, seen_steps=0, steps=20, shots=3, checks=1, seeds=3, trivial=True),
 )

@@ -13,10 +13,12 @@ from hae.configs import flatten
 from hae.errors import require, require_between
 from hae.figures.sections import Cell, Section, Table, text
 from hae.figures.tables import heading
+from hae.methods import with_mixed
 from hae.metrics.baselines import BASELINES, baselines_of
 from hae.metrics.intervals import Estimate
 from hae.metrics.one_shot import nearest_neighbour_scores
 from hae.networks.pretrained import Pretrained
+from hae.recipes.presets import PRESETS
 from hae.recipes.recipe import Recipe
 from hae.training.failures import final_accuracy
 from pipeline.cli.options import Options, read_settings, varied
@@ -78,9 +80,11 @@ def _scored(recipe: Recipe, names: list[str]) -> list[Recipe]:
 
 def points(options: Options, config: GridConfig) -> list[tuple[Params, Recipe]]:
     """It raises for a wrong name or value."""
-    axes, found = config.axes, []
+    axes, found, base = config.axes, [], options.recipe
+    if base.methods is None:  # The studies' default method is the paper's, and would hide the preset's own.
+        base = replace(base, methods=with_mixed({*base.trained, *PRESETS[options.preset].trained}, ()))
     for values in product(*axes.values()):
-        recipe = varied(options.recipe, dict(zip(axes, values, strict=True)), "grid.values")
+        recipe = varied(base, dict(zip(axes, values, strict=True)), "grid.values")
         shown = flatten(asdict(recipe))
         params = {name: shown[name] if isinstance(shown[name], int | float) else str(shown[name]) for name in axes}
         # Columns of one type, whatever else a setting may be.
@@ -88,7 +92,7 @@ def points(options: Options, config: GridConfig) -> list[tuple[Params, Recipe]]:
         found += [(params | {"method": each.generate.method}, each) for each in _scored(recipe, list(axes))]
     for name in axes:
         read = name in ("generate.method", "methods") or any(Studied(recipe).reads(name) for _, recipe in found)
-        require(read, f"grid.values: {name} changes no score of the methods {', '.join(options.recipe.trained)}")
+        require(read, f"grid.values: {name} changes no score of the methods {', '.join(base.trained)}")
     return found
 
 

@@ -25,9 +25,10 @@ sampling: {radii: [6.21, 6], steps: [7, 8], retention: 0}
 ablation: {seeds: 1, radii: [5], curvatures: [0.5], ball_sizes: [12]}
 benchmark: {seeds: 1}
 augmentation: {seeds: 1, radii: [5]}
+grid: {values: {hae: {lambda3: [0, 1]}}}
 geometry: {sizes: [4], activations: [elu]}
 """
-TRIALS = {"losses": 10, "sampling": 4, "ablation": 8, "benchmark": 4, "augmentation": 4, "geometry": 4}
+TRIALS = {"losses": 10, "sampling": 4, "ablation": 8, "benchmark": 5, "augmentation": 5, "geometry": 4, "grid": 5}
 OUT = "s3://hae/swept"
 
 
@@ -79,7 +80,7 @@ def test_every_study_ends_and_builds_nothing_upstream_again(trials, output):
         "trunk",
     }
     assert trials["ablation"].fd_dinov2.nunique() == 6
-    assert trials["augmentation"].train_images.tolist() == [4, 8, 8, 8]
+    assert trials["augmentation"].train_images.tolist() == [4, 8, 8, 8, 8]
 
 
 def test_the_killed_study_repeats_no_finished_trial(before, trials, output, store):

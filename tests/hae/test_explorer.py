@@ -2,7 +2,7 @@ import base64
 import io
 import os
 import re
-import shutil
+import signal
 import subprocess
 import sys
 import zipfile
@@ -85,17 +85,6 @@ def explorer(model_folder, tmp_path):
             server.kill()
 
 
-@pytest.fixture
-def page():
-    from playwright.sync_api import sync_playwright
-
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not installed")
-    with sync_playwright() as playwright:
-        offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        yield playwright.chromium.launch(executable_path=chromium, args=offline).new_page()
-
-
 def inline(image):
     image.save(file := io.BytesIO(), "PNG")
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
@@ -128,7 +117,9 @@ def test_in_a_browser_the_outputs_follow_the_photo_and_the_sliders(explorer, pag
     first = shows(a)
     expect(page.locator("#disk .hae-made circle")).to_have_count(12)
     expect(page.locator("#neighbours")).to_contain_text("Nearest seen classes")
-    page.get_by_label("range slider for Keep").press("End")
+    keep = page.get_by_label("range slider for Keep")
+    expect(keep).to_have_attribute("min", f"{model.method('warp').spans({'keep': 1})['keep'][0]:g}")
+    keep.press("End")
     drop("photo", b)
     assert shows(b, keep=1)[0] != first[0]
 
@@ -141,17 +132,30 @@ def test_in_a_browser_the_outputs_follow_the_photo_and_the_sliders(explorer, pag
     page.get_by_label("range slider for Radius").fill("4")
     after = shows(b, radius=4)
     assert before[0] != after[0]
+    page.get_by_label("range slider for Radius").dispatch_event("pointerup")
+    expect(page.get_by_label("range slider for Step")).to_have_attribute("max", "8")
+    page.reload()
+    expect(page.get_by_label("number input for Radius")).to_have_value("4")
+    dropped = page.evaluate_handle(
+        "bytes => { const data = new DataTransfer(); "
+        "data.items.add(new File([new Uint8Array(bytes)], 'b é.HEIC')); return data }",
+        list(b.read_bytes()),
+    )
+    page.locator("#new p").dispatch_event("drop", {"dataTransfer": dropped})
+    shows(b, radius=4)
     drop("photo", bad)
     expect(page.get_by_text("bad.png is not an image")).to_be_visible()
     assert page.locator(".toast-body.error").count() == 0
     with page.expect_download() as download:
         page.locator("#new").get_by_text("Download").click()
+    assert download.value.suggested_filename == "b_é-geodesic-radius4-step8-seed0.zip"
     with zipfile.ZipFile(download.value.path()) as archive:
         assert [Image.open(archive.open(name)).tobytes() for name in archive.namelist()] == [x.tobytes() for x in after]
 
     page.get_by_role("radio", name="warp").check()
     page.get_by_role("tab", name="Interpolate").click()
     drop("second", a)
+    expect(page.locator("#second-shown")).to_contain_text("Second photo")
     expect(page.locator("#frames img").last).to_have_attribute("src", inline(hae.read_image(a, 32)))
 
     page.get_by_role("tab", name="New images").click()
@@ -163,8 +167,8 @@ def test_in_a_browser_the_outputs_follow_the_photo_and_the_sliders(explorer, pag
     with page.expect_download() as download:
         page.locator("#exported a[download]").click()
     with zipfile.ZipFile(download.value.path()) as archive:
-        expected = model.generate([wide], 12, keep=1, size="original")[0][0]
-        assert Image.open(archive.open("new-000.png")).tobytes() == expected.tobytes()
+        expected = model.generate([wide], 12, size="original")[0][0]  # A change of method has reset the slider.
+        assert Image.open(archive.open(archive.namelist()[0])).tobytes() == expected.tobytes()
 
     assert [url for url in asked if not url.startswith((address, "data:", "blob:"))] == []
     sockets = psutil.Process(server.pid).net_connections()
@@ -173,7 +177,7 @@ def test_in_a_browser_the_outputs_follow_the_photo_and_the_sliders(explorer, pag
         session.trust_env = False
         assert session.get(address, headers={"Host": "elsewhere.test"}).status_code == 400
     assert list((tmp_path / "temp").rglob("a.png"))
-    server.terminate()
+    server.send_signal(signal.SIGHUP)
     assert server.wait(30) == 0 and not list((tmp_path / "temp").rglob("a.png"))
 
 
@@ -197,3 +201,8 @@ def test_builtin_opens_with_a_sample_photo_and_zips_the_full_size(page, tmp_path
                 assert [Image.open(archive.open(name)).size for name in archive.namelist()] == [(900, 600)] * 12
         finally:
             server.terminate()
+
+
+def test_a_loss_over_the_whole_is_said_in_words(model_folder):
+    flat = Photo(torch.full((1, 3, 32, 32), 20, dtype=torch.uint8))
+    assert "mean colour alone" in Views(hae.load(model_folder)).photo(flat, "geodesic", "Your photo")

@@ -26,7 +26,9 @@ def pipeline(out):
     def call(*arguments):
         result = run([*PIPELINE, *arguments, "--preset", "smoke", "--out", out])
         assert result.returncode == 0, result.stdout
-        assert not re.search("Traceback|[Ww]arning", result.stdout), result.stdout
+        # Six steps teach the networks nothing, and the run says so.
+        said = re.sub(r".*(classifier is right on|samples vary only|training warnings).*", "", result.stdout)
+        assert not re.search("Traceback|[Ww]arning", said), result.stdout
         return result.stdout
 
     return call
@@ -54,7 +56,8 @@ def built_in(output):
 def test_it_builds_every_stage_and_says_where_the_results_are(first, out):
     assert built_in(first) == set(STAGES)
     assert {"report.html", "metrics.json", "model", "validation.txt", "mlflow.db"} <= {f.name for f in out.iterdir()}
-    assert f"{out}/report.html" in first
+    assert (out / "report.html").as_uri() in first and "one-shot accuracy" in first
+    assert f"{sys.executable} -m hae generate" in first and f"{sys.executable} -m mlflow ui" in first
     assert len((out / "validation.txt").read_text().split()) == 2
 
 
@@ -71,7 +74,12 @@ def test_mlflow_has_a_child_for_each_stage_with_settings_curves_and_pictures(cli
     assert child.data.params["hae.lambda3"] == parent.data.params["hae.lambda3"]
     assert [point.step for point in client.get_metric_history(child.info.run_id, "latent")] == [1, 2, 3, 4, 5, 6]
     assert child.data.metrics["system/memory_mb"] > 100
-    assert sum(f.path.endswith(".png") for f in client.list_artifacts(child.info.run_id, "images")) == 2
+    pictures = [f.path for f in client.list_artifacts(child.info.run_id, "images") if f.path.endswith(".png")]
+    assert sorted(re.search(r"step\D+(\d+)", path)[1] for path in pictures) == ["0", "3", "6"]
+    assert len({point.timestamp for point in client.get_metric_history(child.info.run_id, "system/memory_mb")}) == 6
+    assert "accuracy" in child.data.metrics
+    described = client.get_model_version("hae", "1").description
+    assert 'hae.load("models:/hae/1")' in described and "| TrivialAugmentWide |" in described
     assert "unseen/crop_flip/retention_dinov2" in parent.data.metrics
 
 
@@ -108,3 +116,20 @@ def test_changing_lambda3_outdates_hae_and_what_follows(pipeline):
     assert re.search(r"hae +to do +hae.lambda3 was [\d.]+, now 0.7\n", status)
     assert re.search("generate +to do +waits for hae\n", status)
     assert re.findall(r"^(\w+) +to do", status, re.MULTILINE) == ["hae", "generate", "metrics", "classify", "report"]
+
+
+def test_a_moved_run_folder_keeps_its_registry_and_artifacts(out, tmp_path):
+    moved = out.rename(out.with_name("moved é"))
+    try:
+        load = "import hae; print(hae.load('models:/hae@champion').methods)"
+        result = run(
+            [sys.executable, "-c", load], env=os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{moved}/mlflow.db"}
+        )
+        assert "'warp'" in result.stdout, result.stdout
+        again = run([*PIPELINE, "all", "--preset", "smoke", "--out", moved])
+        assert again.returncode == 0 and not built_in(again.stdout) and not out.exists(), again.stdout
+        client = MlflowClient(f"sqlite:///{moved}/mlflow.db")
+        for parent in runs(client, "hae.store"):
+            assert "report.html" in [file.path for file in client.list_artifacts(parent.info.run_id)]
+    finally:
+        moved.rename(out)

@@ -55,17 +55,22 @@ def test_latents_are_the_inversions_of_each_image_and_its_mirror(photos):
     assert_close(latents.read(items), model.invert(to_pil(data.pixels(items))), atol=1e-4, rtol=1e-4)
 
 
-def test_the_report_leads_with_rare_classes_is_self_contained_and_keeps_names_as_text(photos):
+def test_the_report_shows_rare_classes_is_self_contained_and_keeps_names_as_text(photos):
     page = (photos.folder("report") / "report.html").read_text()
-    assert re.search("<h2>(.*?)</h2>", page)[1] == "Rare classes"
+    assert "<details open><summary>Rare classes" in page and "The preset is smoke." in page
     assert RARE not in page
     assert "&lt;img src=x onerror=alert(1)&gt; &amp; co" in page
-    assert {link[:22] for link in re.findall(r'(?:src|href)="(.*?)"', page)} == {"data:image/png;base64,"}
+    assert {link[:22] for link in re.findall(r'(?:src|href)="([^#].*?)"', page)} == {"data:image/png;base64,"}
 
 
 def test_scores_stand_beside_their_baselines_with_sizes_and_networks(built):
     metrics = json.loads((built.folder("report") / "metrics.json").read_text())
-    assert metrics["networks"] == {"retention": "dinov2", "diversity": "resnet18", "frechet": "dinov2"}
+    assert metrics["networks"] == {
+        "retention": "dinov2",
+        "diversity": "resnet18",
+        "frechet": "dinov2",
+        "one_shot": "resnet18",
+    }
     for role in ("validation", "unseen"):
         result, scores = metrics[role], metrics[role]["scores"]
         assert (result["classes"], result["references"], result["real_images"]) == (2, 4, 12)
@@ -76,6 +81,7 @@ def test_scores_stand_beside_their_baselines_with_sizes_and_networks(built):
             "copy": 4,
             "inversion": 4,
             "crop_flip": 8,
+            "trivial": 8,
         }
         assert scores["hae"] == scores["warp"] != scores["geodesic"]
         assert scores["copy"]["diversity_resnet18"] < 1e-4 < 0.01 < scores["crop_flip"]["diversity_resnet18"]

@@ -299,3 +299,44 @@ def test_a_trial_of_the_warps_losses_is_scored_along_the_strengths_at_each_rung(
     points = [point(row, SMOKE.metrics.names) for row in result.curve]
     assert result.values["score"] == pytest.approx(variety_at(points, 0.9 * points[0][0]), abs=1e-3)
     assert copy.plan("warp", changed(SMOKE, "warp.class_weight", 0.77)).reusable()
+
+
+def test_the_grid_trains_only_what_its_settings_change_and_tables_every_combination(sweep, copy, tmp_path):
+    before = {name: len(list(copy.store.history(name))) for name in ("psp", "warp", "hae")}
+    (file := tmp_path / "grid.yaml").write_text(
+        "grid:\n  values:\n    hae.lambda3: [0.01, 2]\n    hae.lr: [1e-3]\n  seeds: 2"
+    )
+    folder = sweep("grid", "--config", str(file))
+    assert {name: len(list(copy.store.history(name))) - count for name, count in before.items()} == {
+        "psp": 0,
+        "warp": 0,
+        "hae": 4,
+    }
+    table = pd.read_csv(folder / "grid.csv")
+    assert list(table.Method) == ["geodesic"] * 2 + ["The reference, copied", "Crop+flip", "TrivialAugmentWide"]
+    assert list(table["hae.lambda3"][:2]) == [0.01, 2] and set(table.Seeds) == {2}
+    assert table.nearest_neighbour_ball_low[:2].notna().all() and table.fd_dinov2[0] != table.fd_dinov2[1]
+    sweep("grid", "--grid.values", "{hae: {lambda3: [0.01, 2], lr: [0.001]}}")
+    assert sweep.ran == []
+    sweep("grid", "--grid.values", "{generate.keep: [0.5, 1]}")
+    assert [params["method"] for params in sweep.ran[:2]] == ["warp", "warp"]
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ("{}", "needs settings to vary"),
+        ("{hae.lambda4: [1]}", "hae.lambda4 is not a known option"),
+        ("{hae.lambda3: [1, -1]}", "hae.lambda3 must be at least 0"),
+        ("{hae.steps: [many]}", "hae.steps"),
+        ("{hae.lambda3: 1}", "needs a list"),
+        ("{hae.lambda3: [1, 1]}", "twice"),
+        ("{classify.steps: [1, 2]}", "changes no score"),
+        (f"{{hae.steps: {list(range(1, 21))}, psp.steps: {list(range(1, 21))}}}", "400 trials, and the limit is 256"),
+    ],
+)
+def test_a_wrong_grid_is_refused_before_anything_runs(tmp_path, capsys, monkeypatch, values, message):
+    monkeypatch.setattr("os.environ", dict(os.environ))
+    assert main(["grid", "--preset", "smoke", "--out", str(tmp_path / "out"), "--grid.values", values]) == 1
+    restore_logs()
+    assert message in capsys.readouterr().err and not (tmp_path / "out").exists()

@@ -15,7 +15,7 @@ from hae.errors import require, require_at_least, require_between
 from hae.methods import METHODS
 from hae.methods.auto.crops import tones
 from hae.methods.auto.method import TONE_CHANGES, Auto, AutoModelConfig
-from hae.methods.auto.mixture import CROP, EXPOSURE, Component
+from hae.methods.auto.mixture import CROP, EXPOSURE, TURN, UPSIDE_DOWN, Component
 from hae.methods.auto.search import EACH, Pool, Search
 from hae.methods.base import Method, Weights
 from hae.methods.fields import apply_field
@@ -24,8 +24,8 @@ from hae.seeding import stream
 
 Features = Callable[[Tensor], Tensor]
 
-STRENGTHS = {CROP: (0.4, 1.0), EXPOSURE: (1.0,)}
-OTHER_STRENGTHS = (0.6, 1.0)
+STRENGTHS = {CROP: (0.4, 1.0, 2.0), TURN: (1.0,), EXPOSURE: (1.0,), UPSIDE_DOWN: (1.0,)}
+OTHER_STRENGTHS = (0.4, 0.7, 1.0)
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class AutoConfig:
     """How the `auto` method's mixture is chosen.
 
     Args:
-        edits: Those that it may mix. By default crop, exposure, and each of the methods that edit pixels.
-        mirror: Whether it may mirror outputs, where the data allows it.
+        edits: Those that it may mix. By default crop, turn, exposure, upside_down and the methods that edit pixels.
+        mirror: Whether it may mirror outputs or turn them upside down, where the data allows it.
         references: Of all validation classes together, and at most half of each.
         classes: The most validation classes. Seen ones make up this number for the measure of retention.
         real_images: Of all those classes together.
@@ -70,29 +70,29 @@ def _tone_changes(data: TrainingImages, seed: int) -> Tensor:
     return (tones(data.pixels(second)) - tones(data.pixels(first))) / 2**0.5
 
 
-def _outputs(method: Auto, pixels: Tensor, components: Sequence[Component], flips: Sequence[int], seed: int) -> Tensor:
-    """[references, components, EACH, 3, H, W]. Half of them are mirrored along each of the axes."""
-    made = []
+def _outputs(method: Auto, pixels: Tensor, seed: int) -> Tensor:
+    """[references, components, EACH, 3, H, W]. Every other one is mirrored, if the method mirrors."""
+    made, config = [], method.config
     for number, photo in enumerate(as_photos(pixels)):
-        for place, component in enumerate(components):
+        for place, component in enumerate(config.components):
             draw = stream(seed, "auto", photo.pixels.numpy().tobytes(), repr(component))
             for turn, field in enumerate(method.component_fields(component, photo, EACH, draw) or (), number + place):
-                made.append(
-                    apply_field(field, photo.source).flip([a for bit, a in enumerate(flips) if turn >> bit & 1])
-                )
-    return torch.stack(made).unflatten(0, (len(pixels), len(components), EACH))
+                made.append(apply_field(field.flipped(-1) if config.mirror and turn % 2 else field, photo.source))
+    return torch.stack(made).unflatten(0, (len(pixels), len(config.components), EACH))
 
 
 def calibrate(
     others: Mapping[str, Method], networks: Sequence[Features], data: Dataset, config: AutoConfig, seed: int
 ) -> tuple[AutoModelConfig, Weights, dict[str, Any]]:
     """With the scores behind the choice. The first of the networks is DINOv2."""
-    components, seen = config.components(list(others)), data.training()
+    seen = data.training()
+    mirror, upside_down = (
+        config.mirror and data.mirror and may_mirror(data.pixels, seen.rows, seed, axis) for axis in (-1, -2)
+    )
+    components = tuple(each for each in config.components(list(others)) if upside_down or each[0] != UPSIDE_DOWN)
+    require(components, "auto.edits names only upside_down, which this data does not allow")
     weights = {"tone_changes": _tone_changes(seen, seed)}
-    allowed = [
-        axis for axis in (-1, -2) if config.mirror and data.mirror and may_mirror(data.pixels, seen.rows, seed, axis)
-    ]
-    method = Auto(AutoModelConfig(components, (), (), tuple(allowed)), 0, weights)
+    method = Auto(AutoModelConfig(components, (), (), mirror), 0, weights)
     method.load_state_dict(weights)
     method.link(others)
 
@@ -101,22 +101,16 @@ def calibrate(
     rows, real_rows = calibration_rows(data, config.references, config.classes, each, seed, config.classes)
     references = [data.pixels(own[: min(map(len, rows))]) for own in rows]
     real_rows[classes:] = [own[: max(config.real_images // config.classes // 2, 2)] for own in real_rows[classes:]]
-    known = [(torch.stack([*map(net, references)]), [net(data.pixels(own)) for own in real_rows]) for net in networks]
-
-    def search(components: Sequence[Component], flips: Sequence[int]) -> Search:
-        made = (_outputs(method, pixels, components, flips, seed) for pixels in references)
-        found = [[net(own.flatten(0, 2)).unflatten(0, own.shape[:3]) for net in networks] for own in made]
-        return Search(
-            [
-                Pool(own, torch.stack(outputs), real)
-                for (own, real), outputs in zip(known, zip(*found, strict=True), strict=True)
-            ]
-        )
-
-    flips = allowed
-    if -2 in allowed:  # Pixels cannot tell whether a flower looks odd upside down, and the networks can.
-        flips = max(allowed, allowed[:-1], key=lambda axes: search([(CROP, 1.0)], axes).scores((EACH,)).merit)
-    found = search(components, flips)
+    made = (_outputs(method, pixels, seed) for pixels in references)
+    outputs = zip(
+        *([net(own.flatten(0, 2)).unflatten(0, own.shape[:3]) for net in networks] for own in made), strict=True
+    )
+    found = Search(
+        [
+            Pool(torch.stack([*map(net, references)]), torch.stack(own), [net(data.pixels(r)) for r in real_rows])
+            for net, own in zip(networks, outputs, strict=True)
+        ]
+    )
     front = found.front()
     mixtures = tuple(tuple(count / sum(counts) for count in counts) for counts in front)
     retentions = tuple(round(found.scores(counts).retention, 4) for counts in front)
@@ -125,4 +119,4 @@ def calibrate(
         "components": [asdict(found.scores(tuple(row))) for row in (EACH * torch.eye(len(components))).long().tolist()],
         "references": classes * len(references[0]),
     }
-    return AutoModelConfig(components, mixtures, retentions, tuple(flips)), weights, findings
+    return AutoModelConfig(components, mixtures, retentions, mirror), weights, findings

@@ -1,4 +1,4 @@
-"""The edits that need no network: a random crop, and a crop in another exposure."""
+"""The edits that need no network: a random crop, a turned one, and one in another exposure."""
 
 import math
 
@@ -10,6 +10,8 @@ from hae.methods.fields import Field, affine_field
 
 # At strength 1, as in the crop+flip baseline.
 LEAST_AREA, LARGEST_STRETCH = 0.6, 4 / 3
+# At strength 1, in radians. The zoom for each radian hides most of the corners.
+LARGEST_TURN, ZOOM = 0.5, 0.6
 
 
 def crop(strength: float, draw: torch.Generator) -> Field:
@@ -19,6 +21,12 @@ def crop(strength: float, draw: torch.Generator) -> Field:
     stretch = math.exp((2 * stretch - 1) * min(math.log(LARGEST_STRETCH), -math.log(area)))
     sides = torch.tensor([area * stretch, area / stretch]).sqrt()
     return affine_field(torch.cat([sides.diag(), ((1 - sides) * (2 * torch.tensor(place) - 1))[:, None]], 1))
+
+
+def turn(strength: float, extent: tuple[float, float], draw: torch.Generator) -> Field:
+    angle = strength * LARGEST_TURN * (2 * float(torch.rand((), generator=draw)) - 1)
+    cos, sin, aspect = math.cos(angle), math.sin(angle), extent[0] / extent[1]
+    return affine_field(torch.tensor([[cos, -sin / aspect, 0], [sin * aspect, cos, 0]]) / (1 + ZOOM * abs(angle)))
 
 
 def tones(pixels: Tensor) -> Tensor:

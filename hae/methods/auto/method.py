@@ -10,8 +10,8 @@ from torch import Tensor
 from hae.data.photos import Photo
 from hae.errors import require
 from hae.methods import METHODS
-from hae.methods.auto.crops import crop, exposed
-from hae.methods.auto.mixture import CROP, EXPOSURE, Component, allot, shares_at
+from hae.methods.auto.crops import crop, exposed, turn
+from hae.methods.auto.mixture import CROP, CROPS, EXPOSURE, TURN, UPSIDE_DOWN, Component, allot, shares_at
 from hae.methods.base import Method, Options, Weights, in_turn
 from hae.methods.fields import Field, apply_field, unchanged
 
@@ -30,13 +30,13 @@ TONE_CHANGES = 256
 class AutoModelConfig:
     """Each of `mixtures` has a share for each of `components`. `retentions` are theirs, in rising order.
 
-    `flips` are the axes along which half of the outputs are mirrored: -1 for left and right, -2 for up and down.
+    With `mirror`, half of the outputs are mirrored left to right.
     """
 
     components: tuple[Component, ...]
     mixtures: tuple[tuple[float, ...], ...]
     retentions: tuple[float, ...]
-    flips: tuple[int, ...]
+    mirror: bool
 
     def __post_init__(self) -> None:
         fitting = all(len(each) == len(self.components) and min(each) >= 0 < sum(each) for each in self.mixtures)
@@ -55,7 +55,7 @@ class Auto(Method):
 
     def link(self, methods: Mapping[str, Method]) -> None:
         for name, _ in self.config.components:
-            require(name in (CROP, EXPOSURE, *methods), f"auto mixes {name}, which this model lacks")
+            require(name in (*CROPS, *methods), f"auto mixes {name}, which this model lacks")
         self._others = dict(methods)
 
     def least_keep(self) -> float:
@@ -68,10 +68,14 @@ class Auto(Method):
         name, strength = component
         if name == CROP:
             return [crop(strength, draw) for _ in range(n)]
+        if name == TURN:
+            return [turn(strength, photo.extent, draw) for _ in range(n)]
+        if name == UPSIDE_DOWN:
+            return [crop(strength, draw).flipped(-2) for _ in range(n)]
         if name == EXPOSURE:
             changes = strength * self.tone_changes.cpu()[torch.randint(TONE_CHANGES, (n,), generator=draw)]
             return [exposed(crop(GENTLE_CROP, draw), photo.pixels, change) for change in changes]
-        options = {"strength": strength, "mirror": -1 in self.config.flips}
+        options = {"strength": strength, "mirror": self.config.mirror}
         return self._others[name].fields(photo, n, draw, options, boxes)
 
     def fields(
@@ -79,17 +83,14 @@ class Auto(Method):
     ) -> Iterator[Field]:
         config = self.config
         chosen = allot(shares_at(config.mixtures, config.retentions, options["keep"]), n, draw).tolist()
-        flipped = {axis: allot(torch.ones(2), n, draw).tolist() for axis in config.flips}
+        mirrored = allot(torch.tensor([1, config.mirror]), n, draw).tolist()
         made = {len(config.components): iter([unchanged()] * n)}
         for place in sorted(set(chosen) - set(made)):
             count = chosen.count(place)
             own = self.component_fields(config.components[place], photo, count, draw, boxes)
             made[place] = iter(own or [crop(GENTLE_CROP, draw) for _ in range(count)])
-        for index, place in enumerate(chosen):
-            field = next(made[place])
-            for axis in config.flips:
-                field = field.flipped(axis) if flipped[axis][index] else field
-            yield field
+        for place, flips in zip(chosen, mirrored, strict=True):
+            yield next(made[place]).flipped(-1) if flips else next(made[place])
 
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
         def outputs(place: int, count: int) -> Iterable[Tensor]:
@@ -111,5 +112,5 @@ class Auto(Method):
     def untrained(cls, workshop: "Workshop") -> tuple[AutoModelConfig, Weights]:
         """Equal shares."""
         names = [CROP, EXPOSURE, *(name for name in workshop.recipe.trained if METHODS[name].edits_pixels)]
-        config = AutoModelConfig(tuple((name, 1.0) for name in names), ((1 / len(names),) * len(names),), (1.0,), (-1,))
+        config = AutoModelConfig(tuple((name, 1.0) for name in names), ((1 / len(names),) * len(names),), (1.0,), True)
         return config, {"tone_changes": 0.2 * torch.randn(TONE_CHANGES, 2)}

@@ -6,8 +6,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-# An edit is a name and a strength. These two need no network.
-CROP, EXPOSURE = "crop", "exposure"
+# An edit is a name and a strength. These four are crops, and need no network.
+CROP, TURN, EXPOSURE, UPSIDE_DOWN = CROPS = ("crop", "turn", "exposure", "upside_down")
 Component = tuple[str, float]
 
 

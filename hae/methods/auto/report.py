@@ -10,10 +10,8 @@ from hae.methods.auto.mixture import shares_at
 from hae.recipes.recipe import Recipe
 
 MIRRORING = {
-    (): "No output is mirrored: the settings forbid it, or mirrored images do not look like this data's own.",
-    (-1,): "Half of the outputs are mirrored left to right.",
-    (-2,): "Half of the outputs are mirrored upside down.",
-    (-1, -2): "Half of the outputs are mirrored left to right, and half upside down.",
+    False: "No output is mirrored: the settings forbid it, or mirrored images do not look like this data's own.",
+    True: "Half of the outputs are mirrored left to right.",
 }
 
 
@@ -30,6 +28,6 @@ def section(method: Auto, data: Dataset, recipe: Recipe, findings: Mapping[str, 
         "the mixture",
         f"Each output comes from one of these edits. The shares are those for a keep of {keep:g}. They gave the best "
         f"one-shot accuracy and Fréchet distance on {findings['references']} validation images. The other columns "
-        f"score each edit alone. {MIRRORING[tuple(config.flips)]}",
+        f"score each edit alone. {MIRRORING[config.mirror]}",
         Table(rows),
     )

@@ -16,8 +16,8 @@ from hae.seeding import stream
 # A mixture is so many outputs of each reference, of which one component gives at most `EACH`.
 OUTPUTS, EACH = 8, 4
 EPISODES, RIDGE = 12, 0.5
-# A point of one-shot accuracy counts as much as 4% of the Fréchet distance.
-ACCURACY_WEIGHT = 4.0
+# A point of one-shot accuracy counts as much as 5% of the Fréchet distance.
+ACCURACY_WEIGHT = 5.0
 # A mixture is sought for each of these retentions.
 FLOORS = (0.0, 0.9, 0.95, 0.98, 1.0)
 RETENTION_WEIGHT = 10.0
@@ -47,7 +47,6 @@ class Scores:
     retention: float
     one_shot: float
     frechet: float
-    diversity: float
 
     @property
     def merit(self) -> float:
@@ -112,7 +111,6 @@ class Search:
             min(float(self.retentions[chosen // EACH].mean()), 1.0),
             sum(each(chosen) for each in self.one_shots) / len(self.one_shots),
             max(float(frechet), 0.0),
-            float(F.normalize(outputs, dim=3).var(2, correction=0).sum(2).mean()),
         )
 
     def climb(self, counts: Counts, floor: float = 0.0) -> Counts:

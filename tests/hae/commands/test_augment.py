@@ -10,13 +10,15 @@ from PIL import Image, ImageCms
 from torch import nn
 
 import hae
-from hae.augmentation.benefit import Benefit, Check, deal
-from hae.augmentation.filling import Filling
+from hae.augmentation.check import Benefit, fold_scores
+from hae.augmentation.filling import Filling, Form
+from hae.augmentation.training import Files, FineTuning, deal
 from hae.cli import main
 from hae.compute import Compute
 from hae.data.glyphs import render_glyph
 from hae.data.source_config import SourceConfig
 from hae.data.sources import open_source
+from hae.metrics.classifier import ClassifyConfig
 from tests.helpers import write_classes
 from tests.sources import list_ids
 
@@ -135,13 +137,11 @@ def test_test_images_are_copied_and_nothing_is_made_from_them(augment, tmp_path,
         assert (len(again.records), len(again.set_aside), again.notes) == (6, 10, [])
 
 
-def test_any_label_gives_a_folder_of_its_own_inside_out(tmp_path):
+def test_any_label_gives_a_folder_of_its_own_inside_out(augment, tmp_path):
     write_classes(tmp_path / "data", {"images": 7})
     labels = ["..", "../up", "/root", "manifest.csv", "=1+1", "x" * 300, "x" * 301]
     (tmp_path / "data/labels.csv").write_text("".join(f"images/{i}.png,{label}\n" for i, label in enumerate(labels)))
-    with ExitStack() as opened:
-        filling = Filling(tmp_path / "data", tmp_path / "out", 2, opened)
-        list(filling.write(32, lambda images, n: images * n, 0))
+    assert augment(tmp_path / "data", "--count", 2) == 0
     assert sorted(path.name for path in tmp_path.iterdir()) == ["data", "out"]
     assert len({image_id.partition("/")[0] for image_id in list_ids(tmp_path / "out")}) == 7
     assert "'=1+1" in {row["label"] for row in manifest(tmp_path / "out")}
@@ -177,27 +177,31 @@ def check_of(tmp_path, generate):
             Image.new("RGB", (32, 32), colour).save(tmp_path / "data" / colour / f"{index}.png")
     with ExitStack() as opened:
         filling = Filling(tmp_path / "data", tmp_path / "out", 60, opened)
-        list(filling.write(32, generate, 0))
+        for (task,) in filling.copy_real(tmp_path / "out", Form("resolution", 32, "crop"), 0):
+            for path in task.outputs:
+                generate(Image.open(task.references[0])).save(path)
     torch.manual_seed(0)
     trunk = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 512))
-    return Check(tmp_path / "out", filling.entries, 32, trunk, Compute()), deal(filling.classes, 0)
+    tuning = FineTuning(
+        Files(tmp_path / "out", list(filling.classes), 32), trunk, ClassifyConfig(64, steps=8), Compute()
+    )
+    return tuning, filling.entries, deal(filling.classes, 0)
 
 
 def test_the_check_finds_out_images_of_the_wrong_class(tmp_path):
-    check, folds = check_of(tmp_path, lambda images, n: [Image.merge("RGB", images[0].split()[::-1])] * n)
-    benefit = Benefit.of(check.scores(folds, 8, 0))
+    benefit = Benefit.of(fold_scores(*check_of(tmp_path, lambda image: Image.merge("RGB", image.split()[::-1])), 0))
     assert (benefit.without, benefit.with_generated) == pytest.approx((1, 0))
     assert "worse" in benefit.verdict
 
 
 def test_the_check_learns_from_nothing_that_came_from_a_test_image(tmp_path, monkeypatch):
-    check, (tested, *_) = check_of(tmp_path, lambda images, n: images[:1] * n)
-    given, train = [], check._train
-    monkeypatch.setattr(check, "_train", lambda entries, *rest: given.append(entries) or train(entries, *rest))
-    list(check.scores([tested], 1, 0))
+    tuning, every, (tested, *_) = check_of(tmp_path, lambda image: image)
+    given, hits = [], FineTuning.hits
+    monkeypatch.setattr(FineTuning, "hits", lambda *arguments: given.append(arguments[1]) or hits(*arguments))
+    list(fold_scores(tuning, every, [tested], 0))
     assert [{entry.kind for entry in entries} for entries in given] == [{"real"}, {"real", "generated"}]
     for entries in given:
-        assert {entry.source for entry in entries} == {entry.source for entry in check.entries} - tested.keys()
+        assert {entry.source for entry in entries} == {entry.source for entry in every} - tested.keys()
 
 
 def test_the_command_reports_the_check(augment, tmp_path, capsys):

@@ -1,0 +1,104 @@
+"""What the report, the console and the registry make of the scores."""
+
+import copy
+import json
+from types import SimpleNamespace
+
+import mlflow
+import pytest
+import torch
+
+from hae.figures.tables import with_interval
+from hae.training.failures import collapsed, near_chance
+from pipeline.pages.scores import score_sections
+from pipeline.pages.verdict import verdict
+from pipeline.tracking import registry
+
+
+@pytest.fixture
+def metrics(built):
+    return json.loads((built.folder("report") / "metrics.json").read_text())
+
+
+def with_scores(metrics, by_class, retention=1.0):
+    """The method `warp` has these accuracies, and the best baseline 0.5 in each class."""
+    metrics = copy.deepcopy(metrics) | {"warnings": []}
+    for name, scores in metrics["unseen"]["scores"].items():
+        own = by_class if name == "warp" else [0.5 if name == "trivial" else 0.3] * 4
+        scores |= {"one_shot_by_class": own, "one_shot_resnet18": sum(own) / 4, "fd_dinov2": 100}
+        scores["retention_dinov2"], scores["intervals"]["fd_dinov2"] = retention if name == "warp" else 1, [90, 110]
+    return metrics
+
+
+@pytest.mark.parametrize(
+    ("by_class", "retention", "said", "marked"),
+    [
+        ([0.6, 0.62, 0.58, 0.6], 1, "beats the best baseline: one-shot accuracy 60.0% against 50.0%", [1]),
+        ([0.9, 0.3, 0.7, 0.5], 1, "is not clearly better", []),
+        ([0.4, 0.41, 0.39, 0.4], 1, "loses to the best baseline", []),
+        ([0.6, 0.62, 0.58, 0.6], 0.3, "keeps the class in only 30%", []),
+    ],
+)
+def test_only_a_real_winner_is_called_one(metrics, by_class, retention, said, marked):
+    changed = with_scores(metrics, by_class, retention)
+    assert verdict(changed)[0].startswith(f"warp {said}")
+    assert score_sections(changed)[0].table.marked == marked
+
+
+def test_no_interval_is_zero_wide_and_few_images_are_called_few(metrics):
+    for scores in metrics["unseen"]["scores"].values():
+        assert all(low is None or low < high for low, high in scores["intervals"].values())
+    assert with_interval(0.5, 0.4999, 0.5001) == "0.5000 (0.4999 to 0.5001)"
+    assert "too few images" in score_sections(metrics)[0].text
+
+
+def test_a_classifier_at_chance_and_a_collapsed_gan_are_warnings_in_the_report(built, metrics):
+    assert near_chance([{"accuracy": 0.03}], 106, "") and not near_chance([{"accuracy": 0.1}], 1802, "")
+    real = torch.rand(8, 3, 4, 4, generator=torch.Generator().manual_seed(0))
+    assert collapsed(real[:1] + real / 50, real) and not collapsed(real / 2, real)
+    assert any(warning.startswith("hae: its classifier") for warning in metrics["warnings"])
+    assert "Warning from hae: its classifier" in (built.folder("report") / "report.html").read_text()
+
+
+def test_after_the_champion_is_deleted_the_best_comparable_version_has_the_alias(metrics, tmp_path, monkeypatch):
+    client = mlflow.MlflowClient(*[f"sqlite:///{tmp_path}/mlflow.db"] * 2)
+    client.create_registered_model("m")
+    parent = client.create_run(client.create_experiment("e", tmp_path.as_uri())).info.run_id
+    store = SimpleNamespace(fetch=lambda _: tmp_path)
+    tracker = SimpleNamespace(
+        client=client, store=store, parent=parent, tags={"hae.data_digest": "d"}, log_numbers=print
+    )
+    monkeypatch.setattr(registry, "_log_model", lambda *_: SimpleNamespace(model_uri=str(tmp_path)))
+    monkeypatch.setattr(
+        mlflow, "register_model", lambda uri, name, tags: client.create_model_version(name, uri, tags=tags)
+    )
+
+    def champion_after(diversity):
+        metrics["validation"]["scores"]["hae"] |= {"retention_dinov2": 1, "diversity_resnet18": diversity}
+        for file in ("metrics.json", "report.html"):
+            (tmp_path / file).write_text(json.dumps(metrics))
+        registry.register(tracker, "m", SimpleNamespace(files={"model/weights": str(diversity)}))
+        return int(client.get_registered_model("m").aliases["champion"])
+
+    assert [champion_after(0.2), champion_after(0.3)] == [1, 2]
+    client.delete_model_version("m", "2")
+    assert champion_after(0.1) == 1
+    client.set_registered_model_alias("m", "champion", "3")
+    assert champion_after(0.2) == 1
+
+
+def test_scores_of_another_size_are_not_comparable(metrics):
+    before = registry.standing(metrics, "data")
+    metrics["config"]["data"]["resolution"] = 128
+    assert not registry.verdict(registry.standing(metrics, "data") | {"hae.merit": "9"}, before)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("width", "height"), [(1280, 720), (390, 844)])
+def test_in_a_browser_the_verdict_is_on_the_first_screen(built, page, width, height):
+    page.set_viewport_size({"width": width, "height": height})
+    page.goto((built.folder("report") / "report.html").as_uri())
+    box = page.locator("#verdict").bounding_box()
+    assert box["y"] + box["height"] < height and "best baseline" in page.locator("#verdict").inner_text()
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator(".scroll").first.evaluate("table => table.scrollWidth <= table.clientWidth")
