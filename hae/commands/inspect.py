@@ -113,7 +113,7 @@ def run(options: argparse.Namespace) -> None:
         if options.preset:
             raise
         lines, picture = _examine(options, preset := "photos", insists=True)
-        lines += ["", f"Only --preset photos takes this data. The others would stop: {error}"]
+        lines += ["", f"With any preset but photos, training would stop: {error}"]
     with whole_file(file) as draft:
         picture.save(draft, "PNG")
     print("\n".join(map(printable, [f"Preset   {preset}", *lines, "", f"wrote {file}"])))

@@ -47,11 +47,12 @@ def read_array(files: Files, name: str, config: SourceConfig) -> Contents:
         array.size and (grey or (array.ndim == 5 and array.shape[-1] in (1, 3))),
         f"{title} must have the shape [classes, images, height, width, 3], not {list(array.shape)}",
     )
-    require(
-        not grey or array.shape[1] not in (1, 3) or config.layout == "first_axis",
+    planes = array.shape[1] if grey and array.shape[1] in (1, 3) and config.layout != "first_axis" else 0
+    doubt = (
         f"{title} has the shape {list(array.shape)}, which looks like channels-first images with no classes: save it "
-        "as [classes, images, height, width, 3], or pass --data.layout first_axis if its rows are grey classes",
+        "as [classes, images, height, width, 3], or pass --data.layout first_axis if its rows are grey classes"
     )
+    require(planes != 3, doubt)
     levels = config.range or _range(array, title)
     classes, images = array.shape[:2]
     seen = PUBLISHED_SEEN.get(classes, classes - max(LEAST_CLASSES, round(config.unseen_share * classes)))
@@ -69,4 +70,4 @@ def read_array(files: Files, name: str, config: SourceConfig) -> Contents:
         file.seek(0)
         return file
 
-    return Contents(f"LoFGAN's array, {array.dtype} {list(array.shape)}", records, open_image)
+    return Contents(f"LoFGAN's array, {array.dtype} {list(array.shape)}", records, open_image, [doubt] * planes)

@@ -31,7 +31,7 @@ SUFFIXES = frozenset(
 # Named, because Pillow would hand a PostScript file of any name to Ghostscript.
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "HEIF")
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
-BACKGROUND, PIXELS_PER_STRIP = "white", 1 << 22
+BACKGROUND, PIXELS_PER_STRIP = "white", 1 << 19
 # By EXIF orientation: what sets the image upright. Each undoes itself, except that 6 and 8 undo each other.
 TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))
 

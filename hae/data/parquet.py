@@ -28,7 +28,8 @@ def _one_column(file: Path, schema: pa.Schema, usual: str, candidates: list[str]
     found = chosen or (candidates[0] if len(candidates) == 1 else usual)
     require(
         found in candidates,
-        f"{file} has no {usual} column {found!r}: name one with --data.{flag}, of {', '.join(schema.names)}",
+        f"{file} must have one {usual} column, in the Hugging Face layout or named by --data.{flag}; "
+        f"its columns are {', '.join(schema.names)}",
     )
     return found
 

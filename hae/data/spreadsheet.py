@@ -182,7 +182,7 @@ def _labeller(header: list[str], rows: list[list[str]], others: list[int], title
         and all({*each} <= {"0", "1"} for each in marks)
         and all(each.count("1") < 2 for each in marks),
         f"cannot tell which column of {title} holds the class ({_listed(header, others)}): "
-        "name it with --data.label_column",
+        "name it with --data.label_column, or give it the heading 'label'",
     )
     return lambda cells: next((_label(header[place]) for place in others if _label(cells[place]) == "1"), "")
 
@@ -198,7 +198,8 @@ def _read(text: str, paths: _Paths, title: str, config: SourceConfig) -> tuple[l
     path = candidates[0] if len(candidates) == 1 else _column(headings, PATH_HEADINGS, candidates)
     if path is None:
         raise HaeError(
-            f"{title} has several columns of images ({_listed(header, candidates)}): name one with --data.path_column"
+            f"{title} has several columns of images ({_listed(header, candidates)}): name one with --data.path_column, "
+            "or give it the heading 'path'"
         )
     found = [(line, cells, cells[path] and paths.find(cells[path], f"line {line} of {title}")) for line, cells in rows]
     named = [(line, cells, name) for line, cells, name in found if name]

@@ -72,7 +72,8 @@ def test_every_sample_format_is_filled(shared, model_folder, tmp_path):
     rows = manifest(tmp_path / "out")
     real = {row["source"]: row["file"] for row in rows if row["kind"] == "real"}
     for row in rows:
-        assert storage(tmp_path / "out" / row["file"])[:4] == storage(tmp_path / "out" / real[row["source"]])[:4]
+        made, reference = (storage(tmp_path / "out" / file)[:4] for file in (row["file"], real[row["source"]]))
+        assert made == reference or made == (".webp", "WEBP", "RGB", reference[3])  # It drops an opaque alpha.
 
 
 def test_a_killed_run_goes_on_and_ends_as_a_calm_one(model_folder, tmp_path, capsys):

@@ -39,7 +39,10 @@ def test_two_layouts_are_scored_alike_and_the_right_class_wins(tmp_path, capsys)
     assert good["retention_dinov2"] > 0.9 > 0.1 > flat["retention_dinov2"]
     assert (good["images"], good["pairs"]) == (flat["images"], flat["pairs"]) == (12, 18)
     assert (result["protocol"], result["size"], good["sizes"]["fd_dinov2"]) == ("standard", 32, [12, 24])
-    assert len(good["intervals"]) == 6
+    assert len(good["intervals"]) == 7 and "one_shot_resnet18" not in flat
+    assert list(result["baselines"]) == ["copy", "crop_flip", "trivial"]
+    assert result["baselines"]["trivial"]["images"] == 12 and good["one_shot_resnet18"] > 0.8
+    assert "real: 30 images of 48 px are resized to 32 (--size)" in result["changes"]
     assert all(
         low <= good[name] <= high and low < high for name, (low, high) in good["intervals"].items() if "kid" in name
     )

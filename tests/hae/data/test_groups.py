@@ -65,7 +65,7 @@ def test_every_image_is_trained_on_or_held_out_and_never_both(counts, held_out, 
     assert found["held_out"] == held_out
     assert [name for name, role in found["roles"].items() if role == "validation"] == validation
     assert sorted(row for rows in found["groups"].values() for row in rows) == list(range(len(ids)))
-    assert found["rare"] == [n for n, count in counts.items() if count < 20 and n in found["groups"]]
+    assert found["rare"] == sorted(n for n, count in counts.items() if count < 20 and n in found["groups"])
 
 
 def test_enough_classes_are_held_out_whole_and_named_ones_always():
@@ -113,7 +113,7 @@ def test_any_folder_goes_through_inspect_all_and_generate(tmp_path, capsys, coun
         render_glyph(CHARACTERS[index % 2], index, 40).resize((50, 40)).save(data / f"IMG_{index}.jpg")
     assert main(["inspect", str(data), "--out", str(tmp_path)]) == 0
     printed = capsys.readouterr().out
-    assert "Only --preset photos" in printed and "by image" in printed and "training would stop" not in printed
+    assert "any preset but photos" in printed and "by image" in printed and "- training would stop" not in printed
 
     built = build_in_process(TINY, tmp_path / "store", data=data)
     report, table = built.folder("report"), Dataset(built.folder("data"))
