@@ -51,10 +51,10 @@ CPU = Recipe(
         adversarial_weight=0.002,
     ),
     hae=HaeConfig(
-        steps=2000,
+        steps=3000,
         batch=64,
         micro_batch=64,
-        lr=1e-3,
+        lr=3e-3,
         warmup=20,
         decay=0.8,
         network=AutoencoderConfig(coarse=(768, 384), medium=(192, 96), fine=(64, 32)),
@@ -89,8 +89,8 @@ DEMO = replace(
     ),
     hae=replace(
         CPU.hae,
-        steps=1200,
-        rendered_steps=60,
+        steps=2000,
+        rendered_steps=100,
         network=AutoencoderConfig(coarse=(256, 128), medium=(96, 48), fine=(32, 16)),
     ),
     warp=replace(CPU.warp, steps=600),

@@ -149,3 +149,5 @@ def test_serving_takes_the_size_and_bounds_the_answer(model):
         assert Image.open(io.BytesIO(base64.b64decode(text))).size == expected
     with pytest.raises(MlflowException, match="200 megapixels"):
         served.predict(None, rows, {"n": 1000, "size": "1000"})
+    with pytest.raises(MlflowException, match="at most 256 rows"):
+        served.predict(None, pd.concat([rows] * 3000), {"n": 1})
