@@ -13,7 +13,8 @@ from torchvision.transforms import v2
 
 from hae.augmentation.modes import Change, changed_image, changed_pixels
 from hae.augmentation.targets import moved_boxes, moved_mask
-from hae.data.images import upright
+from hae.data.images import eight_bits
+from hae.data.photos import Photo, as_frame, resize
 from hae.data.tensors import checked
 from hae.errors import HaeWarning, require
 from hae.methods import Edit
@@ -50,11 +51,12 @@ class RandomEdit(v2.Transform):
     def _change(self, image: Image.Image | Tensor, targets: list[Tensor]) -> Change | None:
         if torch.rand(()) >= self.p:
             return None
-        if isinstance(image, Image.Image):
-            image = image.copy()
-            image.info.pop("exif", None)  # As torchvision's own transforms, it works on the pixels as they are stored.
-            image = upright(image, self.model.range)
-        photo, draw = self.model.photo(image, "original"), torch.Generator().manual_seed(int(torch.randint(2**62, ())))
+        if isinstance(image, Image.Image):  # As torchvision's own transforms, it ignores an EXIF orientation.
+            pixels = v2.functional.pil_to_tensor(eight_bits(image, self.model.range))[None]
+        else:
+            pixels = (checked(image)[None] + 0.5).byte()
+        side, draw = self.model.resolution, torch.Generator().manual_seed(int(torch.randint(2**62, ())))
+        photo = Photo(resize(pixels, side, side).expand(-1, 3, -1, -1), as_frame(pixels))
         method, boxes = self.model.method(self.method), any(isinstance(t, tv_tensors.BoundingBoxes) for t in targets)
         changes: Iterable[Change] | None = method.fields(photo, 1, draw, self.edit.options, boxes)
         if changes is None and targets:
@@ -80,7 +82,7 @@ class RandomEdit(v2.Transform):
                 not batched or (isinstance(each, Tensor) and len(each) == len(first) and each.ndim > 2),
                 f"beside a batch of {len(first) if batched else 1} images, masks must be as many, and boxes cannot be",
             )
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        with torch.inference_mode(), torch.autocast("cpu", enabled=False):
             changes = [self._change(image, targets) for image in (first if batched else [first])]
         return {"changes": changes, "batched": batched}
 

@@ -55,18 +55,24 @@ def _opaque(image: Image.Image, levels: Range) -> Image.Image:
     return image
 
 
-def upright(image: Image.Image, levels: Range | None = None) -> Image.Image:
-    """As 8-bit grey or RGB, with transparency on white. `levels` are a deep image's black and white.
+def eight_bits(image: Image.Image, levels: Range | None = None) -> Image.Image:
+    """As grey or RGB, with transparency on white. `levels` are a deep image's black and white.
 
     An image that needs no change is not copied, and any other is converted in strips, as it may be very large.
     """
-    turn = TURNS.get(orientation(image))
-    if image.mode not in ("L", "RGB") or image.has_transparency_data:
-        levels, rows = range_of(image, levels), max(PIXELS_PER_STRIP // image.width, 1)
-        source, image = image, Image.new("L" if is_deep(image) or image.mode in ("1", "LA") else "RGB", image.size)
-        for top in range(0, image.height, rows):
-            strip = _opaque(source.crop((0, top, image.width, min(top + rows, image.height))), levels)
-            image.paste(strip.convert(image.mode), (0, top))
+    if image.mode in ("L", "RGB") and not image.has_transparency_data:
+        return image
+    levels, rows = range_of(image, levels), max(PIXELS_PER_STRIP // image.width, 1)
+    result = Image.new("L" if is_deep(image) or image.mode in ("1", "LA") else "RGB", image.size)
+    for top in range(0, image.height, rows):
+        strip = _opaque(image.crop((0, top, image.width, min(top + rows, image.height))), levels)
+        result.paste(strip.convert(result.mode), (0, top))
+    return result
+
+
+def upright(image: Image.Image, levels: Range | None = None) -> Image.Image:
+    """In `eight_bits`, and turned as its EXIF data says."""
+    turn, image = TURNS.get(orientation(image)), eight_bits(image, levels)
     if turn is not None:
         image = image.transpose(turn)
         image.info = {}

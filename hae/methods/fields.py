@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -86,15 +87,19 @@ def centres(count: int, device: torch.device) -> Tensor:
     return (torch.arange(count, device=device) * 2 + 1) / count - 1
 
 
+@lru_cache(maxsize=16)
+def _bicubic(source: int, target: int, device: torch.device) -> Tensor:
+    """[target, source]."""
+    identity = torch.eye(source, device=device)[None, None]
+    return F.interpolate(identity, (target, source), mode="bicubic", antialias=target < source)[0, 0]
+
+
 class _Upsampled:
     """Maps [C, h, w], bicubically upsampled across at once, and down for one band of rows at a time."""
 
     def __init__(self, maps: Tensor, height: int, width: int) -> None:
-        def matrix(source: int, target: int) -> Tensor:
-            identity = torch.eye(source, device=maps.device)[None, None]
-            return F.interpolate(identity, (target, source), mode="bicubic", antialias=target < source)[0, 0]
-
-        self._down, self._across = matrix(maps.shape[1], height), maps @ matrix(maps.shape[2], width).T
+        self._down = _bicubic(maps.shape[1], height, maps.device)
+        self._across = maps @ _bicubic(maps.shape[2], width, maps.device).T
 
     def __getitem__(self, rows: slice) -> Tensor:
         return self._down[rows] @ self._across

@@ -17,10 +17,13 @@ from hae.errors import HaeError, require
 
 Pretrained = Literal["resnet18", "dinov2", "alexnet", "vgg16", "inception", "arcface", "moco"]
 
-HUB_REPOSITORIES = {"resnet18": "timm/resnet18.a1_in1k", "dinov2": "facebook/dinov2-small"}
+HUB_REPOSITORIES = {
+    "resnet18": "timm/resnet18.a1_in1k",
+    "dinov2": "facebook/dinov2-small",
+    "vgg16": "timm/vgg16.tv_in1k",
+}
 URLS = {
     "alexnet": "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
-    "vgg16": "https://download.pytorch.org/models/vgg16-397923af.pth",
     "inception": "https://github.com/mseitzer/pytorch-fid/releases/download/fid_weights/"
     "pt_inception-2015-12-05-6726825d.pth",
 }
@@ -36,7 +39,7 @@ class WeightsConfig:
         resnet18: timm/resnet18.a1_in1k.
         dinov2: facebook/dinov2-small.
         alexnet: torchvision's AlexNet, for LPIPS.
-        vgg16: torchvision's VGG-16, for LPIPS.
+        vgg16: timm/vgg16.tv_in1k, or torchvision's file of it, for LPIPS.
         inception: pt_inception-2015-12-05, for FID.
         arcface: pSp's model_ir_se50.pth, for its start and its identity loss. It is never downloaded.
         moco: MoCo v2's ResNet-50, for pSp's identity loss outside faces. It is never downloaded.

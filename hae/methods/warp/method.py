@@ -74,8 +74,10 @@ class Warp(Method):
         return to_signed(resize(pixels, self.side, self.side).to(self.errors.device))
 
     @cached_property
-    def _seen(self) -> tuple[Tensor, SameClassSampler]:
-        return to_ball(self.seen_codes.cpu().double()), SameClassSampler(self.seen_groups.cpu())
+    def _seen(self) -> tuple[Tensor, Tensor, SameClassSampler]:
+        """The seen images' points, their squared lengths, and their classes."""
+        points = to_ball(self.seen_codes.cpu().double())
+        return points, points.square().sum(1), SameClassSampler(self.seen_groups.cpu())
 
     def codes(self, pixels: Tensor) -> Tensor:
         """[N, dim], on the networks' device."""
@@ -86,7 +88,8 @@ class Warp(Method):
 
     def neighbours(self, code: Tensor) -> Tensor:
         """The indices of the `seen_codes` nearest to a code [dim], by the ball's distance."""
-        distances = ball.distance(to_ball(code.cpu().double()), self._seen[0])
+        point, (points, squares, _) = to_ball(code.cpu().double()), self._seen
+        distances = (squares - 2 * (points @ point) + point @ point) / (1 - squares)  # It rises with the ball's.
         return distances.topk(min(NEIGHBOURS, len(distances)), largest=False).indices
 
     def strength(self, options: Options) -> float:
@@ -103,7 +106,7 @@ class Warp(Method):
         """
         near = self.neighbours(code)
         starts = near[torch.randint(len(near), (n, CANDIDATES), generator=draw)]
-        candidates = self.seen_codes[self._seen[1].of(starts, draw)] - self.seen_codes[starts]
+        candidates = self.seen_codes[self._seen[2].of(starts, draw)] - self.seen_codes[starts]
         limit = self.errors[round(min(strength, 1) ** 2 * (ERRORS - 1))]
         # The first within the limit, else the nearest to it.
         chosen = (self.forecast(code, candidates) - limit).clamp_min(0).argmin(1)
