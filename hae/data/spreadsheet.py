@@ -178,8 +178,8 @@ def _labeller(header: list[str], rows: list[list[str]], others: list[int], title
     marks = [[_label(cells[place]) for place in others] for cells in rows]
     require(
         others
-        and all(map(header.__getitem__, others))
-        and all({*each} <= {"0", "1"} for each in marks)
+        and len({header[place] for place in others} - {""}) == len(others)
+        and all({*each} <= {"0", "1", ""} for each in marks)
         and all(each.count("1") < 2 for each in marks),
         f"cannot tell which column of {title} holds the class ({_listed(header, others)}): "
         "name it with --data.label_column, or give it the heading 'label'",

@@ -342,6 +342,8 @@ def test_a_csv_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
         ("path,colour,kind\nimg/1.png,red,rose", "'colour', 'kind'.* heading 'label'"),
         ("photo,mask,label\nimg/1.png,old/1.png,a", "heading 'path'"),
         ("path,label,split\nimg/1.png,a,holdout", "line 2 .* 'holdout': write train, valid or test"),
+        ("file,rose,lily\n-,-,-\nimg/1.png,1,0", "cannot tell which column"),
+        ("file,rose,lily\nimg/1.png,1,1", "cannot tell which column"),
         ("a,b\n", "must have a column of image paths"),
     ],
 )

@@ -20,8 +20,9 @@ from hae.metrics.baselines import crop_flip
 from hae.metrics.classifier import ClassifyConfig, split_images
 from hae.metrics.diversity import mean_pair_distance
 from hae.metrics.intervals import jackknife, mean_of, share_of
+from hae.metrics.probe import LinearProbe
 from hae.metrics.protocol import MetricsConfig
-from hae.metrics.scores import Evaluator, RetentionProbe, merit
+from hae.metrics.scores import Evaluator, merit
 from hae.networks import pretrained
 from hae.networks.extractors import Dinov2, Inception
 from hae.networks.perceptual import _fold_batch_norms, perceptual_distance
@@ -65,7 +66,7 @@ def test_frechet_equals_the_matrix_square_root_formula():
 
 def test_retention_is_the_share_that_stays_in_its_class():
     labels = torch.arange(3).repeat(20)
-    probe = RetentionProbe(5 * torch.eye(3)[labels] + 0.1 * torch.randn(60, 3), labels)
+    probe = LinearProbe(5 * torch.eye(3)[labels] + 0.1 * torch.randn(60, 3), labels)
     assert probe.kept(5 * torch.eye(3)[[0, 1, 2, 2]], 2).tolist() == [False, False, True, True]
 
 
@@ -283,7 +284,7 @@ def test_inception_equals_clean_fids_own_path_on_stand_in_weights(stand_ins, tmp
 def test_dinov2_tells_characters_apart_across_typefaces():
     pixels = to_pixels(render_glyph(character, index, 32) for index in range(16) for character in "AOXE")
     features, labels = Dinov2(pretrained.download("dinov2"), 84)(pixels), torch.arange(4).repeat(16)
-    probe = RetentionProbe(features[:32], labels[:32])
+    probe = LinearProbe(features[:32], labels[:32])
     assert sum(probe.kept(features[32 + label :: 4], label).sum() for label in range(4)) > 0.9 * 32
 
 

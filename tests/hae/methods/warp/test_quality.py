@@ -10,7 +10,7 @@ import torch
 from hae.data.dataset import Dataset
 from hae.data.images import to_signed
 from hae.data.photos import as_photos
-from hae.metrics.scores import RetentionProbe
+from hae.metrics.probe import LinearProbe
 from hae.networks.extractors import Dinov2
 from hae.networks.perceptual import perceptual_distance
 from hae.networks.pretrained import download
@@ -56,7 +56,7 @@ def trained_and_scored(store, threshold, photos=None):
         [torch.stack([*warp.generate([each], OUTPUTS, stream(0), {"strength": 1})]) for each in as_photos(references)]
     )
     with torch.no_grad():
-        probe = RetentionProbe(evaluator(real.flatten(0, 1)), torch.arange(len(real)).repeat_interleave(real.shape[1]))
+        probe = LinearProbe(evaluator(real.flatten(0, 1)), torch.arange(len(real)).repeat_interleave(real.shape[1]))
         kept = [probe.kept(evaluator(each.flatten(0, 1)), label) for label, each in enumerate(made.split(REFERENCES))]
         diversity = distance(to_signed(made[:, ::2].flatten(0, 1)), to_signed(made[:, 1::2].flatten(0, 1))).mean()
     return float(torch.cat(kept).float().mean()), float(diversity)
