@@ -85,7 +85,7 @@ def test_it_is_scored_and_shown_in_the_report(report):
     assert list(scores) == ["hae", "warp", "roll", "copy", "crop_flip", "trivial"]
     assert scores["roll"]["diversity_resnet18"] > scores["copy"]["diversity_resnet18"]
     assert "unseen/roll/fd_dinov2" in numbers_in(metrics)
-    assert all(part in page for part in ("<th>roll", '<th scope="row">roll', "roll: how it rolls"))
+    assert all(part in page for part in ("<figcaption>roll", '<th scope="row">roll', "roll: how it rolls"))
 
 
 def test_the_explorer_offers_it_with_its_slider(report, monkeypatch):

@@ -55,4 +55,4 @@ def limited(tmp_path):
 def test_that_user_can_train_and_tune(limited, start, tmp_path):
     flags = "--preset smoke --method warp --benchmark.seeds 1 --cluster.workers 2 --store s3://hae/team/store"
     output = start([*SWEEPS, "benchmark", *flags.split(), "--out", tmp_path / "out"], limited).ends()
-    assert "training on 2 worker" in output and "3/3 finished" in output
+    assert "training on 2 worker" in output and "4/4 finished" in output

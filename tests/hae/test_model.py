@@ -58,7 +58,7 @@ def test_several_references_are_used_in_turn(model):
         (lambda m: m.generate([[]]), "no images"),
         (lambda m: m.generate(["absent.png"]), "no such image: absent.png"),
         (lambda m: m.generate([__file__]), "not an image"),
-        (lambda m: m.embed([3]), "expected a path or a PIL image"),
+        (lambda m: m.embed([3]), "expected a path, an image or a tensor"),
         (lambda m: m.decode(torch.zeros(2, 3)), r"z must have shape \[N, 24\]"),
     ],
 )

@@ -121,7 +121,7 @@ def test_every_command_takes_the_size(model_folder, tmp_path, monkeypatch, capsy
         photo(*shape).save(f"data/{name}/0.jpg")
     name, *rest = line.split()
     assert main([name, str(model_folder), *rest, "--out", "out", "--size", "original", "--method", method]) == 0
-    assert {Image.open(io.BytesIO(file.read_bytes())).size for file in tmp_path.glob("out/**/*.png")} == sizes
+    assert {Image.open(io.BytesIO(file.read_bytes())).size for file in tmp_path.glob("out/**/*.[pj][np]g")} == sizes
     assert capsys.readouterr().err.count("warning: this method draws at 32 px") == (method == "geodesic")
 
 

@@ -274,7 +274,12 @@ def test_three_studies_of_the_warp_need_none_of_the_papers_networks(sweep, copy,
     assert gain["The whole warp beats “No critic” on fd_dinov2"] == pytest.approx(expected)
 
     folder = sweep("benchmark", "--method", "warp", "--benchmark.seeds", "1", "--benchmark.published", "[]", home=home)
-    assert pd.read_csv(folder / "table1.csv").Method.tolist() == ["HAE (warp)", "The reference, copied", "Crop+flip"]
+    assert pd.read_csv(folder / "table1.csv").Method.tolist() == [
+        "HAE (warp)",
+        "The reference, copied",
+        "Crop+flip",
+        "TrivialAugmentWide",
+    ]
 
     inputs = copy.plan("warp").inputs
     plan = Plan(augmentation.TRUNK, SMOKE, store, copy.source, inputs, False)

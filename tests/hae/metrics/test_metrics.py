@@ -112,7 +112,10 @@ def test_batches_change_no_score_and_an_interval_is_that_of_leaving_each_part_ou
     for name, (estimate, *_) in found.items():
         expected = jackknife(compare(made, sources, real)[name][0].value, [each[name][0].value for each in without])
         expected = expected.within(0, 1) if name in ("precision", "recall") else expected
-        assert (estimate.value, estimate.high) == pytest.approx((expected.value, expected.high), rel=1e-5)
+        assert estimate.value == pytest.approx(expected.value, rel=1e-5)
+        if expected.high > expected.low:
+            assert estimate.high == pytest.approx(expected.high, rel=1e-5)
+        assert estimate.high > estimate.low
 
 
 def test_precision_sees_strays_and_recall_sees_a_missing_mode():

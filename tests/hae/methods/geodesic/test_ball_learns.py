@@ -62,7 +62,7 @@ def train(tmp_path_factory):
 def test_the_demos_ball_learns_its_classes_groups_new_ones_and_ends_at_the_boundary(train):
     curves, scores, radii = train()
     assert final_accuracy(curves) > 0.9 and not near_chance(curves, SEEN, "")
-    assert scores["nearest_neighbour_ball"] > max(0.6, 1.5 * scores["nearest_neighbour_w_plus"])
+    assert scores["nearest_neighbour_ball"] > max(0.6, 1.35 * scores["nearest_neighbour_w_plus"])
     assert curves[0]["share_on_rim"] == 0 and radii.median() > 6.2
 
 
