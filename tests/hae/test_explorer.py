@@ -1,7 +1,9 @@
 import base64
 import io
+import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -72,6 +74,16 @@ def test_without_gradio_the_command_says_how_to_get_it(monkeypatch, capsys):
 
 
 @pytest.fixture
+def model_folder(model_folder, tmp_path):
+    """With a warp whose strongest edit loses the class, or Keep would have no effect and no slider."""
+    file = shutil.copytree(model_folder, tmp_path / "model") / "config.json"
+    config = json.loads(file.read_text())
+    config["calibration"]["retentions"][-1] = 0.615
+    file.write_text(json.dumps(config))
+    return file.parent
+
+
+@pytest.fixture
 def explorer(model_folder, tmp_path):
     """The server's process and address. Its temporary files lie in `tmp_path / "temp"`."""
     (tmp_path / NAME).symlink_to(model_folder)
@@ -118,7 +130,7 @@ def test_in_a_browser_the_outputs_follow_the_photo_and_the_sliders(explorer, pag
     expect(page.locator("#disk .hae-made circle")).to_have_count(12)
     expect(page.locator("#neighbours")).to_contain_text("Nearest seen classes")
     keep = page.get_by_label("range slider for Keep")
-    expect(keep).to_have_attribute("min", f"{model.method('warp').spans({'keep': 1})['keep'][0]:g}")
+    expect(keep).to_have_attribute("min", "0.61")
     keep.press("End")
     drop("photo", b)
     assert shows(b, keep=1)[0] != first[0]
