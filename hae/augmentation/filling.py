@@ -111,7 +111,8 @@ class Filling:
             self.classes[class_of(image_id)].append(record.name)
             self._parts[class_of(image_id)] = record.part
 
-        self.count = max(map(len, self.classes.values())) if count is None else count
+        self.largest = max(map(len, self.classes.values()))
+        self.count = self.largest if count is None else count
         require_at_least(1, **{"--count": self.count})
         self.added = {label: max(self.count - len(files), 0) for label, files in self.classes.items()}
         most = max(self.added.values())
@@ -124,9 +125,9 @@ class Filling:
 
     @property
     def rare(self) -> list[str]:
-        """The classes that have at most half of `count`. If there are none, all that are filled."""
+        """The classes that have at most half of `count` and of the largest. If there are none, all that are filled."""
         filled = [label for label, added in self.added.items() if added]
-        return [label for label in filled if 2 * len(self.classes[label]) <= self.count] or filled
+        return [label for label in filled if 2 * len(self.classes[label]) <= min(self.count, self.largest)] or filled
 
     def digest(self) -> str:
         return f"{self._listing.digest()} {self._listing.config} {self._listing.set_aside} {self.count}"

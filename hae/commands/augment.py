@@ -46,6 +46,11 @@ def _report(filling: "Filling", form: "Form", out: Path) -> None:
         f"wrote {len(filling.entries) - added} real and {added} new images at {at} to {out}, with manifest.csv. "
         f"Classes filled up to {filling.count}: {sum(map(bool, filling.added.values()))} of {len(filling.classes)}."
     )
+    if not all(filling.added.values()):
+        print(
+            "Only some classes got new images, so a classifier may learn that an edited look means those classes. "
+            f"--count {2 * filling.largest} or model.transform() edits every class."
+        )
     if filling.test_entries:
         print(f"The {len(filling.test_entries)} test images were copied too, and nothing was made from them.")
     for problem in filling.problems:

@@ -98,3 +98,10 @@ def test_what_cannot_be_compared_gets_one_line_before_any_work(model_folder, tmp
     assert compare(model_folder, write_classes(tmp_path / "data", counts), *flags) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("flags", "advised"), [((), True), (("--count", "40"), False)])
+def test_filling_all_is_advised_and_keeps_the_rare_classes(model_folder, data, monkeypatch, capsys, flags, advised):
+    making_copies(monkeypatch, lambda reference, _: reference)
+    assert list(compare(model_folder, data, *flags)["rare_classes"]) == ["c", "d"]
+    assert ("--count 40 or model.transform()" in capsys.readouterr().out) == advised
