@@ -174,6 +174,52 @@ PAPER = Recipe(
     metrics=MetricsConfig(protocol="field"),
 )
 
+# The published stages and losses. VGG-16 costs far more than the other networks, so it sees only part of each batch,
+# and only in the last steps.
+PAPER_SMALL = replace(
+    CPU,
+    stylegan2=StyleGan2Config(
+        steps=12_500,
+        batch=16,
+        micro_batch=16,
+        generator=GeneratorConfig(width=64, mapping_layers=2, channels=(64, 64, 32, 16)),
+        adversary=AdversaryConfig(channels=(64, 64, 32, 16), r1_gamma=0.1, ada_images=100_000),
+        frechet_every=625,
+    ),
+    psp=replace(
+        published.PSP,
+        steps=6000,
+        batch=16,
+        micro_batch=16,
+        lr=3e-3,
+        decay=0.5,
+        encoder=EncoderConfig(stem=16, channels=(32, 64, 96, 128), units=(1, 1, 1, 1), head=64),
+        perceptual="vgg16",
+        perceptual_steps=1000,
+        judged=0.25,
+        arcface_start=False,
+        identity="none",
+    ),
+    hae=replace(
+        published.HAE,
+        steps=2000,
+        batch=64,
+        micro_batch=64,
+        lr=3e-3,
+        warmup=20,
+        decay=0.8,
+        network=AutoencoderConfig(coarse=(256, 64), medium=(256, 48), fine=(64, 16)),
+        perceptual="vgg16",
+        rendered=0.0625,
+        rim_start=False,
+        inner_start=True,
+        classifier_lr=1e-2,
+        rendered_steps=200,
+    ),
+    generate=GenerateConfig("geodesic", radius=6.21, references=5, outputs=8),
+    metrics=replace(CPU.metrics, diversity="vgg16"),
+)
+
 PHOTOS = replace(
     CPU,
     methods=("warp", "analogy", "auto"),
@@ -186,7 +232,15 @@ PHOTOS = replace(
     classify=ClassifyConfig(size=64, seen_steps=0, steps=20, shots=3, checks=1, seeds=3, trivial=True),
 )
 
-PRESETS = {"smoke": SMOKE, "demo": DEMO, "photos": PHOTOS, "cpu": CPU, "gpu": GPU, "paper": PAPER}
+PRESETS = {
+    "smoke": SMOKE,
+    "demo": DEMO,
+    "photos": PHOTOS,
+    "cpu": CPU,
+    "gpu": GPU,
+    "paper": PAPER,
+    "paper-small": PAPER_SMALL,
+}
 
 
 def preset_named(name: str) -> Recipe:

@@ -94,6 +94,7 @@ class Training:
         export: Writes the stage's outputs into a folder.
         notes: What it has decided for itself, for the log and the report.
         warnings: From its curves at the end: the signs that it has failed.
+        scores: Asked for after each step, on the first worker. Any that it gives are logged at that very step.
     """
 
     state: State[Any]
@@ -102,3 +103,4 @@ class Training:
     export: Callable[[Path], None]
     notes: tuple[str, ...] = ()
     warnings: Callable[[Curves], list[str]] = lambda _: []
+    scores: Callable[[], dict[str, float]] = dict

@@ -83,8 +83,8 @@ class Recorder:
                 "step_seconds": (now - then) / (step - began),
                 "exchange_share": (exchanged - before) / (now - then),
             }
-        self.record.add(losses)
-        if step % self.window == 0 or step == self.steps:
+        self.record.add(losses | (scores := self.training.scores()))
+        if scores or step % self.window == 0 or step == self.steps:
             self.record.close_window(step)
             self.record.system.append(self.meter.read(step))
         if step % max(self.steps // PICTURES, 3) == 0 or step == self.steps:

@@ -102,6 +102,19 @@ def along(setting: str, titled: Mapping[str, tuple[Mapping[float, Estimate], Map
     return plot_png(figure)
 
 
+def by_radius(titled: Mapping[str, Mapping[str, Mapping[float, Estimate]]], score: str) -> bytes:
+    """For each title, labelled curves from the boundary to the centre."""
+    figure, panes = panels(len(titled), 3.4)
+    for axes, (title, curves) in zip(panes, titled.items(), strict=True):
+        for (label, curve), colour in zip(curves.items(), (BLUE, ORANGE), strict=True):
+            values = list(curve.values())
+            axes.errorbar(list(curve), [e.value for e in values], _reach(values), fmt="o-", color=colour, label=label)
+        axes.set(xlabel="radius", ylabel=score, title=title, ylim=(-0.1, 1.05))
+        axes.invert_xaxis()
+    panes[0].legend(frameon=False)
+    return plot_png(figure)
+
+
 def by_setting(rows: Sequence[Mapping[str, Any]], settings: Sequence[str]) -> bytes:
     """Each row has its `score`, its `state` and some of the settings."""
     figure, panes = panels(len(settings), 3)

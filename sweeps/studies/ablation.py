@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
 import torch
 
+from hae.data.parents import read_parents
 from hae.data.table import Shards
 from hae.errors import HaeError, require, require_between
 from hae.figures.sections import Section
@@ -26,6 +28,7 @@ from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
 from sweeps.results import published
 from sweeps.results.findings import Findings
 from sweeps.results.front import Aim, crosses, point, require_distinct, require_radii, variety_at
+from sweeps.studies import ablation_hierarchy
 from sweeps.studies.ablation_findings import SIZES, VARIETY, Comparison, by_variant
 
 if TYPE_CHECKING:
@@ -46,13 +49,14 @@ Part = Literal["adversarial_weight", "class_weight", "stray_weight", "smooth_wei
 class AblationConfig:
     """What is compared. Every variant gets the same edits, so nothing is chosen.
 
-    The first four settings are for `geodesic`.
+    The first five settings are for `geodesic`.
 
     Args:
         variants: `truncation` edits W+ about its mean, with no autoencoder. `no_hyperbolic_loss` sets lambda3 to 0.
         curvatures: Each adds a hyperbolic variant whose curvature is minus this.
         ball_sizes: Each adds a hyperbolic variant whose ball has this many dimensions.
         radii: Tried at generate.step, beside generate.radius, to trace retention against diversity.
+        parents: A CSV file whose lines give a class and its parent class. The ball is then tested against those.
         parts: Of `warp`: settings of the `warp` section, each of which is 0 in one variant.
         strength: Of `warp`: that of the table. The curve has calibrate.strengths too.
         retention: Where along that curve the variants' diversities are compared. By default 0.5 for `geodesic`,
@@ -68,6 +72,7 @@ class AblationConfig:
     strength: float = field(default=0.7, metadata=of_stage("warp"))
     retention: float | None = None
     seeds: int = 3
+    parents: str | None = field(default=None, metadata=of_stage("hae"))
 
     def __post_init__(self) -> None:
         for name in ("variants", "curvatures", "ball_sizes"):
@@ -117,9 +122,13 @@ def _truncation(job: Job) -> Model:
     return model
 
 
+def _model(trial: Trial, variant: Variant) -> Model:
+    return _truncation(trial.job) if variant == "truncation" else model_of(with_trained(trial, "hae"))
+
+
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     job, recipe, edit = trial.job, trial.job.recipe, trial.job.recipe.generate
-    model = _truncation(job) if trial.params["variant"] == "truncation" else model_of(with_trained(trial, "hae"))
+    model = _model(trial, trial.params["variant"])
     radii = sorted({edit.radius, *trial.settings["radii"]}, reverse=True)
     curve, grids = trace(
         job, model, "unseen", [Edit(edit.method, {"radius": radius, "step": edit.step}) for radius in radii]
@@ -145,6 +154,10 @@ def _survey(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     return Outcome({name: each["estimate"][0] for name, each in own.items()}, {"samples": picture}, details=found)
 
 
+def _hierarchy(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
+    return ablation_hierarchy.measure(trial.job, _model(trial, trial.params["hierarchy"]).geodesic, trial.settings)
+
+
 def _geometry(results: list[Result]) -> tuple[list[Section], dict[str, bytes]]:
     """The `geometry` stage's sections and tables, for the ball and the Euclidean model together."""
     if not results:
@@ -157,6 +170,7 @@ def _geometry(results: list[Result]) -> tuple[list[Section], dict[str, bytes]]:
 
 
 def run(sweep: "Sweep", config: AblationConfig) -> Findings:
+    parents = read_parents(Path(config.parents), sweep.source.roles) if config.parents else {}
     recipe, names, built = sweep.recipe, sweep.recipe.metrics.names, sweep.build(stages_for("hae", sweep.recipe))
     inputs = {name: built[name] for name in ("data", "psp", "latents", "hae")}
     networks, compared = recipe.metrics.networks | {recipe.hae.perceptual}, variants(recipe, config)
@@ -175,8 +189,18 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
         for v in config.variants
         if v in ("hyperbolic", "euclidean")
     ]
-    every = sweep.run([*trials, *surveys], [VARIETY, *names.values()])
-    results, (more_sections, more_files) = every[: len(trials)], _geometry(finished(every[len(trials) :]))
+    hierarchies = [
+        replace(trial, params={"hierarchy": variant, "seed": trial.params["seed"]}, work=_hierarchy, settings=parents)
+        for trial in trials
+        for variant in config.variants
+        if parents and trial.params == compared[LABELS[variant]][0] | {"seed": trial.params["seed"]}
+    ]
+    every = sweep.run([*trials, *surveys, *hierarchies], [VARIETY, *names.values()])
+    results, surveyed_results, tested = (
+        [result for result in every if key in result.params] for key in ("variant", "survey", "hierarchy")
+    )
+    more_sections, more_files = _geometry(finished(surveyed_results))
+    hierarchy = ablation_hierarchy.findings({LABELS[v]: finished(tested, hierarchy=v) for v in config.variants})
     found = Comparison(by_variant(results, compared), LABELS["hyperbolic"], "radius", names, aim)
     sections = [
         Section(
@@ -188,6 +212,7 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
             found.table(),
         ),
         *found.sections(),
+        *hierarchy.sections,
         Section("The published Table 2", "Compare it only under the field's protocol and scale.", published.table_2()),
         Section(
             "Interpolation (Fig. 11)",
@@ -199,4 +224,4 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
         Section("Every radius", table=found.every_edit(), folded=True),
     ]
     files = found.table().files("table2") | found.every_edit().files("radii") | found.claims().files("claims")
-    return Findings(found.summary(), sections, files | more_files)
+    return Findings(found.summary() + hierarchy.summary, sections, files | more_files | hierarchy.files)

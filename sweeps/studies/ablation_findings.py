@@ -25,6 +25,17 @@ def by_variant(results: list[Result], compared: dict[str, tuple[Params, Recipe]]
     return {label: found for label, (params, _) in compared.items() if (found := finished(results, **params))}
 
 
+def claims_table(gains: dict[str, Estimate | None]) -> Table:
+    """Each claim is that its gain is positive."""
+    return Table(
+        [{"Claim": claim, "By how much": gain or "", "Verdict": verdict(gain)} for claim, gain in gains.items()]
+    )
+
+
+def claims_summary(claims: Table) -> list[str]:
+    return [f"{row['Claim']}: {row['Verdict']}, {text(row['By how much']) or 'no figure'}." for row in claims.rows]
+
+
 def _all_have(results: list[Result], name: str) -> bool:
     return all(name in result.values for result in results)
 
@@ -84,13 +95,10 @@ class Comparison:
             scores = ({r.params["seed"]: sign * r.values[name] for r in results} for results in both)
             measured = _all_have([*both[0], *both[1]], name)
             gains[f"{ours} beats “{label}” on {aim}"] = paired(*scores) if measured else None
-        return Table(
-            [{"Claim": claim, "By how much": gain or "", "Verdict": verdict(gain)} for claim, gain in gains.items()]
-        )
+        return claims_table(gains)
 
     def summary(self) -> list[str]:
-        rows = self.claims().rows
-        return [f"{row['Claim']}: {row['Verdict']}, {text(row['By how much']) or 'no figure'}." for row in rows]
+        return claims_summary(self.claims())
 
     def sections(self) -> list[Section]:
         """The claims, and the curves."""

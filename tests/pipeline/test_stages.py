@@ -47,6 +47,17 @@ def test_no_unseen_or_validation_image_affects_the_weights(photos, tmp_path):
     assert control.artifacts["stylegan2"].digest != photos.artifacts["stylegan2"].digest
 
 
+def test_the_gans_frechet_distance_is_logged_at_its_steps_and_changes_no_weight(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("hae.methods.geodesic.training.convergence.IMAGES", 32)
+    monkeypatch.setattr("pipeline.execution.training.CURVE_POINTS", 1)
+    fork = photos.fork(tmp_path)
+    measured = fork.build("stylegan2", changed(SMOKE, "stylegan2.frechet_every", 2))
+    assert measured.files["generator.safetensors"] == photos.artifacts["stylegan2"].files["generator.safetensors"]
+    curves = json.loads((fork.store.fetch(measured) / "curves.json").read_text())
+    assert [row["step"] for row in curves] == [2, 4, 6]
+    assert len({row["fd_resnet18"] for row in curves}) == 3 and curves[0]["fd_resnet18"] > 0.1
+
+
 def test_latents_are_the_inversions_of_each_image_and_its_mirror(photos):
     data, latents = Dataset(photos.folder("data")).training(), Shards(photos.folder("latents") / "w_plus")
     assert len(latents) == 2 * (3 * 6 + 1)

@@ -129,6 +129,27 @@ def test_ablation_pairs_each_variant_with_the_ball_by_seed(sweep, copy):
     assert claim["By how much_high"] == pytest.approx(gains.mean() + 12.706 * gains.sem(), 1e-3)
 
 
+def test_ablation_tests_each_variant_against_the_parents_in_a_file(sweep, copy, tmp_path):
+    data = Dataset(copy.folder("data"))
+    names = data.scored("seen") + [name for name in data.roles if name not in data.scored("seen")]
+    (file := tmp_path / "parents.csv").write_text("".join(f"{name},{n % 2}\n" for n, name in enumerate(names)))
+    flags = ["--ablation.seeds", "2", "--ablation.radii", "[5]", "--ablation.variants", "[hyperbolic, truncation]"]
+    folder = sweep("ablation", *flags, "--ablation.parents", str(file))
+    trials = pd.read_parquet(folder / "trials.parquet").dropna(subset="hierarchy").set_index("hierarchy")
+    assert list(trials.seen_parents) == [2] * 4
+    own, truncation = trials.loc["hyperbolic"], trials.loc["truncation"]
+    assert list(truncation.seen_nearest_code) == list(own.seen_nearest_w_plus)
+    claims = pd.read_csv(folder / "parents_claims.csv").set_index("Claim")["By how much"]
+    claim = "On seen classes, the ball finds the parents better than pixels (nearest shares the parent)"
+    assert claims[claim] == pytest.approx((own.seen_nearest_code - own.seen_nearest_pixels).mean())
+    assert list(pd.read_csv(folder / "parents_seen.csv").Space) == ["Hyperbolic", "W+ truncation", "Pixels"]
+
+    file.write_text(f"{names[0]},0")
+    with pytest.raises(AssertionError, match="a class, then its parent"):
+        sweep("ablation", *flags, "--ablation.parents", str(file))
+    assert sweep.ran == []
+
+
 def test_benchmark_states_its_sizes_and_keeps_other_networks_out_of_the_published_columns(sweep, copy, tmp_path):
     data = write_classes(tmp_path / "=a_b", dict.fromkeys("abcdef", 6))
     build_in_process(PAPER, copy.store.storage.root, "hae", data)

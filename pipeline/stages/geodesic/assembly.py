@@ -17,7 +17,14 @@ def _fine_tuned(recipe: Recipe) -> tuple[str, ...]:
 
 
 STAGES = (
-    Stage("stylegan2", ("data",), ("data", "stylegan2"), train=stylegan2.train, more_needs=_fine_tuned),
+    Stage(
+        "stylegan2",
+        ("data",),
+        ("data", "stylegan2"),
+        train=stylegan2.train,
+        networks=lambda recipe: {"resnet18"} if recipe.stylegan2.frechet_every else set(),
+        more_needs=_fine_tuned,
+    ),
     Stage(
         "psp",
         ("data", "stylegan2"),

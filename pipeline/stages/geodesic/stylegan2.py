@@ -1,5 +1,6 @@
 """`stylegan2`: train the GAN on the seen classes."""
 
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from hae.data.images import quantise
 from hae.figures.grids import grid
 from hae.methods.geodesic.training import stylegan2
+from hae.methods.geodesic.training.convergence import SampleDistance
 from hae.saving.folder import save_weights
 from hae.seeding import stream
 from hae.training.distributed import ProcessGroup
@@ -32,7 +34,7 @@ def train(job: Job, group: ProcessGroup) -> Training:
     data = parts.training_images(job)
 
     def samples() -> Tensor:
-        return quantise(average(average.map(z)[:, None].expand(-1, average.rows, -1)))
+        return quantise(average.sample(z))
 
     def picture() -> Image.Image:
         return grid(samples().unflatten(0, (2, -1)))
@@ -40,9 +42,15 @@ def train(job: Job, group: ProcessGroup) -> Training:
     def warnings(_curves: Curves) -> list[str]:
         return collapsed(samples(), data.pixels(parts.pictured_items(data)))
 
+    distance = cache(lambda: SampleDistance(job.weights("resnet18"), data, seed, compute.device))
+
+    def scores() -> dict[str, float]:
+        due = config.frechet_every and state.step % config.frechet_every == 0
+        return {"fd_resnet18": distance()(average)} if due else {}
+
     def export(out: Path) -> None:
         save_weights(average, out / "generator.safetensors")
         save_weights(nets.adversary, out / "adversary.safetensors")
 
     losses = stylegan2.train(state, config, data, seed, compute, group)
-    return Training(state, losses, picture, export, warnings=warnings)
+    return Training(state, losses, picture, export, warnings=warnings, scores=scores)

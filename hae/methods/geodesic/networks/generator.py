@@ -187,6 +187,10 @@ class Generator(nn.Module):
                 w = activate(layer(w))
         return w
 
+    def sample(self, z: Tensor) -> Tensor:
+        """Images of Gaussian z [N, width], with no truncation and the stored noise."""
+        return self(self.map(z)[:, None].expand(-1, self.rows, -1))
+
     def forward(self, w_plus: Tensor, fresh_noise: bool = False, lean: bool = False) -> Tensor:
         return self.pool(self.draw(w_plus, fresh_noise, lean))
 

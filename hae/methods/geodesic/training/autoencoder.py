@@ -47,8 +47,8 @@ class HaeConfig(InvertingLoopConfig):
         principal_start: Start the MLPs as a projection onto principal components, not at random.
         rim_start: Start the Möbius layer's bias at the ball's edge, as the authors do, and not at its centre.
         classifier_lr: The classifier's own learning rate. By default it is lr.
-        inner_start: With principal_start: begin at half the boundary's radius, where the classifier's gradient can
-            move a code, and grow out to the boundary in the last quarter. The decoder reads every code as if there.
+        inner_start: Begin well inside the boundary, where the classifier's gradient can move a code, and grow
+            out to the boundary in the last quarter. The decoder reads every code as if there.
         rendered_steps: Only so many of the last steps draw images. The others are many times as fast.
     """
 
@@ -81,7 +81,7 @@ class HaeConfig(InvertingLoopConfig):
 
     @property
     def starts_inside(self) -> bool:
-        return self.inner_start and self.principal_start and self.network.geometry == "hyperbolic"
+        return self.inner_start and not self.rim_start and self.network.geometry == "hyperbolic"
 
     @property
     def extendable(self) -> bool:

@@ -49,6 +49,7 @@ class PspConfig(InvertingLoopConfig):
         identity: The network of the identity loss: `arcface` for aligned faces, and `moco` for all else.
             Its file is that of --weights.arcface or --weights.moco.
         identity_weight: That loss's weight. By default pSp's: 0.1 for `arcface`, and 0.5 for `moco`.
+        perceptual_steps: Only so many of the last steps have the perceptual loss. By default all do.
     """
 
     encoder: EncoderConfig = field(default_factory=EncoderConfig)
@@ -63,6 +64,7 @@ class PspConfig(InvertingLoopConfig):
     arcface_start: bool = field(default=False, metadata=ADDED)
     identity: Literal["none", "arcface", "moco"] = field(default="none", metadata=ADDED)
     identity_weight: float | None = field(default=None, metadata=ADDED)
+    perceptual_steps: int | None = field(default=None, metadata=ADDED)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,12 +75,16 @@ class PspConfig(InvertingLoopConfig):
             self.tune_generator or not self.encoder.shortcut,
             "encoder.shortcut needs tune_generator: a frozen generator cannot learn to read it",
         )
-        require_at_least(0, identity_weight=self.identity_weight or 0)
+        require_at_least(0, identity_weight=self.identity_weight or 0, perceptual_steps=self.perceptual_steps or 0)
         require(
             not self.arcface_start
             or all(getattr(self.encoder, n) == getattr(EncoderConfig, n) for n in ("stem", "channels", "units")),
             "arcface_start needs the encoder's stem, channels and units to be IR-SE-50's, which are their defaults",
         )
+
+    @property
+    def extendable(self) -> bool:
+        return super().extendable and self.perceptual_steps is None
 
     @property
     def networks(self) -> set[Pretrained]:
@@ -183,10 +189,13 @@ def train(
                 w_plus = encode(real)
                 full = draw(torch.cat([w_plus, _blended(w_plus, blends, config.blend)]), config.fresh_noise)
                 drawn = generator.pool(full)
-                pixel = config.pixel_loss(drawn[: len(real)], real)
+                loss = config.pixel_loss(drawn[: len(real)], real)
+                meter.add(pixel=loss)
                 drawn = config.shown(drawn)
-                apart = distance(drawn[:judged], real[:judged]).mean()
-                loss = pixel + config.perceptual_weight * apart
+                if config.perceptual_steps is None or config.steps - state.step <= config.perceptual_steps:
+                    perceived = distance(drawn[:judged], real[:judged]).mean()
+                    loss = loss + config.perceptual_weight * perceived
+                    meter.add(perceptual=perceived)
                 if identity is not None:
                     unlike = identity(drawn[:judged], real[:judged]).mean()
                     loss = loss + identity_weight * unlike
@@ -196,7 +205,6 @@ def train(
                     adversarial = adversary.generator_loss(fake)
                     loss = loss + config.adversarial_weight * adversarial
             (loss / config.micro_batches).backward()
-            meter.add(pixel=pixel, perceptual=apart)
             if adversary is not None:
                 meter.add(generator=adversarial)
                 adversary.accumulate_logistic(generator.at_size(real[-judged:]), fake, compute, meter)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hae.compute import Compute, send
+from hae.configs import ADDED
 from hae.data.dataset import TrainingImages
 from hae.data.images import to_signed
 from hae.errors import require_at_least, require_between
@@ -28,6 +29,7 @@ class StyleGan2Config(LoopConfig):
         path_weight: Weight of the path-length penalty.
         path_every: Steps between path-length penalties.
         ema_images: Half-life of the averaged generator, in images. At most 5% of those seen so far.
+        frechet_every: Steps between measurements of the samples' Fréchet distance to the seen images. 0 makes none.
     """
 
     lr: float = 0.0025
@@ -37,11 +39,12 @@ class StyleGan2Config(LoopConfig):
     path_weight: float = 2.0
     path_every: int = 4
     ema_images: int = 10_000
+    frechet_every: int = field(default=0, metadata=ADDED)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_between(0, 1, mixing=self.mixing)
-        require_at_least(0, path_weight=self.path_weight)
+        require_at_least(0, path_weight=self.path_weight, frechet_every=self.frechet_every)
         require_at_least(1, path_every=self.path_every, ema_images=self.ema_images)
 
 

@@ -72,6 +72,14 @@ def test_no_preset_judges_by_faces_and_only_the_papers_starts_from_them():
     assert set(found.values()) == {("none", False)}
 
 
+def test_paper_small_has_none_of_the_other_small_presets_shortcuts():
+    recipe = PRESETS["paper-small"]
+    assert recipe.trained == ("geodesic",) and recipe.stylegan2.generator.antialias
+    assert not (recipe.psp.tune_generator or recipe.psp.encoder.shortcut or recipe.hae.principal_start)
+    assert recipe.psp.perceptual == recipe.hae.perceptual == recipe.metrics.diversity == "vgg16"
+    assert recipe.hae.starts_inside
+
+
 def test_the_new_settings_stay_out_of_old_keys():
     stored = stored_values(psp.PspConfig()) | stored_values(autoencoder.HaeConfig()) | stored_values(GeneratorConfig())
     assert stored.keys().isdisjoint(
@@ -153,6 +161,12 @@ def test_the_identity_loss_enters_at_its_weight(data):
     assert_close(first_weights(), first_weights(identity_weight=0.0, perceptual_weight=1.3))
     assert_close(first_weights(identity="arcface"), first_weights(identity_weight=0.0, perceptual_weight=0.9))
     assert not torch.allclose(first_weights(), first_weights(identity_weight=0.0))
+
+
+def test_the_perceptual_loss_can_wait_for_the_last_steps(data):
+    config = replace(PSP, steps=4, perceptual_steps=1)
+    assert ["perceptual" in losses for losses in begin_psp(config, data)[1]] == [False, False, False, True]
+    assert PSP.extendable and not config.extendable
 
 
 def test_ranger_and_fresh_noise_resume_exactly(data, tmp_path):
