@@ -90,7 +90,8 @@ DEMO = replace(
     hae=replace(
         CPU.hae,
         steps=2000,
-        rendered_steps=100,
+        rendered_steps=400,
+        lambda3=0.45,
         network=AutoencoderConfig(coarse=(256, 128), medium=(96, 48), fine=(32, 16)),
     ),
     warp=replace(CPU.warp, steps=600),
@@ -205,7 +206,7 @@ PAPER_SMALL = replace(
         steps=2000,
         batch=64,
         micro_batch=64,
-        lr=3e-3,
+        lr=1e-3,
         warmup=20,
         decay=0.8,
         network=AutoencoderConfig(coarse=(256, 64), medium=(256, 48), fine=(64, 16)),
@@ -216,8 +217,9 @@ PAPER_SMALL = replace(
         classifier_lr=1e-2,
         rendered_steps=200,
     ),
-    generate=GenerateConfig("geodesic", radius=6.21, references=5, outputs=8),
+    generate=GenerateConfig("geodesic", radius=6.21, references=5, outputs=4),
     metrics=replace(CPU.metrics, diversity="vgg16"),
+    classify=ClassifyConfig(size=32, seen_steps=60, steps=20, batch=32, shots=2, checks=1, seeds=3),
 )
 
 PHOTOS = replace(
