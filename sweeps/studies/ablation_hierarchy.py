@@ -108,7 +108,7 @@ def _mean(results: list[Result], name: str, less: str | None = None) -> Estimate
 def _claims(role: Role, seeds: list[Result]) -> dict[str, Estimate | None]:
     walk = _mean(seeds, f"{role}_class_half_radius", f"{role}_parent_half_radius")
     return {f"On {role} classes, the class is lost at a greater radius than its parent": walk} | {
-        f"On {role} classes, the ball finds the parents better than {label} ({HEADINGS[name].lower()})": _mean(
+        f"On {role} classes, the ball finds the parents better than {label} ({HEADINGS[name][0].lower()}{HEADINGS[name][1:]})": _mean(
             seeds, f"{role}_{name}_code", f"{role}_{name}_{space}"
         )
         for space, label in SPACES.items()
@@ -116,13 +116,19 @@ def _claims(role: Role, seeds: list[Result]) -> dict[str, Estimate | None]:
     }
 
 
+def _cell(mean: Estimate | None) -> Cell:
+    """Seeds that agree exactly give no interval."""
+    if mean is None:
+        return "at chance"
+    return Estimate(mean.value) if mean.low == mean.high else mean
+
+
 def _table(role: Role, groups: Mapping[str, list[Result]]) -> Table:
     def row(label: str, seeds: list[Result], space: str) -> dict[str, Cell]:
         columns = {heading: f"{name}_{space}" for name, heading in HEADINGS.items()}
         if space == "code":
             columns |= {f"Half radius of the {level}": f"{level}_half_radius" for level in LEVELS}
-        cells = {heading: _mean(seeds, f"{role}_{name}") or "at chance" for heading, name in columns.items()}
-        return {"Space": label, **cells}
+        return {"Space": label, **{heading: _cell(_mean(seeds, f"{role}_{name}")) for heading, name in columns.items()}}
 
     return Table(
         [*(row(*each, "code") for each in groups.items()), row("Pixels", next(iter(groups.values())), "pixels")]
