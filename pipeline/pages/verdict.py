@@ -69,6 +69,8 @@ def _classifier(conditions: dict[str, Any]) -> str:
 def _next_step(metrics: dict[str, Any], scores: dict[str, Any], method: str) -> str:
     if metrics.get("warnings"):
         return "Next: fix the training warnings."
+    if METHODS[method].inverts and _loses_class(scores, "inversion"):
+        return "Next: plain inversion already loses the class, so raise --stylegan2.steps and --psp.steps."
     if _loses_class(scores, method):
         return f"Next: raise --generate.{METHODS[method].option_names[0]}, so that the outputs keep their class."
     if not any(METHODS[name].mixes for name in scores if name in METHODS) and not wins(scores, method):

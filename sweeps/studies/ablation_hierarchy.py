@@ -108,7 +108,7 @@ def _mean(results: list[Result], name: str, less: str | None = None) -> Estimate
 def _claims(role: Role, seeds: list[Result]) -> dict[str, Estimate | None]:
     walk = _mean(seeds, f"{role}_class_half_radius", f"{role}_parent_half_radius")
     return {f"On {role} classes, the class is lost at a greater radius than its parent": walk} | {
-        f"On {role} classes, the ball finds the parents better than {label} ({HEADINGS[name][0].lower()}{HEADINGS[name][1:]})": _mean(
+        f"On {role} classes, the ball finds the parents better than {label} ({HEADINGS[name]})": _mean(
             seeds, f"{role}_{name}_code", f"{role}_{name}_{space}"
         )
         for space, label in SPACES.items()

@@ -45,6 +45,15 @@ def test_only_a_real_winner_is_called_one(metrics, by_class, retention, said, ma
     assert score_sections(changed)[0].table.marked == marked
 
 
+def test_the_advice_names_inversion_where_no_radius_could_keep_the_class(metrics):
+    changed = with_scores(metrics, [0.5] * 4)
+    changed["config"]["generate"]["method"], scores = "geodesic", changed["unseen"]["scores"]
+    scores["geodesic"]["retention_dinov2"] = 0.3
+    assert "--generate.radius" in verdict(changed)[-1]
+    scores["inversion"]["retention_dinov2"] = 0.4
+    assert "--psp.steps" in verdict(changed)[-1]
+
+
 def test_no_interval_is_zero_wide_and_few_images_are_called_few(metrics):
     for scores in metrics["unseen"]["scores"].values():
         assert all(low is None or low < high for low, high in scores["intervals"].values())

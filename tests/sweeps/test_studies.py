@@ -140,7 +140,7 @@ def test_ablation_tests_each_variant_against_the_parents_in_a_file(sweep, copy, 
     own, truncation = trials.loc["hyperbolic"], trials.loc["truncation"]
     assert list(truncation.seen_nearest_code) == list(own.seen_nearest_w_plus)
     claims = pd.read_csv(folder / "parents_claims.csv").set_index("Claim")["By how much"]
-    claim = "On seen classes, the ball finds the parents better than pixels (nearest shares the parent)"
+    claim = "On seen classes, the ball finds the parents better than pixels (Nearest shares the parent)"
     assert claims[claim] == pytest.approx((own.seen_nearest_code - own.seen_nearest_pixels).mean())
     assert list(pd.read_csv(folder / "parents_seen.csv").Space) == ["Hyperbolic", "W+ truncation", "Pixels"]
 
@@ -310,8 +310,13 @@ def test_three_studies_of_the_warp_need_none_of_the_papers_networks(sweep, copy,
     folder = sweep(
         "augmentation", "--method", "warp", "--augmentation.seeds", "1", "--augmentation.keeps", "[0]", home=home
     )
-    assert pd.read_csv(folder / "table5.csv").Added.tolist() == ["Real images only", "Crop+flip", "Keep 0"]
-    assert pd.read_parquet(folder / "trials.parquet").train_images.tolist() == [4, 8, 8]
+    assert pd.read_csv(folder / "table5.csv").Added.tolist() == [
+        "Real images only",
+        "Crop+flip",
+        "TrivialAugmentWide",
+        "Keep 0",
+    ]
+    assert pd.read_parquet(folder / "trials.parquet").train_images.tolist() == [4, 8, 8, 8]
 
 
 def test_a_trial_of_the_warps_losses_is_scored_along_the_strengths_at_each_rung(copy):
