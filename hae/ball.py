@@ -53,6 +53,13 @@ def distance(x: Tensor, y: Tensor) -> Tensor:
     return gyro.dist(x, y, k=_curvature(x))
 
 
+def distances(z: Tensor) -> Tensor:
+    """Eq. 2 between all points [N, dim], in float64, in a form that keeps its digits at the boundary."""
+    z = z.double()
+    room, chords = (1 - z.square().sum(1)).sqrt(), torch.cdist(z, z, compute_mode="donot_use_mm_for_euclid_dist")
+    return 2 * (chords / (room[:, None] * room)).asinh()
+
+
 def radius(z: Tensor) -> Tensor:
     return gyro.dist0(z, k=_curvature(z))
 

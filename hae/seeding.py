@@ -16,6 +16,11 @@ def stream(*parts: int | str | bytes) -> torch.Generator:
     return torch.Generator().manual_seed(derive_seed(*parts))
 
 
+def shuffled(rows: torch.Tensor, *parts: int | str | bytes) -> torch.Tensor:
+    """In an order that depends on `parts` and their number alone."""
+    return rows[torch.randperm(len(rows), generator=stream(*parts))]
+
+
 @contextmanager
 def seeded(*parts: int | str | bytes) -> Iterator[None]:
     """Seed the CPU's global generator inside the block, for code that takes no generator."""

@@ -3,7 +3,7 @@
 import logging
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -19,11 +19,10 @@ from pipeline.cli.startup import (
 )
 from pipeline.cli.status import stage_states
 from pipeline.execution.job import Source
-from pipeline.execution.stage import Stage
 from pipeline.graph import CHOSEN, final_stages, skipped, stages_for
 from pipeline.inputs.files import local_copy, read_source, upload_data, upload_file
 from pipeline.inputs.origin import upload_origin
-from pipeline.store.artifacts import Artifact, Store
+from pipeline.store.artifacts import Store
 
 log = logging.getLogger("pipeline")
 
@@ -48,8 +47,8 @@ def _build(options: Options, store: Store, source: Source, display: Display) -> 
     from pipeline.cli.publish import publish, record
     from pipeline.cluster.lease import Lease
     from pipeline.execution.scheduler import Scheduler
-    from pipeline.tracking.runs import Tracker
-    from pipeline.tracking.server import open_experiment, usable
+    from pipeline.tracking.runs import run_tracked
+    from pipeline.tracking.server import open_experiment
 
     stages = stages_for(options.command, options.recipe)
     check_request(options, stages)
@@ -60,25 +59,15 @@ def _build(options: Options, store: Store, source: Source, display: Display) -> 
         for name in skipped(options.recipe):
             log.info("%s: skipped, by --from", name)
 
-        def run(
-            options: Options, stages: list[Stage], source: Source, given: Mapping[str, Artifact]
-        ) -> tuple[Tracker, Scheduler]:
-            scheduler = Scheduler(options, lease, source, given)
-            with usable():
-                tracker = Tracker(experiment, options, store, lease.store_id, source.digest)
-            with tracker.following(scheduler.builds):
-                scheduler.run(stages, display)
-            return tracker, scheduler
-
         with lease:
-            tracker, scheduler = run(options, stages, source, weights)
-            builds = scheduler.builds
+            scheduler = Scheduler(options, lease, source, weights)
+            tracker, builds = run_tracked(scheduler, stages, experiment, display), scheduler.builds
             if options.final:
                 record(tracker, builds)
                 log.info("final: the same settings, on all %d classes", len(source.roles))
                 given = weights | {name: scheduler.artifacts[name] for name in CHOSEN if name in scheduler.artifacts}
-                final = replace(options, command="final")
-                tracker, scheduler = run(final, final_stages(options.recipe), source.all_seen(), given)
+                scheduler = Scheduler(replace(options, command="final"), lease, source.all_seen(), given)
+                tracker = run_tracked(scheduler, final_stages(options.recipe), experiment, display)
         publish(options, tracker, scheduler.builds, builds["data"].artifact)
 
 

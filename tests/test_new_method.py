@@ -47,7 +47,7 @@ IMAGE = render_glyph("A", 0, 32)
 @pytest.fixture(scope="module")
 def report(built, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(METHODS, "roll", Declaration("shifts the photo sideways", (REACH,), lambda: Roll))
+        patch.setitem(METHODS, "roll", Declaration("shifts the photo sideways", (REACH,), f"{__name__}:Roll"))
         patch.setitem(METHOD_STAGES, "roll", MethodStages(lambda job, folder: (RollConfig(axis=-1), {})))
         recipe = parse_options(["all", "--preset", "smoke", "--methods", "[warp, roll]"]).recipe
         assert recipe == replace(SMOKE, methods=("warp", "roll"))

@@ -8,15 +8,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
-from typing import Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hae.augmentation.filling import Entry
-from hae.augmentation.training import Files, FineTuning, batches, by_label
+from hae.augmentation.training import Files, FineTuning, by_label
 from hae.compute import Compute
+from hae.iterables import batched
 from hae.metrics.baselines import crop_flip
 from hae.metrics.one_shot import STRENGTH
 from hae.metrics.probe import LinearProbe
@@ -28,14 +28,6 @@ NOTHING, TRIVIAL, OURS = ARMS = ("Nothing added", "TrivialAugmentWide", "Trivial
 # The probe's training samples: in all, and the fewest and most of one class.
 SAMPLES, FEWEST, MOST = 1600, 24, 200
 BATCH = 32
-
-
-class Learner(Protocol):
-    @property
-    def repeats(self) -> int: ...
-
-    def hits(self, arm: str, left_out: set[str], tests: Sequence[Entry], repeat: int) -> Tensor:
-        """For each test image, whether the arm is right. It learns nothing from the sources that are left out."""
 
 
 def _trivial(mirror: bool, pixels: Tensor, seed: int) -> Tensor:
@@ -88,7 +80,7 @@ class Probing:
         with torch.no_grad(), compute.autocast():
             parts = (
                 torch.cat(part).to(compute.device)
-                for part in batches(progress(pixels(), "reading features", len(samples)), BATCH)
+                for part in batched(progress(pixels(), "reading features", len(samples)), BATCH)
             )
             self.features = F.normalize(torch.cat([backbone.network(backbone.prepare(x)).float().cpu() for x in parts]))
 
@@ -109,10 +101,8 @@ class Probing:
 
     def hits(self, arm: str, left_out: set[str], tests: Sequence[Entry], repeat: int) -> Tensor:
         samples = [sample for label in self.classes for sample in self._drawn(label, arm, left_out, repeat)]
-        features, labels = (
-            self.features[[self.places[each] for each in samples]],
-            self.files.numbers([e for e, _ in samples]),
-        )
+        features = self.features[[self.places[each] for each in samples]]
+        labels = self.files.numbers([entry for entry, _ in samples])
         guesses = LinearProbe(features, labels, STRENGTH).guesses(self.features[[self.places[e, 0] for e in tests]])
         return guesses == self.files.numbers(tests)
 
@@ -133,3 +123,7 @@ class Tuning:
                 chosen += random.Random(seed).choices(made, k=len(made))
         augment = (lambda pixels, _: pixels) if arm == NOTHING else partial(_trivial, self.mirror)
         return self.tuning.hits(chosen, tests, augment, seed)
+
+
+# `hits` says for each test image whether the arm is right. It learns nothing from the sources that are left out.
+Learner = Probing | Tuning

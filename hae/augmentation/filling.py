@@ -4,7 +4,6 @@ import random
 import re
 import shutil
 import statistics
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import astuple, dataclass, fields, replace
@@ -23,13 +22,14 @@ from hae.data.audit import Audit
 from hae.data.images import Fit, decode_whole, open_image, save_png, to_pixels
 from hae.data.names import FLAT
 from hae.data.photos import whole_frame
-from hae.data.records import Part, free_stem
+from hae.data.records import free_stem
 from hae.data.sizes import Size
 from hae.data.source_config import SourceConfig
 from hae.data.sources import open_source
 from hae.data.splits import class_of
 from hae.errors import HaeError, require, require_at_least
 from hae.figures.tables import csv_file
+from hae.iterables import grouped
 from hae.seeding import derive_seed
 from hae.writing import whole_file, write_whole
 
@@ -104,12 +104,9 @@ class Filling:
         require_unused(out)
         audit = Audit.of(self._listing)
         self.problems, self.usual_side = self._listing.notes + audit.file_problems(), statistics.median_low(audit.sides)
-        self.classes: dict[str, list[str]] = defaultdict(list)
-        self._parts: dict[str, Part | None] = {}
-        for image_id in audit.ids:
-            record = self._listing.records[image_id]
-            self.classes[class_of(image_id)].append(record.name)
-            self._parts[class_of(image_id)] = record.part
+        records = [(class_of(image_id), self._listing.records[image_id]) for image_id in audit.ids]
+        self.classes = grouped((label, record.name) for label, record in records)
+        self._parts = {label: record.part for label, record in records}
 
         self.largest = max(map(len, self.classes.values()))
         self.count = self.largest if count is None else count
@@ -154,9 +151,7 @@ class Filling:
             yield [
                 task for task in self._tasks(root, label, real, form, seed) if not all(map(Path.exists, task.outputs))
             ]
-        tests = defaultdict(list)
-        for record in self._listing.set_aside:
-            tests[record.part, record.label or ""].append(record.name)
+        tests = grouped(((record.part, record.label or ""), record.name) for record in self._listing.set_aside)
         for (part, label), names in tests.items():
             folder = self._free(part, _safe(label or "unlabelled"))
             for name in sorted(names):

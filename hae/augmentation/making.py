@@ -11,13 +11,12 @@ from torch.utils.data import DataLoader
 from hae.augmentation.formats import Stored
 from hae.augmentation.modes import Change, changed_image
 from hae.data.depth import Range
-from hae.data.images import save_png, to_pil, upright
+from hae.data.images import upright, write_pngs
 from hae.data.sizes import Size
 from hae.errors import HaeError
 from hae.methods import Edit
 from hae.methods.base import reference_stream
 from hae.model import Model
-from hae.writing import whole_file
 
 # Fewer do not repay a process's start.
 LEAST_OUTPUTS_PER_WORKER = 32
@@ -45,10 +44,7 @@ class Maker:
         model, n = self.model, len(task.outputs)
         if self.size != "original":
             photos = [model.photo(path, self.size) for path in task.references]
-            for made, path in zip(model.sample(photos, n, self.seed, self.edit), task.outputs, strict=True):
-                with whole_file(path) as draft:
-                    save_png(to_pil(made[None])[0], draft)
-            return
+            return write_pngs(model.sample(photos, n, self.seed, self.edit), task.outputs)
         stored = Stored(*task.references)
         photo = model.photo(upright(stored.image, self.levels), self.size)
         fields: Iterable[Change] | None = model.method(self.edit.method).fields(

@@ -9,9 +9,10 @@ from hae.augmentation.arms import ARMS, NOTHING, TRIVIAL
 from hae.augmentation.comparison import Comparison
 from hae.augmentation.filling import Entry
 from hae.augmentation.training import Files
+from hae.data.images import png
 from hae.figures.pages import SECTIONS, render
-from hae.figures.sections import Cell, Section, Table
-from hae.figures.sheets import png, sheet
+from hae.figures.sections import Section, Table
+from hae.figures.sheets import sheet
 from hae.metrics.intervals import Estimate
 from hae.writing import write_whole
 
@@ -38,16 +39,11 @@ def _samples(files: Files, entries: Sequence[Entry], labels: Sequence[str]) -> b
 
 def write_page(comparison: Comparison, files: Files, entries: Sequence[Entry], notes: list[str]) -> None:
     groups = {"All rare classes": comparison.rare, "All classes": list(comparison.counts)}
-    means, classes = (
-        {n: _row(comparison, own) for n, own in groups.items()},
-        {n: _row(comparison, [n]) for n in comparison.rare},
-    )
+    means = {name: _row(comparison, labels) for name, labels in groups.items()}
+    classes = {name: _row(comparison, [name]) for name in comparison.rare}
 
     def table(rows: dict[str, dict[str, Estimate]], counts: dict[str, int]) -> Table:
-        cells: list[dict[str, Cell]] = [
-            {"Class": name, "Test images": str(counts[name]), **row} for name, row in rows.items()
-        ]
-        return Table(cells)
+        return Table([{"Class": name, "Test images": str(counts[name]), **row} for name, row in rows.items()])
 
     totals = {name: sum(map(comparison.counts.__getitem__, labels)) for name, labels in groups.items()}
     sections = [

@@ -1,10 +1,8 @@
 """Classifiers that learn from an augmented data set's files. Each draws every class equally often."""
 
 import random
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import torch
@@ -15,6 +13,7 @@ from hae.compute import Compute
 from hae.data.depth import Range
 from hae.data.images import Fit, fit_image, read_whole, to_pixels
 from hae.errors import require
+from hae.iterables import batched, grouped
 from hae.metrics.classifier import Classifier, ClassifyConfig
 from hae.seeding import derive_seed, seeded
 
@@ -40,15 +39,7 @@ def deal(classes: dict[str, list[str]], seed: int, flag: str = "--check") -> lis
 
 
 def by_label(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    classes = defaultdict(list)
-    for entry in entries:
-        classes[entry.label].append(entry)
-    return dict(classes)
-
-
-def batches(items: Iterable, size: int) -> Iterable[list]:
-    items = iter(items)
-    return iter(lambda: list(islice(items, size)), [])
+    return grouped((entry.label, entry) for entry in entries)
 
 
 @dataclass(frozen=True)
@@ -87,5 +78,5 @@ class FineTuning:
             for step in range(config.steps):
                 drawn = [each[int(draw.random() * len(each))] for each in draw.choices(classes, k=config.batch)]
                 classifier.learn(augment(files.pixels(drawn), derive_seed(seed, step)), files.numbers(drawn))
-        guesses = [classifier.guesses(files.pixels(part)) for part in batches(tests, config.batch)]
+        guesses = [classifier.guesses(files.pixels(part)) for part in batched(tests, config.batch)]
         return torch.cat(guesses) == files.numbers(tests)

@@ -11,11 +11,12 @@ from hae.augmentation.check import LARGEST_INPUT, SMALLEST_INPUT, Benefit, fold_
 from hae.augmentation.comparison import Comparison, fold_splits, own_split
 from hae.augmentation.filling import Filling, Form
 from hae.augmentation.page import PAGE, write_page
-from hae.augmentation.training import FOLDS, Files, FineTuning, batches, deal
+from hae.augmentation.training import FOLDS, Files, FineTuning, deal
 from hae.compute import Compute
 from hae.data.mirroring import may_mirror
 from hae.data.records import some
 from hae.errors import require, require_at_least, require_between
+from hae.iterables import batched
 from hae.metrics.classifier import ClassifyConfig
 from hae.model import Model
 from hae.networks.backbones import load_backbone
@@ -68,7 +69,7 @@ class Compare:
     def _seen(self, sources: list[str]) -> str:
         model = self.model
         found = [
-            model.has_seen(self.filling.squares(part, model.resolution, model.fit)) for part in batches(sources, 64)
+            model.has_seen(self.filling.squares(part, model.resolution, model.fit)) for part in batched(sources, 64)
         ]
         if found[0] is None:
             return (
@@ -82,10 +83,8 @@ class Compare:
         options, filling, backbone, seed = self.options, self.filling, self.backbone, self.options.seed
         entries, labels, compute = filling.entries, list(filling.classes), Compute.choose(options.device)
         splits = fold_splits(entries, self.folds) if self.folds else own_split(filling.test_entries, labels, seed)
-        tests, files = (
-            [e for split in splits for e in split.tests],
-            Files(root, labels, backbone.side, "squash", filling.levels),
-        )
+        tests = [entry for split in splits for entry in split.tests]
+        files = Files(root, labels, backbone.side, "squash", filling.levels)
         real = [entry.source for entry in entries if entry.kind == "real"]
         mirror = may_mirror(
             lambda rows: filling.squares([real[r] for r in rows], 32, "squash"), torch.arange(len(real)), seed

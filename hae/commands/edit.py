@@ -11,7 +11,6 @@ from hae.commands.files import (
     out_flags,
     read_photos,
     require_free,
-    write_images,
 )
 from hae.commands.shared import asked_edit, edit_flags, model_argument
 from hae.errors import require_between
@@ -39,6 +38,8 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from hae.data.images import write_pngs
+
     require_between(-STRONGEST, STRONGEST, strength=options.strength)
     paths, stems = find_images(options.images, options.out)
     files = [options.out / f"{stem}-edited.png" for stem in stems]
@@ -49,6 +50,6 @@ def run(options: argparse.Namespace) -> None:
     for path, photo, file in progress(
         zip(paths, read_photos(model, paths, options.size), files, strict=True), "editing", len(paths)
     ):
-        write_images([method.transfer(photo, start, end, options.strength, edit.options)], [file])
+        write_pngs([method.transfer(photo, start, end, options.strength, edit.options)], [file])
         check_inversion(path, photo, method)
     print(f"wrote {len(files)} images to {options.out}")

@@ -8,6 +8,7 @@ from hae.commands.files import find_images, images_argument, require_free
 from hae.commands.shared import model_argument, overwrite_flag
 from hae.errors import require
 from hae.figures.tables import csv_file
+from hae.iterables import batched
 from hae.progress import progress
 from hae.writing import whole_file
 
@@ -40,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
     paths, _ = find_images(options.images)
     model = hae.load(options.model, options.device)
     encode = model.embed if options.space == "ball" else model.invert
-    batches = [paths[start : start + BATCH] for start in range(0, len(paths), BATCH)]
+    batches = list(batched(paths, BATCH))
     codes = np.concatenate([encode(batch).numpy() for batch in progress(batches, "embedding", len(batches))])
     names = list(map(str, paths))
 

@@ -52,7 +52,7 @@ def _evaluate(options: argparse.Namespace, opened: ExitStack) -> None:
     from hae.compute import Compute
     from hae.configs import build
     from hae.data.dataset import DataConfig
-    from hae.figures.sheets import png
+    from hae.data.images import png
     from hae.figures.tables import csv_file, heading, with_interval
     from hae.metrics.baselines import BASELINES
     from hae.metrics.evaluation import Evaluation

@@ -14,11 +14,8 @@ from hae.data.records import free_stem, printable
 from hae.data.sizes import scaled
 from hae.errors import require
 from hae.progress import progress
-from hae.writing import whole_file
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from hae.data.photos import Photo
     from hae.methods.base import Method
     from hae.model import Model
@@ -89,22 +86,12 @@ def read_photos(model: "Model", paths: Sequence[Path], size: str | None) -> Iter
     return (model.photo(path, chosen) for path in paths)
 
 
-def write_images(images: Iterable["Tensor"], files: Sequence[Path]) -> None:
-    from hae.data.images import save_png, to_pil
-
-    for image, file in zip(images, files, strict=True):
-        with whole_file(file) as draft:
-            save_png(to_pil(image[None])[0], draft)
-
-
 def check_inversion(path: Path, photo: "Photo", method: "Method", report: bool = False) -> None:
     """Warn if the method loses much of the photo before any edit. With `report`, say how much in any case."""
     from hae.metrics.inversion import POOR, inversion_error, loss_in_words
 
-    name, lost = (
-        printable(str(path)),
-        float(inversion_error(photo.pixels, method.reconstruct(replace(photo, frame=None))[None])),
-    )
+    name, inversion = printable(str(path)), method.reconstruct(replace(photo, frame=None))
+    lost = float(inversion_error(photo.pixels, inversion[None]))
     if lost > POOR:
         print(f"warning: {name} inverts poorly: {loss_in_words(lost)}", file=sys.stderr)
     elif report:

@@ -11,7 +11,6 @@ from hae.commands.files import (
     out_flags,
     read_photos,
     require_free,
-    write_images,
 )
 from hae.commands.shared import asked_edit, edit_flags, given_options, model_argument
 from hae.data.sizes import require_count
@@ -39,6 +38,8 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from hae.data.images import write_pngs
+
     require_count(options.n)
     paths, stems = find_images(options.images, options.out)
     endings = [f"{index:03}" for index in range(options.n)] + ["inversion"] * options.inversions
@@ -58,5 +59,5 @@ def run(options: argparse.Namespace) -> None:
         else:
             made = method.relatives(photo, options.n, options.seed, options.parent_radius, edit.options)
         check_inversion(path, photo, method, report=options.inversions)
-        write_images(chain(made, [method.reconstruct(photo)] if options.inversions else []), files)
+        write_pngs(chain(made, [method.reconstruct(photo)] if options.inversions else []), files)
     print(f"wrote {len(paths) * options.n} images to {options.out}")

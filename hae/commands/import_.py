@@ -3,11 +3,13 @@
 import argparse
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hae.commands.source import DATA_HELP, source_flags, source_settings
 from hae.errors import require
+from hae.iterables import batched
 from hae.progress import progress
 
 if TYPE_CHECKING:
@@ -31,9 +33,6 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 def _seen_codes(model: "Model", options: argparse.Namespace) -> "Tensor":
     """Of the classes that the data itself does not hold out."""
-    from functools import partial
-    from itertools import islice
-
     import torch
 
     from hae.data.records import printable
@@ -45,9 +44,8 @@ def _seen_codes(model: "Model", options: argparse.Namespace) -> "Tensor":
         seen = [item for item in listing.records.items() if item[1].label not in listing.held]
         listing.records = dict(seen[place] for place in sorted(partner_items(len(seen), 0).tolist()))
         images = listing.each(partial(listing.image, size=model.resolution, fit=model.fit))
-        shown = iter(progress(images, "embedding", len(listing.records)))
-        parts = iter(lambda: list(islice(shown, BATCH)), [])
-        codes = torch.cat([model.embed([image for _, image in part]) for part in parts])
+        shown = progress(images, "embedding", len(listing.records))
+        codes = torch.cat([model.embed([image for _, image in part]) for part in batched(shown, BATCH)])
     for note in [*listing.notes, *listing.skipped.values()]:
         print(f"warning: {printable(note)}", file=sys.stderr)
     return codes

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import hae
-from hae.commands.files import check_inversion, out_flags, read_photos, require_free, write_images
+from hae.commands.files import check_inversion, out_flags, read_photos, require_free
 from hae.commands.shared import asked_edit, edit_flags, model_argument
 from hae.data.sizes import require_count
 from hae.progress import progress
@@ -21,6 +21,8 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from hae.data.images import write_pngs
+
     require_count(options.n, 2)
     paths = [options.start, options.end]
     digits = max(len(str(options.n - 1)), 3)
@@ -32,5 +34,5 @@ def run(options: argparse.Namespace) -> None:
     frames = method.interpolate(start, end, options.n, edit.options)
     for path, photo in zip(paths, (start, end), strict=True):
         check_inversion(path, photo, method)
-    write_images(progress(frames, "writing", len(files)), files)
+    write_pngs(progress(frames, "writing", len(files)), files)
     print(f"wrote {len(files)} frames to {options.out}")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import astuple, dataclass
 from functools import partial
@@ -16,6 +16,7 @@ from hae.data.images import fit_image, open_image
 from hae.data.records import some
 from hae.data.sources import Listing
 from hae.data.splits import BY_IMAGE, Role, class_of
+from hae.iterables import grouped
 
 SIDE, COARSE_SIDE, NEIGHBOURS = 16, 4, 8
 # Thumbnails are of one picture if they differ, as a root mean square, by less than both: so many grey levels, and
@@ -152,9 +153,7 @@ class Audit:
             problems.append(f"labels that may stand for no label, and are taken as classes: {some(odd)}")
         if copied := self.copied_classes():
             problems.append(f"classes that hold only copies of one image, too few to learn or score: {some(copied)}")
-        spellings = defaultdict(list)
-        for name in self.counts:
-            spellings[name.casefold().strip()].append(repr(name))
+        spellings = grouped((name.casefold().strip(), repr(name)) for name in self.counts)
         if alike := [" and ".join(names) for key, names in spellings.items() if len(names) > 1 and len(key) > 1]:
             problems.append(f"classes that differ only in capitals or spaces, and are kept apart: {some(alike)}")
         return problems

@@ -1,6 +1,5 @@
 """A contact sheet: a row of images for each class, in a panel for each role."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import get_args
 
@@ -12,6 +11,7 @@ from hae.data.records import printable
 from hae.data.sources import Listing
 from hae.data.splits import BY_IMAGE, Role, class_of
 from hae.figures.sheets import GAP, PAPER, sheet
+from hae.iterables import grouped
 
 ROWS, IMAGES_SHOWN, CELL = 20, 6, 64
 
@@ -24,14 +24,10 @@ def _spread(items: list[str], most: int) -> list[str]:
 def _panels(
     listing: Listing, ids: Sequence[str], roles: Mapping[str, Role], config: DataConfig
 ) -> Iterator[Image.Image]:
-    files = defaultdict(list)
-    for image_id in ids:
-        files[class_of(image_id)].append(listing.records[image_id].name)
+    files = grouped((class_of(image_id), listing.records[image_id].name) for image_id in ids)
     for role in (*get_args(Role), None):
-        classes, most = (
-            [name for name in files if roles.get(name) == role],
-            ROWS * (2 if role in ("seen", BY_IMAGE, None) else 1),
-        )
+        classes = [name for name in files if roles.get(name) == role]
+        most = ROWS * (2 if role in ("seen", BY_IMAGE, None) else 1)
         rare = [name for name in classes if len(files[name]) < config.rare_below]
         common = [name for name in classes if len(files[name]) >= config.rare_below]
         shown = _spread(rare, max(most // 2, most - len(common)))

@@ -16,8 +16,9 @@ from hae.configs import ADDED
 from hae.data import glyphs
 from hae.data.images import Fit, require_fit
 from hae.data.photos import resize
+from hae.data.same_class import labels_of
 from hae.data.source_config import SourceConfig
-from hae.data.splits import Role, class_of
+from hae.data.splits import Role, rows_by_class
 from hae.data.table import Shards, write_shards
 from hae.errors import require, require_at_least, require_between
 
@@ -124,9 +125,7 @@ class Dataset:
         self.trained = [name for name, role in self.roles.items() if role in trained]
         self.images = Shards(folder / "images")
         self.ids = self.images.ids()
-        rows = defaultdict(list)
-        for row, image_id in enumerate(self.ids):
-            rows[class_of(image_id)].append(row)
+        rows = defaultdict(list, rows_by_class(self.ids))
         self.rows = {name: torch.tensor(description.get("groups", rows)[name]) for name in self.roles}
         self.rare: list[str] = description.get(
             "rare", [n for n in self.roles if len(rows[n]) < description["rare_below"]]
@@ -154,5 +153,4 @@ class Dataset:
     def training(self) -> TrainingImages:
         """The seen classes, rare ones included, and with `train_on_validation` the validation ones."""
         seen = [self.rows[name] for name in self.trained]
-        labels = torch.repeat_interleave(torch.tensor([len(rows) for rows in seen]))
-        return TrainingImages(self.images, torch.cat(seen), labels, self.mirror)
+        return TrainingImages(self.images, torch.cat(seen), labels_of(seen), self.mirror)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hae.data.splits import BY_IMAGE, LEAST_CLASSES, Role, class_of
+from hae.data.splits import BY_IMAGE, LEAST_CLASSES, Role, rows_by_class
 from hae.seeding import stream
 
 HELD_SHARE, MOST_HELD, MOST_PEERS = 0.2, 100, 200
@@ -45,9 +45,7 @@ def form_groups(
     """
     if "" not in roles and BY_IMAGE not in roles.values():
         return {}
-    rows = defaultdict[str, list[int]](list)
-    for row, image_id in enumerate(ids):
-        rows[class_of(image_id)].append(row)
+    rows = defaultdict(list, rows_by_class(ids))
     rare = [name for name in roles if name and len(rows[name]) < rare_below]
     free = [name for name, role in roles.items() if role in ("seen", BY_IMAGE)]
     scored = {name: rows[name] for name in free if name and roles[name] == BY_IMAGE and name not in rare}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hae.data.dataset import Dataset
-from hae.seeding import stream
+from hae.seeding import shuffled, stream
 
 # Two to train on as a pair, and two that can be each other's nearest neighbour.
 LEAST_IMAGES = 4
@@ -45,7 +45,7 @@ class Holdout:
 
     def __init__(self, data: Dataset, share: float, seed: int) -> None:
         def split(name: str) -> tuple[Tensor, ...]:
-            rows = data.rows[name][torch.randperm(len(data.rows[name]), generator=stream(seed, "holdout", name))]
+            rows = shuffled(data.rows[name], seed, "holdout", name)
             count = round(len(rows) * (share if data.roles[name] == "seen" else 0.5))
             return rows.tensor_split([min(max(count, 2), len(rows) - 2)])
 

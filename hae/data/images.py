@@ -1,5 +1,6 @@
 """Image files, PIL images and tensors. *Pixels* are uint8 [N, 3, H, W]; *images* are floats in [-1, 1]."""
 
+import io
 import os
 import warnings
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from hae.data.depth import LITTLE, Range, is_deep, range_of, share_used, to_bytes
 from hae.errors import HaeError, HaeWarning, one_line, require, require_at_least
+from hae.writing import whole_file
 
 with suppress(ImportError):  # A bare GPU machine may lack it, and only HEIC files need it.
     import pi_heif
@@ -167,6 +169,18 @@ def quantise(images: Tensor) -> Tensor:
     return ((images.float() + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
 
 
+def png(image: Image.Image) -> bytes:
+    save_png(image, file := io.BytesIO())
+    return file.getvalue()
+
+
 def save_png(image: Image.Image, file: Path | IO[bytes]) -> None:
     """With no colour profile. Pillow's own compression would take five times as long as making a large image."""
     image.save(file, "PNG", icc_profile=None, compress_level=1 if image.width * image.height > 1 << 20 else -1)
+
+
+def write_pngs(images: Iterable[Tensor], files: Iterable[Path]) -> None:
+    """Each uint8 [3, H, W] to its file, which is whole or absent."""
+    for image, file in zip(images, files, strict=True):
+        with whole_file(file) as draft:
+            save_png(to_pil(image[None])[0], draft)

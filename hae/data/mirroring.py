@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hae.data.photos import resize
-from hae.seeding import stream
+from hae.seeding import shuffled
 
 SIDE, MOST_COMPARED = 16, 1024
 # Photos of flowers, objects, faces and steel give 0.06 or less, and characters 0.14 or more.
@@ -29,7 +29,7 @@ def mirror_gap(thumbnails: Tensor, axis: int) -> float:
 
 def may_mirror(read: Callable[[Tensor], Tensor], rows: Tensor, seed: int, axis: int = -1) -> bool:
     """`read` gives uint8 [N, 3, H, W] for some of the rows. The axis is -1 for left and right, -2 for up and down."""
-    some = rows[torch.randperm(len(rows), generator=stream(seed, "mirror"))[:MOST_COMPARED]]
+    some = shuffled(rows, seed, "mirror")[:MOST_COMPARED]
     return (
         mirror_gap(torch.cat([resize(read(part), SIDE, SIDE) for part in some.split(64)]).float(), axis) < LARGEST_GAP
     )

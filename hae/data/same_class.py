@@ -1,4 +1,6 @@
-"""Draw another image of the same class."""
+"""The classes of rows, and other rows of the same class."""
+
+from collections.abc import Sequence, Sized
 
 import torch
 from torch import Tensor
@@ -23,3 +25,8 @@ class SameClassSampler:
 def partners(values: Tensor) -> Tensor:
     """Each image's partner's, where the second half of a batch holds the partners of the first."""
     return values.roll(len(values) // 2, 0)
+
+
+def labels_of(classes: Sequence[Sized]) -> Tensor:
+    """Of rows that come class by class."""
+    return torch.repeat_interleave(torch.tensor(list(map(len, classes))))

@@ -9,6 +9,7 @@ from typing import Final, Literal, get_args
 
 from hae.configs import ADDED
 from hae.errors import HaeError, NeedsClasses, require, require_at_least, require_between
+from hae.iterables import grouped
 from hae.seeding import derive_seed
 
 # A class that is split by image gives some to each of the other roles.
@@ -50,6 +51,10 @@ Splitter = Callable[[Sequence[str], SplitConfig, int, Sequence[str] | None], dic
 
 def class_of(image_id: str) -> str:
     return image_id.partition("/")[0]
+
+
+def rows_by_class(ids: Sequence[str]) -> dict[str, list[int]]:
+    return grouped((class_of(image_id), row) for row, image_id in enumerate(ids))
 
 
 def read_class_names(file: Path) -> list[str]:

@@ -5,9 +5,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from hae.data.depth import OVERSHOOT
 from hae.errors import require
-
-OVERSHOOT = 0.01
 
 
 def checked(images: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from PIL import Image
 from torch import Tensor
 
 from hae.data.images import quantise
+from hae.data.splits import class_of
 from hae.disentangling.appraisal import Appraisal, at_style
 from hae.figures.sheets import sheet
 from hae.geometry.decoding import Decode, resampled
@@ -15,13 +16,14 @@ from hae.seeding import stream
 FRAMES, MANY_FRAMES, SHOWN = 9, 15, 6
 
 
-def _pixels(images: Tensor) -> Tensor:
+def to_rgb(images: Tensor) -> Tensor:
+    """From [N, channels, H, W] in [0, 1] to uint8 on the CPU."""
     return quantise(2 * images - 1).expand(-1, 3, -1, -1).cpu()
 
 
 def _both_paths(of: Appraisal, ends: Tensor, labels: Sequence[str], frames: int, heading: str) -> Image.Image:
     paths = (resampled(each, frames - 1) for each in (ends, of.config.solve(of.decode, ends).points))
-    rows = [[_pixels(of.decode(path))] for pair in zip(*paths, strict=True) for path in pair]
+    rows = [[to_rgb(of.decode(path))] for pair in zip(*paths, strict=True) for path in pair]
     return sheet(rows, [f"{label}, {way}" for label in labels for way in ("straight", "geodesic")], [heading])
 
 
@@ -37,16 +39,16 @@ def _styles(of: Appraisal) -> Image.Image:
     for number, z in enumerate(of.codes.z[:3] if of.model.kind == "szabo" else drawn, 1):
         decode: Decode = at_style(of.model, z)
         for way, path in (("straight", ends), ("geodesic", of.config.solve(decode, ends).points)):
-            rows.append([_pixels(decode(resampled(path, FRAMES - 1)[0]))])
+            rows.append([to_rgb(decode(resampled(path, FRAMES - 1)[0]))])
             labels.append(f"Style {number}, {way}")
     return sheet(rows, labels, ["From the centre to the edge"])
 
 
 def _swaps(of: Appraisal, names: Sequence[str], images: Tensor) -> Image.Image:
     s, z, _ = of.model.encode(images)
-    rows = [[_pixels(images[:0]), _pixels(images)]]
+    rows = [[to_rgb(images[:0]), to_rgb(images)]]
     rows += [
-        [_pixels(image[None]), _pixels(of.model.decode(own.expand_as(s), z))]
+        [to_rgb(image[None]), to_rgb(of.model.decode(own.expand_as(s), z))]
         for image, own in zip(images, s, strict=True)
     ]
     return sheet(rows, ["", *names], ["s from", "z from"])
@@ -55,14 +57,14 @@ def _swaps(of: Appraisal, names: Sequence[str], images: Tensor) -> Image.Image:
 @torch.no_grad()
 def pictures(of: Appraisal) -> dict[str, Image.Image]:
     groups = of.sample.groups[:SHOWN]
-    names = [of.data.data.ids[int(rows[0])].partition("/")[0] for rows in groups]
+    names = [class_of(of.data.data.ids[int(rows[0])]) for rows in groups]
     images = of.data.images(torch.stack([rows[0] for rows in groups]), of.device)
     codes = of.model.encode(images)
     crossings = torch.stack([codes.s[:-1], codes.s[1:]], 1)[::2]
     routes = [f"{a} to {b}" for a, b in zip(names[::2], names[1::2], strict=False)]
     found = {
         "samples": sheet(
-            [[_pixels(images)], [_pixels(of.model.decode(codes.s, codes.z))]], ["Held out", "Decoded"], [""]
+            [[to_rgb(images)], [to_rgb(of.model.decode(codes.s, codes.z))]], ["Held out", "Decoded"], [""]
         ),
         "within": _both_paths(
             of, torch.stack([_centre_and_edge(of, k) for k in (0, 1)]), names[:2], FRAMES, "From the centre to the edge"

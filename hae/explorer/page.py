@@ -95,20 +95,14 @@ def build_page(views: Views, name: str) -> gr.Blocks:
                         neighbours = gr.HTML(elem_id="neighbours")
         interpolating, saved = gr.State(False), gr.BrowserState({}, storage_key="hae-settings")
 
-        def describe(upload: Upload | None, method: str, size: Size) -> tuple[Any, Any]:
-            if upload is None:
-                return gr.skip(), gr.skip()
-            shown = upload.at(upload.preview_size(size))
-            return gr.update(value=views.photo(shown, method, "Your photo"), visible=True), views.neighbours(
-                shown, method
-            )
-
-        def describe_second(upload: Upload | None, method: str, size: Size) -> Any:
+        def preview(caption: str, upload: Upload | None, method: str, size: Size) -> Any:
             if upload is None:
                 return gr.skip()
-            return gr.update(
-                value=views.photo(upload.at(upload.preview_size(size)), method, "Second photo"), visible=True
-            )
+            return gr.update(value=views.photo(upload.at(upload.preview_size(size)), method, caption), visible=True)
+
+        def describe(upload: Upload | None, method: str, size: Size) -> tuple[Any, Any]:
+            near = views.neighbours(upload.at(upload.preview_size(size)), method) if upload else gr.skip()
+            return preview("Your photo", upload, method, size), near
 
         def asked(given: dict[Any, Any]) -> Edit:
             values = {name: float(given[sliders[name]]) for name in METHODS[given[method]].option_names}
@@ -189,12 +183,9 @@ def build_page(views: Views, name: str) -> gr.Blocks:
         # Gradio's own checks would report each half-typed number as an error.
         gr.on(changes, update, set(controls), [made, frames, disk, export, exported, saved], preprocess=False, **live)
         export.click(write_zip, set(controls), exported, preprocess=False, api_visibility="private")
-        gr.on(
-            [photo.change, method.change, size.change], describe, [photo, method, size], [inversion, neighbours], **live
-        )
-        gr.on(
-            [second.change, method.change, size.change], describe_second, [second, method, size], second_shown, **live
-        )
+        views_change, describe_second = [method.change, size.change], partial(preview, "Second photo")
+        gr.on([photo.change, *views_change], describe, [photo, method, size], [inversion, neighbours], **live)
+        gr.on([second.change, *views_change], describe_second, [second, method, size], second_shown, **live)
         offered: list[Any] = [*sliders.values(), seed]
         method.input(partial(offer, values={}), [method, interpolating], offered, **live)
         releases = [interpolating.change, *(slider.release for slider in sliders.values())]

@@ -1,6 +1,5 @@
 """What the page shows, as HTML. Pictures are inline."""
 
-import base64
 import io
 import math
 import zipfile
@@ -10,15 +9,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
-import jinja2
 import torch
 from torch import Tensor
 
 from hae import ball
-from hae.data.images import save_png, to_pil
+from hae.data.images import png, to_pil
 from hae.data.photos import Photo, resize
 from hae.explorer.disk import Disk
-from hae.figures.sheets import png
+from hae.figures.pages import load_template
 from hae.methods import METHODS
 from hae.methods.base import Neighbourhood
 from hae.metrics.inversion import POOR, inversion_error, loss_in_words
@@ -28,10 +26,6 @@ DOTS, CLASSES = 600, 4
 RINGS = [math.tanh(radius / 2) for radius in (1, 2, 3)]
 
 
-def _inline(content: bytes, kind: str) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
-
-
 def _files(pixels: Tensor) -> list[bytes]:
     return [png(image) for image in to_pil(pixels)]
 
@@ -39,18 +33,11 @@ def _files(pixels: Tensor) -> list[bytes]:
 def write_archive(file: IO[bytes], images: Iterable[Tensor], stem: str) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         for index, image in enumerate(images):
-            with archive.open(f"{stem}-{index:03}.png", "w") as member:
-                save_png(to_pil(image[None])[0], member)
-
-
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
-)
-_TEMPLATES.filters["inline"] = _inline
+            archive.writestr(f"{stem}-{index:03}.png", png(to_pil(image[None])[0]))
 
 
 def _show(macro: str, **values: Any) -> str:
-    return str(getattr(_TEMPLATES.get_template("views.html.jinja").module, macro)(**values))
+    return str(getattr(load_template(Path(__file__).with_name("views.html.jinja")).module, macro)(**values))
 
 
 def hint(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import base64
 import html
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ from hae.figures.tables import heading, with_interval
 SECTIONS = Path(__file__).with_name("sections.html.jinja")
 
 
-def inline(png: bytes) -> str:
-    return "data:image/png;base64," + base64.b64encode(png).decode()
+def inline(content: bytes, kind: str = "image/png") -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def with_notice(page: str, text: str) -> str:
@@ -21,7 +22,8 @@ def with_notice(page: str, text: str) -> str:
     return page.replace("</h1>", f"</h1>\n<p><b>{html.escape(text)}</b>", 1)
 
 
-def render(template: Path, **values: Any) -> str:
+@cache
+def load_template(template: Path) -> jinja2.Template:
     """A template can include `pages.css.jinja`, the shared style."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
@@ -29,4 +31,8 @@ def render(template: Path, **values: Any) -> str:
         undefined=jinja2.StrictUndefined,
     )
     templates.filters["inline"] = inline
-    return templates.get_template(template.name).render(heading=heading, with_interval=with_interval, **values)
+    return templates.get_template(template.name)
+
+
+def render(template: Path, **values: Any) -> str:
+    return load_template(template).render(heading=heading, with_interval=with_interval, **values)

@@ -1,6 +1,5 @@
 """Rows of image strips, with their labels, as one picture."""
 
-import io
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -51,8 +50,3 @@ def sheet(rows: Sequence[Sequence[Tensor]], row_labels: Sequence[str], column_la
                 pen.rectangle((x - 1, y - 1, x + cell, y + cell), FRAME)
                 picture.paste(image.resize((cell, cell), resampling), (x, y))
     return picture
-
-
-def png(picture: Image.Image) -> bytes:
-    picture.save(file := io.BytesIO(), "PNG")
-    return file.getvalue()

@@ -12,7 +12,7 @@ from hae.geometry.decoding import Decode, as_points
 from hae.geometry.distances import Distances, euclidean_distances
 from hae.geometry.jacobians import jacobian_spectrum, jacobians
 from hae.geometry.medoids import cluster
-from hae.seeding import stream
+from hae.seeding import shuffled, stream
 
 Labels = Tensor | Sequence[Hashable]
 
@@ -58,7 +58,7 @@ def _labelled(distances: Tensor, labels: Labels, least: int) -> tuple[Tensor, Te
 
 
 def _shuffled(labels: Tensor) -> list[Tensor]:
-    return [labels[torch.randperm(len(labels), generator=stream("shuffle", each))] for each in range(SHUFFLES)]
+    return [shuffled(labels, "shuffle", each) for each in range(SHUFFLES)]
 
 
 def hits_and_misses(apart: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -92,7 +92,7 @@ def clustering_f_score(distances: Tensor, labels: Labels) -> Measure:
     """The pair F-score of k-medoids on distances [N, N], a cluster for each class. The null shuffles the labels."""
     apart, classes = _labelled(distances, labels, 1)
     clusters = cluster(apart, int(classes.max()) + 1, stream("medoids"))
-    nulls = [pair_f_score(clusters, shuffled) for shuffled in _shuffled(classes)]
+    nulls = [pair_f_score(clusters, each) for each in _shuffled(classes)]
     return Measure(pair_f_score(clusters, classes), sum(nulls) / SHUFFLES)
 
 

@@ -31,7 +31,11 @@ class Edit:
     options: dict[str, float]
 
     def __str__(self) -> str:
-        return ", ".join(f"{name} {value:g}" for name, value in self.options.items())
+        return in_words(self.options)
+
+
+def in_words(options: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {value:g}" for name, value in options.items())
 
 
 def declared_options() -> dict[str, Option]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class Option:
 
 @dataclass(frozen=True)
 class Declaration:
-    """`implementation` imports and returns the method's class.
+    """`location` names the method's class, as in "package.module:Class".
 
     Attributes:
         options: Lowering the first trades class retention for diversity.
@@ -39,10 +40,13 @@ class Declaration:
 
     summary: str
     options: tuple[Option, ...]
-    implementation: Callable[[], "type[Method]"]
+    location: str
     inverts: bool = False
     edits_pixels: bool = False
     mixes: bool = False
+
+    def implementation(self) -> "type[Method]":
+        return resolve_name(self.location)
 
     @property
     def option_names(self) -> list[str]:

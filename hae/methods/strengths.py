@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from hae.data.dataset import Dataset
+from hae.data.images import png
 from hae.data.photos import Photo
 from hae.figures.sections import Section, Table
-from hae.figures.sheets import png, sheet
+from hae.figures.sheets import sheet
 from hae.methods.base import Method
 from hae.metrics.references import pictured_references
 from hae.recipes.recipe import Recipe

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from hae.data.dataset import Dataset
 from hae.data.photos import as_photos
+from hae.data.same_class import labels_of
 from hae.errors import require, require_at_least
 from hae.methods.base import Method
 from hae.methods.calibration import Calibration
-from hae.metrics.probe import LinearProbe, labels_of
+from hae.metrics.probe import LinearProbe
 from hae.metrics.references import reference_rows
-from hae.seeding import derive_seed, stream
+from hae.networks.extractors import require_patches
+from hae.seeding import derive_seed, shuffled, stream
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class CalibrateConfig:
         )
         require_at_least(1, references=self.references, outputs=self.outputs, real_images=self.real_images)
         require_at_least(2, classes=self.classes)
-        require(self.judge_size > 0 and self.judge_size % 14 == 0, "judge_size must be a multiple of 14")
+        require_patches(self.judge_size)
 
 
 def calibration_rows(
@@ -56,7 +58,7 @@ def calibration_rows(
     chosen, real = [reference_rows(data, name, -(-references // len(validation)), seed) for name in validation], []
     for name in validation + others[: max(classes - len(validation), 0)]:
         rest = data.others(name, torch.cat(chosen))
-        real.append(rest[torch.randperm(len(rest), generator=stream(seed, "real", name))[:real_images]])
+        real.append(shuffled(rest, seed, "real", name)[:real_images])
     return chosen, real
 
 

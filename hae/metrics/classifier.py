@@ -12,9 +12,10 @@ from hae.compute import Compute
 from hae.configs import ADDED
 from hae.data.dataset import TrainingImages
 from hae.data.images import to_signed
+from hae.data.same_class import labels_of
 from hae.errors import NonFiniteError, require_at_least
 from hae.networks.pretrained import imagenet_input
-from hae.seeding import seeded, stream
+from hae.seeding import seeded, shuffled
 
 FEATURES = 512
 
@@ -78,12 +79,8 @@ def split_images(
     for label, rows in enumerate(classes):
         shots = min(config.shots, len(rows) // 2)
         held = min(config.held_out, (len(rows) - shots) // 2)
-        shuffled = rows[torch.randperm(len(rows), generator=stream(seed, "classify", label))]
-        parts.append(shuffled[: shots + 2 * held].split([shots, held, held]))
-    return tuple(
-        Labelled(read(torch.cat(rows)), torch.repeat_interleave(torch.tensor([len(r) for r in rows])))
-        for rows in zip(*parts, strict=True)
-    )
+        parts.append(shuffled(rows, seed, "classify", label)[: shots + 2 * held].split([shots, held, held]))
+    return tuple(Labelled(read(torch.cat(rows)), labels_of(rows)) for rows in zip(*parts, strict=True))
 
 
 class Classifier:

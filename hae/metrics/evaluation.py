@@ -36,17 +36,12 @@ class Evaluation:
     """
 
     def __init__(
-        self,
-        real: Path,
-        generated: Sequence[Path],
-        size: int | None,
-        opened: ExitStack,
-        config: DataConfig | None = None,
+        self, real: Path, generated: Sequence[Path], size: int | None, opened: ExitStack, config: DataConfig
     ) -> None:
         """The sources stay open as long as `opened` does."""
         require(len(generated) <= MOST_FOLDERS, f"at most {MOST_FOLDERS} folders can be compared at once")
         require(len({path.resolve() for path in generated}) == len(generated), "a folder of outputs is named twice")
-        self.data = config or DataConfig()
+        self.data = config
         self.real = ImageFolder(real, opened, self.data)
         plain = DataConfig(fit=self.data.fit, range=self.data.range)
         self.folders = [ImageFolder(path, opened, plain, self.real.classes) for path in generated]

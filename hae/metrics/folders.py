@@ -1,7 +1,6 @@
 """Any method's outputs and the real images, read from folders or zips by class and by reference."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,6 +14,7 @@ from hae.data.images import open_image, to_pixels
 from hae.data.names import stem_of
 from hae.data.sources import open_source
 from hae.data.splits import class_of
+from hae.iterables import grouped
 
 
 class ImageFolder:
@@ -25,9 +25,7 @@ class ImageFolder:
         self.path, self.fit = path, config.fit
         self._listing = opened.enter_context(open_source(path, replace(config, split="none"), known))
         self.notes = [f"{path}: {note}" for note in self._listing.notes]
-        classes = defaultdict(list)
-        for image_id, record in self._listing.records.items():
-            classes[class_of(image_id)].append(record.name)
+        classes = grouped((class_of(image_id), record.name) for image_id, record in self._listing.records.items())
         self.classes = {name: sorted(files) for name, files in sorted(classes.items())}
 
     def sizes(self) -> list[tuple[int, int]]:
@@ -45,10 +43,8 @@ class ImageFolder:
 
     def by_reference(self, name: str) -> dict[str, list[str]]:
         """A class's files under their references' stems. A file not named `<reference>-<number>` stands alone."""
-        groups = defaultdict(list)
-        for file, stem in self.stems(name).items():
-            groups[match[1] if (match := re.fullmatch(r"(.+)-\d+", stem)) else f"/{file}"].append(file)
-        return dict(groups)
+        matches = {file: re.fullmatch(r"(.+)-\d+", stem) for file, stem in self.stems(name).items()}
+        return grouped((match[1] if match else f"/{file}", file) for file, match in matches.items())
 
     def stems(self, name: str) -> dict[str, str]:
         """Each of a class's files, with its stem."""

@@ -10,7 +10,8 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from hae.metrics.probe import LinearProbe, labels_of
+from hae.data.same_class import labels_of
+from hae.metrics.probe import LinearProbe
 
 
 def nearest_shares_parent(distances: Tensor, labels: Tensor, parents: Tensor) -> float:

@@ -11,7 +11,7 @@ from hae.data.splits import Role
 from hae.methods.base import Method
 from hae.metrics.intervals import share_of
 from hae.metrics.probe import LinearProbe
-from hae.seeding import stream
+from hae.seeding import shuffled
 
 SHOTS, STRENGTH = 5, 10.0
 # A class's images weigh as much as a reference and eight outputs, however many they are.
@@ -38,7 +38,7 @@ def nearest_neighbour_scores(method: Method, data: Dataset, role: Role, seed: in
     """
     names = data.scored(role)[:MOST_CLASSES]
     count = min(MOST_EMBEDDED, *(len(data.rows[name]) for name in names))
-    rows = (data.rows[n][torch.randperm(len(data.rows[n]), generator=stream(seed, "nearest", n))] for n in names)
+    rows = (shuffled(data.rows[n], seed, "nearest", n) for n in names)
     found, scores = [method.codes_by_space(data.pixels(each[:count])) for each in rows], dict[str, float]()
     for space in found[0]:
         codes = torch.stack([each[space] for each in found])

@@ -1,14 +1,7 @@
 """A linear classifier on frozen features."""
 
-from collections.abc import Sequence, Sized
-
 import torch
 from torch import Tensor
-
-
-def labels_of(classes: Sequence[Sized]) -> Tensor:
-    """Of rows that come class by class."""
-    return torch.repeat_interleave(torch.tensor(list(map(len, classes))))
 
 
 class LinearProbe:

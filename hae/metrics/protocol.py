@@ -10,6 +10,7 @@ from hae.data.dataset import Dataset
 from hae.data.splits import Role
 from hae.errors import require, require_at_least
 from hae.metrics.references import GenerateConfig, reference_rows
+from hae.networks.extractors import require_patches
 from hae.networks.perceptual import SCORE_SUFFIX, PerceptualName
 from hae.networks.pretrained import Pretrained
 from hae.seeding import stream
@@ -40,8 +41,7 @@ class MetricsConfig:
     pool: int = 10
 
     def __post_init__(self) -> None:
-        require_at_least(14, judge_size=self.judge_size)
-        require(self.judge_size % 14 == 0, f"judge_size must be a multiple of 14, not {self.judge_size}")
+        require_patches(self.judge_size)
         require_at_least(2, real_images=self.real_images)
         require(1 <= self.pool <= FIELD_OUTPUTS, f"pool must be between 1 and {FIELD_OUTPUTS}, not {self.pool}")
 

@@ -17,7 +17,7 @@ from hae.errors import require, require_at_least
 from hae.methods import PAPERS_METHOD, Edit, checked_edit, declared_options, require_method
 from hae.methods.calibration import KEEP
 from hae.methods.geodesic import RADIUS, STEP, require_radius
-from hae.seeding import stream
+from hae.seeding import shuffled
 
 CLASSES_PICTURED = 6
 
@@ -77,8 +77,8 @@ class Reference:
 
 def reference_rows(data: Dataset, name: str, count: int, seed: int) -> Tensor:
     """`count` rows of a class, or half of them if that is fewer."""
-    rows = data.rows[name][torch.randperm(len(data.rows[name]), generator=stream(seed, "references", name))]
-    return rows[: max(min(count, len(rows) // 2), 1)]
+    rows = data.rows[name]
+    return shuffled(rows, seed, "references", name)[: max(min(count, len(rows) // 2), 1)]
 
 
 def choose_references(data: Dataset, count: int, seed: int) -> list[Reference]:

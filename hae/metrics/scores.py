@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 from hae.compute import Compute
 from hae.data.images import to_signed
+from hae.data.same_class import labels_of
 from hae.metrics.distribution import compare, parts_for, real_set
 from hae.metrics.diversity import as_the_field_sees, mean_pair_distance
 from hae.metrics.intervals import Estimate, mean_of, share_of
 from hae.metrics.one_shot import one_shot_hits
-from hae.metrics.probe import LinearProbe, labels_of
+from hae.metrics.probe import LinearProbe
 from hae.metrics.protocol import MetricsConfig
 from hae.networks.extractors import Dinov2, Inception, Resnet, in_batches
 from hae.networks.perceptual import perceptual_distance
@@ -50,7 +51,7 @@ class Evaluator:
     def __init__(self, config: MetricsConfig, weights: Callable[[Pretrained], Path], device: torch.device) -> None:
         self.config, self.device = config, device
         self.networks: dict[str, nn.Module] = {"dinov2": Dinov2(weights("dinov2"), config.judge_size)}
-        self.networks["resnet18"] = Resnet(weights("resnet18"), max(config.judge_size, 32))
+        self.networks["resnet18"] = Resnet(weights("resnet18"), config.judge_size)
         if config.feature_network == "inception":
             self.networks["inception"] = Inception(weights("inception"), legacy=config.protocol == "field")
         self.distance = perceptual_distance(config.distance_network, weights(config.distance_network))

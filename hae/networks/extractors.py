@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from hae.compute import Compute
 from hae.data.images import to_signed
-from hae.errors import HaeError
+from hae.errors import HaeError, require
 from hae.networks import pretrained
 
 BATCH = 64
@@ -41,6 +41,10 @@ def _dinov2_for_timm(hub: dict[str, Tensor], depth: int) -> dict[str, Tensor]:
     return state
 
 
+def require_patches(judge_size: int) -> None:
+    require(judge_size > 0 and judge_size % 14 == 0, f"judge_size must be a multiple of 14, not {judge_size}")
+
+
 class Dinov2(nn.Module):
     """DINOv2-S's class token, [N, 384], for images resized to `size`, a multiple of 14."""
 
@@ -67,7 +71,7 @@ class Resnet(nn.Module):
 
     def __init__(self, file: Path, size: int) -> None:
         super().__init__()
-        self.net, self.size = pretrained.resnet18(file), size
+        self.net, self.size = pretrained.resnet18(file), max(size, 32)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return nn.functional.normalize(self.net(pretrained.imagenet_input(to_signed(pixels), self.size, "bicubic")))

@@ -1,6 +1,7 @@
 """Perceptual distances between two batches of images [N, 3, H, W] in [-1, 1]. Each returns [N]."""
 
 import warnings
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal
@@ -23,6 +24,12 @@ def _fold_batch_norms(network: nn.Module) -> None:
             if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 parent.add_module(conv_name, fuse_conv_bn_eval(conv, norm))
                 parent.add_module(norm_name, nn.Identity())
+
+
+def _embedding(maps: list[Tensor], weights: Sequence[Tensor | float]) -> Tensor:
+    """Each place's features at unit length, scaled so that a squared distance is a weighted mean over the places."""
+    units = (x * (x.square().sum(1, keepdim=True) + 1e-6).rsqrt() for x in maps)
+    return torch.cat([(x * (w / x[0, 0].numel()) ** 0.5).flatten(1) for x, w in zip(units, weights, strict=True)], 1)
 
 
 class ResnetDistance(nn.Module):
@@ -56,16 +63,15 @@ class ResnetDistance(nn.Module):
     def embedding(self, images: Tensor) -> Tensor:
         """Vectors [N, D] whose squared Euclidean distance is this distance."""
         maps = self.features(images)
-        scaled = (x * ((x.square().sum(1, keepdim=True) + 1e-6) * len(maps) * x[0, 0].numel()).rsqrt() for x in maps)
-        return torch.cat([x.flatten(1) for x in scaled], 1)
+        return _embedding(maps, [1 / len(maps)] * len(maps))
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        def apart(x: Tensor, y: Tensor) -> Tensor:
+        def distance(x: Tensor, y: Tensor) -> Tensor:
             lengths = (x.square().sum(1) + 1e-6) * (y.square().sum(1) + 1e-6)
             return (1 - (x * y).sum(1) * lengths.rsqrt()).mean((1, 2))
 
         pairs = zip(self.features(a), self.features(b), strict=True)
-        return 2 * torch.stack([apart(x, y) for x, y in pairs]).mean(0).clamp_min(0)
+        return 2 * torch.stack([distance(x, y) for x, y in pairs]).mean(0).clamp_min(0)
 
 
 class Lpips(nn.Module):
@@ -80,10 +86,14 @@ class Lpips(nn.Module):
         layers = {name: layer for part in self.metric.net.children() for name, layer in part.named_children()}
         pretrained.fill(nn.ModuleDict({"features": nn.ModuleDict(layers)}), pretrained.read_weights(file), trunk)
 
+    def embedding(self, images: Tensor) -> Tensor:
+        maps = self.metric.net(self.metric.scaling_layer(images))
+        return _embedding(maps, [head.model[-1].weight for head in self.metric.lins])
+
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         return self.metric(a, b).flatten().float()
 
 
-def perceptual_distance(name: PerceptualName, file: Path) -> nn.Module:
+def perceptual_distance(name: PerceptualName, file: Path) -> Lpips | ResnetDistance:
     distance = ResnetDistance(file) if name == "resnet18" else Lpips(name, file)
     return distance.eval().requires_grad_(False)

@@ -52,20 +52,14 @@ def shortened(recipe: Recipe, gpu: bool, workers: int) -> Recipe:
 
 def work(recipe: Recipe, source: Source) -> dict[str, float]:
     """For each stage that trains nothing, a count that its work grows with."""
-    counts, edit, metrics, calibrate, classify = (
-        source.counts,
-        recipe.generate,
-        recipe.metrics,
-        recipe.calibrate,
-        recipe.classify,
-    )
+    counts, edit, metrics = source.counts, recipe.generate, recipe.metrics
+    calibrate, classify = recipe.calibrate, recipe.classify
     held = [count for name, count in counts.items() if source.roles[name] != "seen"] or [2]
     references = sum(min(edit.references, count // 2) for count in held)
     outputs = references * edit.outputs if metrics.protocol == "standard" else FIELD_OUTPUTS * len(held)
     validation = sum(count // 2 for name, count in counts.items() if source.roles[name] in ("validation", BY_IMAGE))
-    mirrors = source.path is not None if recipe.data.mirror is None else bool(recipe.data.mirror)
     return {
-        "latents": (sum(counts.values()) - sum(held)) * (1 + mirrors),
+        "latents": (sum(counts.values()) - sum(held)) * (1 + source.mirrors(recipe.data)),
         "calibrate": min(calibrate.references, validation) * (1 + calibrate.outputs * len(calibrate.strengths))
         + sum(min(count, calibrate.real_images) for count in sorted(counts.values())[-calibrate.classes :]),
         "generate": references * edit.outputs,

@@ -40,8 +40,13 @@ class Display(logging.Handler):
         )
         self.tasks: dict[str, bars.TaskID] = {}
         self.printed: dict[str, float] = {}
+        self.said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
+        if getattr(record, "once", False):  # A study looks up the same stage many times.
+            if record.getMessage() in self.said:
+                return
+            self.said.add(record.getMessage())
         self.console.print(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
     def update(self, name: str, progress: Progress) -> None:

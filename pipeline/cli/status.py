@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from pipeline.cli.options import Options
+from pipeline.cli.startup import networks_of
 from pipeline.execution.job import ORIGIN, Source
 from pipeline.execution.plan import Plan
 from pipeline.execution.stage import Stage
@@ -20,7 +21,7 @@ def _states(
     """`known` gains each stage that is done."""
     for stage in stages:
         name = stage.name
-        needs = [*stage.needs, *sorted(stage.networks(options.recipe))]
+        needs = stage.inputs(options.recipe)
         if missing := [ORIGIN if need in skipped(options.recipe) else need for need in needs if need not in known]:
             awaited = (need if need in STAGES else f"the {need} weights" for need in dict.fromkeys(missing))
             yield name, "to do", f"waits for {', '.join(awaited)}"
@@ -39,7 +40,7 @@ def stage_states(options: Options, store: Store, source: Source) -> Iterator[Lin
     """Yield each stage's name, its state (skipped, done, partial or to do) and a remark."""
     recipe = options.recipe
     stages = stages_for("all", recipe)
-    networks = {name for stage in stages for name in stage.networks(recipe)}
+    networks = networks_of(stages, options)
     stored: dict[str, Artifact | None] = {name: stored_weights(store, name, options.weights) for name in networks}
     stored[ORIGIN] = stored_origin(store, recipe.origin) if recipe.origin else None
     given = with_skipped(recipe, {name: artifact for name, artifact in stored.items() if artifact})

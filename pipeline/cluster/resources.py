@@ -65,14 +65,14 @@ def live_nodes() -> list[Node]:
     ]
 
 
-def room(nodes: Sequence[Node], cpus: int, gpu: bool) -> int:
-    """How many workers of this size fit."""
-    return sum(min(node.cpus // cpus, node.gpus) if gpu else node.cpus // cpus for node in nodes)
+def room(nodes: Sequence[Node], cpus: int, gpus: float) -> int:
+    """How many workers or trials of this size fit. A share of a GPU cannot span two."""
+    return sum(min(n.cpus // cpus, n.gpus * int(1 / gpus + 1e-6)) if gpus else n.cpus // cpus for n in nodes)
 
 
-def cpus_each(nodes: Sequence[Node], workers: int, gpu: bool) -> int:
+def cpus_each(nodes: Sequence[Node], workers: int, gpus: float) -> int:
     """The most CPUs that each of the workers can have."""
-    return max((n for n in range(1, MOST_CPUS_PER_WORKER + 1) if room(nodes, n, gpu) >= workers), default=1)
+    return max((n for n in range(1, MOST_CPUS_PER_WORKER + 1) if room(nodes, n, gpus) >= workers), default=1)
 
 
 def wait_until(condition: Callable[[], bool], seconds: float, stopping: threading.Event) -> bool:

@@ -15,6 +15,7 @@ import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from hae.errors import HaeError, require
+from hae.iterables import batched
 from pipeline.cluster.failures import final_error
 from pipeline.cluster.resources import live_nodes, room
 from pipeline.cluster.session import Cluster
@@ -66,7 +67,7 @@ def _map_on_ray(
     size = min(math.ceil(len(items) / slots), MOST_ITEMS_PER_TASK)
     # Declared here and not by `options`, so that Ray ends a GPU task's process, which frees the GPU's memory.
     task, shared = ray.remote(num_cpus=1, num_gpus=int(gpu))(_apply), ray.put(prepare)
-    waiting = deque(items[start : start + size] for start in range(0, len(items), size))
+    waiting = deque(batched(items, size))
     running: deque[tuple[Any, int]] = deque()
     progress, due, done = ProgressWriter(job.store, attempt, len(items)), Timer(1.0), 0
     while waiting or running:

@@ -117,7 +117,7 @@ def _free_share(cluster: Cluster, stage: str, workers: int) -> tuple[int, int] |
 def run_training(cluster: Cluster, stage: str, micro_batches: int, assign: Callable[[], Assignment]) -> Artifact | None:
     """Return the uncommitted outputs, or None if the run is stopping. `assign` begins a new attempt."""
     config = cluster.config
-    default = room(live_nodes(), config.cpus_per_worker or 1, gpu=True) if cluster.gpu else 1
+    default = room(live_nodes(), config.cpus_per_worker or 1, gpus=1) if cluster.gpu else 1
     workers = min(config.workers or max(default, 1), micro_batches)
     failures, furthest = 0, -1
     while True:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from PIL import Image
 
 from hae.compute import Compute, DeviceName, Precision
+from hae.data.dataset import DataConfig
 from hae.recipes.recipe import Recipe
 from hae.training.failures import Curves
 from hae.training.state import State
@@ -35,6 +36,10 @@ class Source:
     digest: str
     roles: dict[str, Any]
     counts: dict[str, int] = field(default_factory=dict)
+
+    def mirrors(self, config: DataConfig) -> bool:
+        """Before `auto` is measured."""
+        return self.path is not None if config.mirror is None else bool(config.mirror)
 
     def all_seen(self) -> "Source":
         return replace(self, roles=dict.fromkeys(self.roles, "seen"))

@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 
 def warn_if_outdated(stage: Stage, artifact: Artifact) -> None:
     if artifact.facts["source"] != source_digest(stage.module):
-        log.warning("%s: its code has changed since it was built; --redo %s builds it again", stage.name, stage.name)
+        message = "%s: its code has changed since it was built; --redo %s builds it again"
+        log.warning(message, stage.name, stage.name, extra={"once": True})
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,7 @@ class Scheduler:
 
     def _plan(self, stage: Stage, known: Mapping[str, Artifact]) -> Plan:
         recipe = self.options.recipe
-        inputs = {name: known[name] for name in (*stage.needs, *stage.networks(recipe))}
+        inputs = {name: known[name] for name in stage.inputs(recipe)}
         return Plan(stage, recipe, self.store, self.source, inputs, stage.name in self.options.redo)
 
     def _finish(self, artifact: Artifact) -> None:

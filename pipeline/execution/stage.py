@@ -53,6 +53,9 @@ class Stage:
         """With the further inputs that the recipe gives it."""
         return replace(self, needs=(*self.needs, *self.more_needs(recipe)), more_needs=_none)
 
+    def inputs(self, recipe: Recipe) -> list[str]:
+        return [*self.needs, *sorted(self.networks(recipe))]
+
     def loop(self, recipe: Recipe) -> LoopConfig:
         """A training stage's own section."""
         return getattr(recipe, self.name)

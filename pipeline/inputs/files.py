@@ -25,7 +25,7 @@ from hae.networks.perceptual import perceptual_distance
 from hae.networks.pretrained import Pretrained, WeightsConfig, download
 from pipeline.execution.code import source_digest
 from pipeline.execution.job import Source
-from pipeline.store.artifacts import Artifact, Attempt, Store, digest_of
+from pipeline.store.artifacts import Artifact, Store, digest_of
 from pipeline.store.backends import node_cache, open_storage, sha256
 
 log = logging.getLogger(__name__)
@@ -161,10 +161,7 @@ def ensure_weights(store: Store, name: Pretrained, config: WeightsConfig) -> Art
     log.info("fetching the %s weights", name)
     file = named or download(name)
     _prove_loadable(name, file)
-    attempt = Attempt.begin("weights", key, store.next_number("weights", key))
-    with tempfile.TemporaryDirectory() as scratch:
-        shutil.copyfile(file, Path(scratch, f"weights{file.suffix}"))
-        return store.commit(store.stage_outputs(attempt, Path(scratch), {}))
+    return store.add("weights", key, lambda out: shutil.copyfile(file, out / f"weights{file.suffix}"))
 
 
 def upload_file(store: Store, file: Path) -> str:

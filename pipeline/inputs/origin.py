@@ -19,7 +19,7 @@ from hae.recipes.recipe import Recipe
 from hae.saving.folder import MODEL_FILES
 from hae.saving.registry import registered_folder
 from pipeline.inputs.files import local_copy, upload_file
-from pipeline.store.artifacts import Artifact, Attempt, Store, digest_of
+from pipeline.store.artifacts import Artifact, Store, digest_of
 from pipeline.store.backends import open_storage, sha256
 
 log = logging.getLogger(__name__)
@@ -119,13 +119,14 @@ def ensure_origin(store: Store, origin: Origin, address: str) -> Artifact:
     log.info("importing %s", address)
     (imported, digest), key = _read(address), f"origin-{origin.digest}"
     require(digest == origin.digest, f"{address} changed while it was read: run the command again")
-    attempt = Attempt.begin("weights", key, store.next_number("weights", key))
-    with tempfile.TemporaryDirectory() as scratch:
+
+    def write(out: Path) -> None:
         for name in (*imported.networks, "discriminator"):
             # Copies, as a file's tensors may share their memory.
             if weights := {key: tensor.contiguous().clone() for key, tensor in imported.part(name).items()}:
-                save_file(weights, Path(scratch, f"{name}.safetensors"))
-        return store.commit(store.stage_outputs(attempt, Path(scratch), {}))
+                save_file(weights, out / f"{name}.safetensors")
+
+    return store.add("weights", key, write)
 
 
 def upload_origin(store: Store, origin: Origin, address: str) -> str:

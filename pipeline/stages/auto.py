@@ -24,7 +24,7 @@ def calibrate(others: Callable[[Job], dict[str, Method]], job: Job, out: Path) -
 
     def measure(job: Job) -> tuple[AutoModelConfig, Weights, Findings]:
         config, size = job.recipe.auto, job.recipe.auto.judge_size
-        networks = Dinov2(job.weights("dinov2"), size), Resnet(job.weights("resnet18"), max(size, 32))
+        networks = Dinov2(job.weights("dinov2"), size), Resnet(job.weights("resnet18"), size)
         features = [in_batches(network, job.compute.device) for network in networks]
         return calibration.calibrate(others(job), features, Dataset(job.input("data")), config, job.recipe.seed)
 

@@ -21,7 +21,6 @@ Findings = dict[str, Any]
 def measure_curve(job: Job, method: Method, data: Dataset) -> Findings:
     recipe = job.recipe
     evaluator = in_batches(Dinov2(job.weights("dinov2"), recipe.calibrate.judge_size), job.compute.device)
-    job.compute.place(method.eval().requires_grad_(False))
     return {"curve": asdict(calibrate(method, evaluator, data, recipe.calibrate, recipe.seed))}
 
 

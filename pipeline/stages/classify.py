@@ -21,9 +21,9 @@ from pipeline.stages import parts
 CONDITIONS = ("real", "crop_flip", "hae")
 
 
-def seen_trainer(job: Job) -> Callable[[int], nn.Module]:
-    trunk, data = resnet18(job.weights("resnet18")), parts.training_images(job)
-    return lambda seed: train_on_seen(trunk, data, job.recipe.classify, seed, job.compute)
+def seen_trunk(job: Job) -> nn.Module:
+    trunk, recipe = resnet18(job.weights("resnet18")), job.recipe
+    return train_on_seen(trunk, parts.training_images(job), recipe.classify, recipe.seed, job.compute)
 
 
 def _fine_tuner(trunk: nn.Module, job: Job) -> Callable[[tuple[str, int]], dict[str, float]]:
@@ -47,7 +47,7 @@ def _fine_tuner(trunk: nn.Module, job: Job) -> Callable[[tuple[str, int]], dict[
 
 
 def run(job: Job, out: Path) -> None:
-    (trunk,) = job.map(seen_trainer, [job.recipe.seed])
+    trunk = job.on_worker(seen_trunk)
     seeds = [derive_seed(job.recipe.seed, repeat) for repeat in range(job.recipe.classify.seeds)]
     tried = CONDITIONS + ("hae_crop_flip",) * job.recipe.classify.combined + ("trivial",) * job.recipe.classify.trivial
     items = [(condition, seed) for seed in seeds for condition in tried]

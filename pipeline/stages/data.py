@@ -12,7 +12,7 @@ from hae.data.glyphs import read_glyphs
 from hae.data.groups import form_groups
 from hae.data.mirroring import may_mirror
 from hae.data.sources import open_source
-from hae.data.splits import Role, class_of
+from hae.data.splits import class_of
 from hae.data.table import Shards
 from hae.networks.extractors import Resnet
 from hae.networks.pretrained import Pretrained
@@ -26,13 +26,14 @@ def networks(recipe: Recipe) -> set[Pretrained]:
     return {"resnet18"} if recipe.data.uses_unlabelled else set()
 
 
-def _describe(job: Job, roles: dict[str, Role], images: Shards) -> dict[str, Any]:
+def _describe(job: Job, images: Shards) -> dict[str, Any]:
     @torch.no_grad()
     def features(rows: Tensor) -> Tensor:
         network = Resnet(job.weights("resnet18"), CLUSTERED_SIDE)
         return torch.cat([network(images.read(part).permute(0, 3, 1, 2)) for part in rows.split(64)])
 
-    config, seed = job.recipe.data, job.recipe.seed
+    assert job.source is not None
+    config, seed, roles = job.recipe.data, job.recipe.seed, job.source.roles
     found = form_groups(ids := images.ids(), roles, config.rare_below, features, seed)
     if config.mirror == "auto":
         rows = torch.tensor([row for row, image_id in enumerate(ids) if roles[class_of(image_id)] != "unseen"])
@@ -43,11 +44,9 @@ def _describe(job: Job, roles: dict[str, Role], images: Shards) -> dict[str, Any
 def run(job: Job, out: Path) -> None:
     config, source = job.recipe.data, job.source
     assert source is not None
-    mirror = source.path is not None if config.mirror is None else bool(config.mirror)
+    mirror = source.mirrors(config)
     write = partial(write_dataset, out, roles=source.roles, rare_below=config.rare_below, mirror=mirror)
-    write = partial(
-        write, train_on_validation=config.train_on_validation, describe=partial(_describe, job, source.roles)
-    )
+    write = partial(write, train_on_validation=config.train_on_validation, describe=partial(_describe, job))
     if source.path is None:
         write(read_glyphs(config.glyph_classes, config.glyph_images, config.resolution))
     else:

@@ -7,8 +7,8 @@ from PIL import Image
 
 from hae.data.dataset import Dataset
 from hae.data.holdout import Holdout
-from hae.data.images import quantise
 from hae.disentangling import training as disentangle
+from hae.disentangling.figures import to_rgb
 from hae.figures.grids import grid
 from hae.saving.folder import save_weights
 from hae.training.distributed import ProcessGroup
@@ -27,8 +27,7 @@ def train(job: Job, group: ProcessGroup) -> Training:
 
     def picture() -> Image.Image:
         images = data.images(rows[torch.linspace(0, len(rows) - 1, PICTURED).long()], compute.device)
-        both = torch.stack([images, model.decode(*model.encode(images)[:2])])
-        return grid(quantise(2 * both - 1).expand(-1, -1, 3, -1, -1).cpu())
+        return grid(torch.stack([to_rgb(images), to_rgb(model.decode(*model.encode(images)[:2]))]))
 
     def export(out: Path) -> None:
         save_weights(model, out / "model.safetensors")

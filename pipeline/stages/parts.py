@@ -1,10 +1,10 @@
 """What the training stages share."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from hae.data.dataset import Dataset, TrainingImages
-from hae.networks.perceptual import PerceptualName, perceptual_distance
+from hae.networks.perceptual import Lpips, PerceptualName, ResnetDistance, perceptual_distance
 from pipeline.execution.job import Job
 
 PICTURED = 12
@@ -19,7 +19,7 @@ def pictured_items(data: TrainingImages) -> Tensor:
     return torch.linspace(0, len(data.rows) - 1, PICTURED).long()
 
 
-def perceptual(job: Job, name: PerceptualName) -> nn.Module:
+def perceptual(job: Job, name: PerceptualName) -> Lpips | ResnetDistance:
     distance = perceptual_distance(name, job.weights(name))
     job.compute.place(distance)
     return distance

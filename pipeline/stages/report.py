@@ -2,8 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,11 @@ from PIL import Image
 from torch import Tensor
 
 from hae.data.dataset import Dataset
+from hae.data.images import png
 from hae.data.splits import class_of
 from hae.figures.grids import grid
 from hae.figures.pages import inline, render
 from hae.figures.sections import Section
-from hae.figures.sheets import png
 from hae.metrics.references import Samples
 from hae.model import Model
 from hae.recipes.presets import PRESETS
@@ -60,16 +60,13 @@ def _gallery(job: Job, model: Model, data: Dataset, group: str) -> list[dict[str
     return rows
 
 
-def _illustrator(job: Job) -> Callable[[dict[str, Any]], tuple[dict[str, Any], list[Section]]]:
+def _illustrations(metrics: dict[str, Any], job: Job) -> tuple[dict[str, Any], list[Section]]:
     model, data = load_model(job), Dataset(job.input("data"))
-    return lambda metrics: (
-        {group: _gallery(job, model, data, group) for group in CLASSES_SHOWN},
-        [
-            replace(section, title=f"{name}: {section.title}", folded=name != job.recipe.generate.method)
-            for name in reversed(model.methods)
-            for section in model.method(name).sections(data, job.recipe, metrics.get(name, {}))
-        ],
-    )
+    return {group: _gallery(job, model, data, group) for group in CLASSES_SHOWN}, [
+        replace(section, title=f"{name}: {section.title}", folded=name != job.recipe.generate.method)
+        for name in reversed(model.methods)
+        for section in model.method(name).sections(data, job.recipe, metrics.get(name, {}))
+    ]
 
 
 def _sentence(text: str) -> str:
@@ -162,7 +159,7 @@ def run(job: Job, out: Path) -> None:
     metrics |= {name: found for name in recipe.trained if (found := METHOD_STAGES[name].findings(job))}
     (out / "metrics.json").write_text(json.dumps(metrics, indent=1))
 
-    ((galleries, figures),) = job.map(_illustrator, [metrics])
+    galleries, figures = job.on_worker(partial(_illustrations, metrics))
     training = [_training(job, *each) for each in captions(recipe).items() if job.holds(each[0], "curves.json")]
     page = render(
         Path(__file__).with_name("report.html.jinja"),

@@ -7,13 +7,14 @@ import re
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from hae.errors import require_format
+from hae.writing import whole_file
 from pipeline.store.backends import Folder, Storage, StorageError, node_cache, sha256
 
 STORE_FORMAT = 1
@@ -169,6 +170,15 @@ class Store:
                 self.storage.delete(artifact.name_of(file))
         return winner
 
+    def add(
+        self, stage: str, key: str, write: Callable[[Path], object], facts: dict[str, Any] | None = None
+    ) -> Artifact:
+        """Commit what `write` puts into an empty folder."""
+        attempt = Attempt.begin(stage, key, self.next_number(stage, key))
+        with tempfile.TemporaryDirectory() as out:
+            write(Path(out))
+            return self.commit(self.stage_outputs(attempt, Path(out), facts or {}))
+
     def fetch(self, artifact: Artifact) -> Path:
         """The artifact as a folder on this machine. Do not write in it."""
         if isinstance(self.storage, Folder):
@@ -184,11 +194,6 @@ class Store:
         return folder
 
     def download(self, name: str, digest: str, target: Path) -> None:
-        draft = target.with_name(f".{uuid.uuid4().hex}.part")
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        try:
+        with whole_file(target, StorageError) as draft:
             if not self.storage.get(name, draft) or sha256(draft) != digest:
                 raise StorageError(f"{name} in {self.storage.uri} does not match its digest: run the command again")
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)

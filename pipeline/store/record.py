@@ -1,6 +1,5 @@
 """What an attempt writes about itself as it goes, for the driver to show and to pass to MLflow."""
 
-import io
 import json
 import os
 import time
@@ -10,6 +9,7 @@ import psutil
 import torch
 from PIL import Image
 
+from hae.data.images import png
 from pipeline.store.artifacts import Attempt, Store, parse_record
 
 
@@ -39,9 +39,8 @@ class Record:
         self.window = {}
 
     def add_picture(self, store: Store, attempt: Attempt, step: int, picture: Image.Image) -> None:
-        picture.save(file := io.BytesIO(), "PNG")
         self.pictures.append((step, f"{attempt.folder}/pictures/{step:08}.png"))
-        store.storage.write(self.pictures[-1][1], file.getvalue())
+        store.storage.write(self.pictures[-1][1], png(picture))
 
     def write(self, store: Store, attempt: Attempt) -> None:
         store.storage.write(f"{attempt.folder}/record.json", json.dumps(asdict(self)).encode())

@@ -18,6 +18,7 @@ from mlflow.types.schema import Array, DataType
 
 import hae
 from hae.data.glyphs import render_glyph
+from hae.data.images import png
 from hae.figures.tables import heading, with_interval
 from hae.methods import METHODS, declared_options
 from hae.metrics.scores import merit
@@ -85,7 +86,7 @@ def signature() -> ModelSignature:
 
 
 def _log_model(tracker: Tracker, folder: Path) -> Any:
-    render_glyph("R", 0, 64).save(example := io.BytesIO(), "PNG")
+    example = base64.b64encode(png(render_glyph("R", 0, 64))).decode()
     with tempfile.TemporaryDirectory() as scratch, mlflow.start_run(tracker.parent):
         code = shutil.copytree(
             Path(hae.__file__).parent, Path(scratch, "hae"), ignore=shutil.ignore_patterns("__pycache__")
@@ -96,7 +97,7 @@ def _log_model(tracker: Tracker, folder: Path) -> Any:
             artifacts={"model": str(folder)},
             code_paths=[str(code)],
             signature=signature(),
-            input_example=pd.DataFrame({"image": [base64.b64encode(example.getvalue()).decode()]}),
+            input_example=pd.DataFrame({"image": [example]}),
             pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in SERVING_NEEDS],
         )
 

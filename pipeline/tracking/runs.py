@@ -20,12 +20,14 @@ from PIL import Image
 from hae.configs import flatten
 from hae.errors import one_line
 from pipeline.cli.options import Options
+from pipeline.cli.progress import Display
 from pipeline.cluster.lease import Interrupted
 from pipeline.execution.code import code_version
-from pipeline.execution.scheduler import Build
+from pipeline.execution.scheduler import Build, Scheduler
+from pipeline.execution.stage import Stage
 from pipeline.store.artifacts import Store
 from pipeline.store.record import Record
-from pipeline.tracking.server import MLFLOW_FAILURES
+from pipeline.tracking.server import MLFLOW_FAILURES, usable
 
 SYNC_SECONDS = 5.0
 PARENT = "mlflow.parentRunId"
@@ -38,6 +40,16 @@ def numbers_in(values: Mapping[str, Any]) -> dict[str, float]:
     """Every number of a nested result, under a name such as `unseen/hae/fd_dinov2`."""
     found = {name: value for name, value in flatten(values).items() if isinstance(value, int | float)}
     return {name.replace("scores.", "").replace("conditions.", "").replace(".", "/"): v for name, v in found.items()}
+
+
+def run_tracked(scheduler: Scheduler, stages: list[Stage], experiment: str, display: Display) -> "Tracker":
+    with usable():
+        tracker = Tracker(
+            experiment, scheduler.options, scheduler.store, scheduler.lease.store_id, scheduler.source.digest
+        )
+    with tracker.following(scheduler.builds):
+        scheduler.run(stages, display)
+    return tracker
 
 
 class Tracker:

@@ -13,7 +13,7 @@ from mlflow.pyfunc.model import PythonModel
 from PIL import Image
 
 import hae
-from hae.data.images import decode_whole, fit_image, save_png
+from hae.data.images import decode_whole, fit_image, png
 from hae.data.sizes import Size, scaled
 from hae.errors import HaeError, require, require_between
 
@@ -21,8 +21,7 @@ MOST_OUTPUTS, MOST_ROWS, MOST_MEGAPIXELS = 1024, 256, 200
 
 
 def _encoded(image: Image.Image) -> str:
-    save_png(image, file := io.BytesIO())
-    return base64.b64encode(file.getvalue()).decode()
+    return base64.b64encode(png(image)).decode()
 
 
 class ServedModel(PythonModel):

@@ -66,7 +66,7 @@ def evaluator_of(job: Job) -> Evaluator:
 def with_trained(trial: Trial, name: str, after_step: Callable[[Training], None] = lambda _: None) -> Job:
     """The trial's job, with a stage as a further input. If the store lacks that, this process builds it."""
     stage, job, store = EVERY_STAGE[name].under(trial.job.recipe), trial.job, trial.job.store
-    inputs = {need: job.inputs[need] for need in (*stage.needs, *stage.networks(job.recipe))}
+    inputs = {need: job.inputs[need] for need in stage.inputs(job.recipe)}
     plan = Plan(stage, job.recipe, store, Source(None, "", {}), inputs, redo=bool(trial.retrain_before))
     artifact = store.find(stage.name, plan.key)
     if not artifact or artifact.attempt.begun < trial.retrain_before:

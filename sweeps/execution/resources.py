@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hae.errors import require, require_at_least
-from pipeline.cluster.resources import MOST_CPUS_PER_WORKER, Node
+from pipeline.cluster.resources import Node, cpus_each, room
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,7 @@ class Share:
 
 
 def slots(nodes: Sequence[Node], share: Share) -> int:
-    """How many trials fit. A trial's share of a GPU cannot span two."""
-    return sum(
-        min(node.cpus // share.cpus, node.gpus * int(1 / share.gpus + 1e-6)) if share.gpus else node.cpus // share.cpus
-        for node in nodes
-    )
+    return room(nodes, share.cpus, share.gpus)
 
 
 def share_for(config: TrialsConfig, gpus: float, nodes: Sequence[Node], trials: int) -> Share:
@@ -50,5 +46,4 @@ def share_for(config: TrialsConfig, gpus: float, nodes: Sequence[Node], trials: 
     least = Share(config.cpus or 1, gpus and (config.gpus or gpus))
     together = min(slots(nodes, least), trials, config.at_once or trials)
     require(together, f"no node has the {least} that a trial asks for: lower --trials.cpus")
-    wider = (Share(cpus, least.gpus) for cpus in range(MOST_CPUS_PER_WORKER, 0, -1))
-    return least if config.cpus else next(share for share in wider if slots(nodes, share) >= together)
+    return Share(config.cpus or cpus_each(nodes, together, least.gpus), least.gpus)

@@ -20,8 +20,7 @@ from pipeline.graph import EVERY_STAGE, STAGES, stages_for
 from pipeline.store.artifacts import Artifact, digest_of
 from pipeline.store.backends import open_storage
 from pipeline.store.record import Progress
-from pipeline.tracking.runs import Tracker
-from pipeline.tracking.server import usable
+from pipeline.tracking.runs import Tracker, run_tracked
 from sweeps.axes import Studied
 from sweeps.execution.resources import TrialsConfig
 from sweeps.execution.trials import Result, Search, Trial, finished, warn_of_changed_code
@@ -86,13 +85,7 @@ class Sweep:
         return Scheduler(options, self.lease, source, {**self.weights, **given})
 
     def _run(self, scheduler: Scheduler, stages: list[Stage]) -> Tracker:
-        with usable():
-            tracker = Tracker(
-                self.mlflow.experiment, scheduler.options, scheduler.store, self.lease.store_id, scheduler.source.digest
-            )
-        with tracker.following(scheduler.builds):
-            scheduler.run(stages, self.display)
-        return tracker
+        return run_tracked(scheduler, stages, self.mlflow.experiment, self.display)
 
     def build(
         self,

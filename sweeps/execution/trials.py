@@ -2,7 +2,6 @@
 
 import json
 import logging
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from PIL import Image
 from pipeline.execution.code import source_digest
 from pipeline.execution.job import Job
 from pipeline.execution.stage import settings_of
-from pipeline.store.artifacts import Artifact, Attempt, Store, digest_of
+from pipeline.store.artifacts import Artifact, Store, digest_of
 
 # Raise it when a change of code must invalidate stored trials.
 VERSION = 1
@@ -84,15 +83,15 @@ class Trial:
                 yield rung, found
 
     def save(self, rung: int, outcome: Outcome, seconds: float) -> Artifact:
-        store, key = self.job.store, f"{self.key}-{rung}"
         facts = {"params": self.params, "seconds": round(seconds, 1), "source": source_digest(self.work.__module__)}
-        with tempfile.TemporaryDirectory() as out:
+
+        def write(out: Path) -> None:
             found = {"values": outcome.values, "curve": outcome.curve, "details": outcome.details}
             Path(out, "outcome.json").write_text(json.dumps(found))
             for name, picture in outcome.pictures.items():
                 picture.save(Path(out, f"{name}.png"))
-            attempt = Attempt.begin(FOLDER, key, store.next_number(FOLDER, key))
-            return store.commit(store.stage_outputs(attempt, Path(out), facts))
+
+        return self.job.store.add(FOLDER, f"{self.key}-{rung}", write, facts)
 
     def forget(self) -> None:
         for name in self.job.store.storage.listing(f"{FOLDER}/{self.key}-"):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from hae import ball
 from hae.data.dataset import Dataset
+from hae.data.same_class import labels_of
 from hae.data.splits import Role
 from hae.errors import require
 from hae.figures.sections import Cell, Section, Table
@@ -16,10 +17,9 @@ from hae.methods.geodesic.method import Geodesic
 from hae.methods.geodesic.perturbation import shrink
 from hae.metrics.hierarchy import HierarchyProbe, clustering_agreement, half_radius, nearest_shares_parent
 from hae.metrics.intervals import Estimate, mean_of
-from hae.metrics.probe import labels_of
 from hae.metrics.references import pictured_references
 from hae.networks.extractors import in_batches
-from hae.seeding import stream
+from hae.seeding import shuffled
 from pipeline.execution.job import Job
 from sweeps.execution.measuring import dataset_of, evaluator_of, held
 from sweeps.execution.trials import Outcome, Result
@@ -48,7 +48,7 @@ def _distances(method: Geodesic, pixels: Tensor) -> Iterator[tuple[str, Tensor]]
     for space, values in spaces.items():
         rows = values.flatten(1).double()
         curved = space == "code" and method.hyperbolic
-        yield space, torch.stack([ball.distance(row, rows) for row in rows]) if curved else torch.cdist(rows, rows)
+        yield space, ball.distances(rows) if curved else torch.cdist(rows, rows)
 
 
 def _scores(job: Job, method: Geodesic, role: Role, names: list[str], parents: Tensor) -> dict[str, float]:
@@ -56,14 +56,14 @@ def _scores(job: Job, method: Geodesic, role: Role, names: list[str], parents: T
     data, seed = dataset_of(job), job.recipe.seed
     dinov2 = in_batches(evaluator_of(job).networks["dinov2"], job.compute.device)
     half = min(len(data.rows[name]) for name in names) // 2
-    order = [data.rows[n][torch.randperm(len(data.rows[n]), generator=stream(0, "hierarchy", n))] for n in names]
+    order = [shuffled(data.rows[n], 0, "hierarchy", n) for n in names]
     fitted = [rows[: min(half, EMBEDDED // len(names))] for rows in order]
     probe = held(
         f"hierarchy of {role}",
         (data, evaluator_of(job), names, parents.tolist()),
         lambda: HierarchyProbe([dinov2(data.pixels(rows)) for rows in fitted], parents),
     )
-    others = [rows[half:][torch.randperm(len(rows) - half, generator=stream(seed, "hierarchy"))] for rows in order]
+    others = [shuffled(rows[half:], seed, "hierarchy") for rows in order]
 
     walked = [rows[: min(half, -(-WALKED // len(names)))] for rows in others]
     z = method.points(data.pixels(torch.cat(walked)))

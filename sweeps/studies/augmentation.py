@@ -20,7 +20,7 @@ from hae.saving.folder import save_weights
 from hae.seeding import derive_seed
 from pipeline.execution.job import Job
 from pipeline.execution.stage import Stage
-from pipeline.stages.classify import seen_trainer
+from pipeline.stages.classify import seen_trunk
 from sweeps.axes import Studied, of_option
 from sweeps.execution.measuring import dataset_of, evaluator_of, flat_scores, held, model_of, sample_grid
 from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
@@ -56,8 +56,7 @@ class AugmentationConfig:
 
 
 def _train_trunk(job: Job, out: Path) -> None:
-    (trunk,) = job.map(seen_trainer, [job.recipe.seed])
-    save_weights(trunk, out / "trunk.safetensors")
+    save_weights(job.on_worker(seen_trunk), out / "trunk.safetensors")
 
 
 TRUNK = Stage("trunk", ("data",), ("classify",), run=_train_trunk, networks=lambda _: {"resnet18"})

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, get_args
 from safetensors.torch import load_file
 
 from hae.data.holdout import LEAST_IMAGES
+from hae.data.records import some
 from hae.data.splits import Role, SplitConfig, class_of, require_known
 from hae.disentangling.appraisal import RANK_TOLERANCE, Appraisal
 from hae.disentangling.figures import pictures
@@ -63,15 +64,14 @@ def split(ids: Sequence[str], _config: SplitConfig, _seed: int, unseen: Sequence
     roles: dict[str, Role] = {name: "unseen" if name in (unseen or ()) else "seen" for name in sorted(counts)}
     usable = Counter[str](role for name, role in roles.items() if counts[name] >= LEAST_IMAGES)
     small = [f"{name} ({counts[name]})" for name in roles if counts[name] < LEAST_IMAGES]
-    named = ", ".join(small[:5]) + (", ..." if len(small) > 5 else "")
     for role in set(roles.values()) | {"seen"}:
         require(
             usable[role] >= 2,
             f"the geometry study needs 2 {role} classes of at least {LEAST_IMAGES} images, and the data has "
-            f"{usable[role]}" + (f"; these have too few: {named}" if small else ""),
+            f"{usable[role]}" + (f"; these have too few: {some(small)}" if small else ""),
         )
     if small:
-        log.warning("geometry: left out, with under %d images: %d class(es), %s", LEAST_IMAGES, len(small), named)
+        log.warning("geometry: left out, with under %d images: %d class(es), %s", LEAST_IMAGES, len(small), some(small))
     return roles
 
 

@@ -13,6 +13,7 @@ from hae.configs import flatten
 from hae.errors import require, require_between
 from hae.figures.sections import Cell, Section, Table, text
 from hae.figures.tables import heading
+from hae.iterables import grouped
 from hae.methods import with_mixed
 from hae.metrics.baselines import BASELINES, baselines_of
 from hae.metrics.intervals import Estimate
@@ -27,7 +28,7 @@ from pipeline.inputs.files import read_source
 from pipeline.store.artifacts import digest_of
 from sweeps.axes import Studied
 from sweeps.execution.measuring import dataset_of, measure, model_of, with_trained
-from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
+from sweeps.execution.trials import Outcome, Params, Trial, finished
 from sweeps.results import plots
 from sweeps.results.findings import Findings, over_seeds
 
@@ -131,10 +132,8 @@ def _trials(sweep: "Sweep", config: GridConfig) -> list[Trial]:
 
     uses = Counter(identity(stage, seeded) for *_, seeded in runs for stage in Studied(seeded).stages.own)
     for params, recipe, seeded in runs:
-        method, data = (
-            Studied(recipe),
-            (options.data, source_of(options.data, options.unseen, recipe.data, recipe.seed)),
-        )
+        method = Studied(recipe)
+        data = options.data, source_of(options.data, options.unseen, recipe.data, recipe.seed)
         built = sweep.build(method.up_to(method.stages.shared), recipe, data=data)
         inputs = {name: built[name] for name in method.stages.shared}
         if common := [name for name in method.stages.own if uses[identity(name, seeded)] > 1]:
@@ -159,9 +158,8 @@ def run(sweep: "Sweep", config: GridConfig) -> Findings:
     kinds = ("retention", "diversity", "one_shot", "frechet")
     scores = [*dict.fromkeys(trial.job.recipe.metrics.names[kind] for trial in trials for kind in kinds)]
     scores += [SEEN_ACCURACY, "nearest_neighbour_ball"]
-    groups: dict[tuple[str, ...], list[Result]] = {}
-    for result in finished(sweep.run(trials, scores)):
-        groups.setdefault(tuple(str(result.params.get(name, "")) for name in ("method", *varying)), []).append(result)
+    results = finished(sweep.run(trials, scores))
+    groups = grouped((tuple(str(r.params.get(name, "")) for name in ("method", *varying)), r) for r in results)
 
     rows: list[dict[str, Cell]] = []
     for key, found in groups.items():

@@ -12,6 +12,7 @@ import torch
 
 from hae.errors import require, require_between
 from hae.figures.sections import Cell, Section, Table
+from hae.methods import in_words
 from hae.metrics.intervals import Estimate
 from hae.model import Model
 from hae.recipes.recipe import Recipe
@@ -25,7 +26,7 @@ from sweeps.execution.trials import Outcome, Params, Result, Search, Trial, fini
 from sweeps.results import plots
 from sweeps.results.findings import Findings, estimates, recipe_yaml
 from sweeps.results.front import Aim, EditGrid, point, recommend, require_distinct, variety_at
-from sweeps.studies.sampling import advice, in_short, in_words, unseen_section, with_edit
+from sweeps.studies.sampling import advice, in_short, unseen_section, with_edit
 
 if TYPE_CHECKING:
     from sweeps.execution.sweep import Sweep

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from hae.figures.sections import Cell, Section, Table
 from hae.figures.tables import heading
+from hae.methods import in_words
 from hae.metrics.baselines import BASELINES
 from hae.recipes.recipe import Recipe
 from pipeline.graph import stages_for
@@ -43,10 +44,6 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
 
 def with_edit(recipe: Recipe, options: Params) -> Recipe:
     return replace(recipe, generate=replace(recipe.generate, **options))
-
-
-def in_words(options: Params) -> str:
-    return ", ".join(f"{name} {value:g}" for name, value in options.items())
 
 
 def in_short(options: Params) -> str:

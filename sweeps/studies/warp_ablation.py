@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 STAGE = "warp"
 WHOLE = "The whole warp"
 LABELS = {
-    "adversarial_weight": "No critic",
+    "adversarial_weight": "No discriminator",
     "class_weight": "No hyperbolic loss",
-    "stray_weight": "No straying",
+    "stray_weight": "No diversity loss",
     "smooth_weight": "No smoothing",
-    "disguise": "No disguise",
+    "disguise": "No paired augmentation",
 }
 
 
@@ -54,16 +54,10 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
     recipe, method, names = sweep.recipe, Studied(sweep.recipe), sweep.recipe.metrics.names
     built, compared = sweep.build(method.up_to(method.stages.shared)), variants(recipe, config)
     inputs = {name: built[name] for name in method.stages.shared}
-    aim, networks = Aim.of(config.retention, recipe.generate), method.networks
+    aim, networks, covered = Aim.of(config.retention, recipe.generate), method.networks, method.sections
     settings = {"strength": config.strength, "retention": aim.retention}
     trials = [
-        Trial(
-            params | {"seed": seed},
-            sweep.job(replace(own, seed=seed), inputs, networks),
-            _work,
-            settings,
-            method.sections,
-        )
+        Trial(params | {"seed": seed}, sweep.job(replace(own, seed=seed), inputs, networks), _work, settings, covered)
         for seed in range(recipe.seed, recipe.seed + config.seeds)
         for params, own in compared.values()
     ]

@@ -6,8 +6,8 @@ NODES = [Node("head", "", 2, 0), Node("a", "", 8, 2), Node("b", "", 4, 2)]
 
 
 def test_gpu_workers_fit_only_beside_gpus_and_share_the_smallest_nodes_cpus():
-    assert (room(NODES, 1, gpu=True), room(NODES, 4, gpu=True), room(NODES, 4, gpu=False)) == (4, 3, 3)
-    assert [cpus_each(NODES, workers, gpu=True) for workers in (1, 3, 4)] == [8, 4, 2]
+    assert (room(NODES, 1, gpus=1), room(NODES, 4, gpus=1), room(NODES, 4, gpus=0)) == (4, 3, 3)
+    assert [cpus_each(NODES, workers, gpus=1) for workers in (1, 3, 4)] == [8, 4, 2]
 
 
 @pytest.mark.parametrize(

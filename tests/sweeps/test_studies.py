@@ -288,11 +288,11 @@ def test_three_studies_of_the_warp_need_none_of_the_papers_networks(sweep, copy,
     weights = [artifact.facts["settings"]["warp.adversarial_weight"] for artifact in store.history("warp")]
     assert sorted(weights) == [0, SMOKE.warp.adversarial_weight]
     table, curves = (pd.read_csv(folder / f"{name}.csv").set_index("Variant") for name in ("parts", "strengths"))
-    assert curves.Strength["No critic"].tolist() == [0, *SMOKE.calibrate.strengths]
+    assert curves.Strength["No discriminator"].tolist() == [0, *SMOKE.calibrate.strengths]
     assert table.fd_dinov2.equals(curves[curves.Strength == 1].fd_dinov2)
     gain = pd.read_csv(folder / "claims.csv").set_index("Claim")["By how much"]
-    expected = table.fd_dinov2["No critic"] - table.fd_dinov2["The whole warp"]
-    assert gain["The whole warp beats “No critic” on fd_dinov2"] == pytest.approx(expected)
+    expected = table.fd_dinov2["No discriminator"] - table.fd_dinov2["The whole warp"]
+    assert gain["The whole warp beats “No discriminator” on fd_dinov2"] == pytest.approx(expected)
 
     folder = sweep("benchmark", "--method", "warp", "--benchmark.seeds", "1", "--benchmark.published", "[]", home=home)
     assert pd.read_csv(folder / "table1.csv").Method.tolist() == [

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hae.data.same_class import labels_of
 from hae.methods.analogy.grids import blur, half_sides, positions, read
 
 PATCH = 7
@@ -77,9 +78,7 @@ def _best(guides: Tensor, references: list[Tensor], anchors: Tensor, poses: Tens
     best = costs.flatten(2).argmin(2)
     pose, cell = best // len(patches), best % len(patches)
 
-    sources = torch.cat([torch.full([maps[0].numel()], n, device=best.device) for n, maps in enumerate(references)])[
-        cell
-    ]
+    sources = labels_of([maps[0].flatten() for maps in references]).to(best.device)[cell]
     centre = torch.cat([positions(maps).flatten(0, 1) for maps in references])[cell]
     sides = torch.stack([half_sides(maps) for maps in references])[sources]
     linear = poses.gather(1, pose[..., None, None].expand(-1, -1, 2, 2))

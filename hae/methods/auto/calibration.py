@@ -20,6 +20,7 @@ from hae.methods.auto.search import EACH, Pool, Search
 from hae.methods.base import Method, Weights
 from hae.methods.fields import apply_field
 from hae.metrics.calibration import calibration_rows
+from hae.networks.extractors import require_patches
 from hae.seeding import stream
 
 Features = Callable[[Tensor], Tensor]
@@ -53,7 +54,7 @@ class AutoConfig:
         require_at_least(2, classes=self.classes)
         require_between(1, 256, references=self.references)
         require_between(4, 4096, real_images=self.real_images)
-        require(self.judge_size > 0 and self.judge_size % 14 == 0, "judge_size must be a multiple of 14")
+        require_patches(self.judge_size)
 
     def components(self, methods: Sequence[str]) -> tuple[Component, ...]:
         known = [*STRENGTHS, *(name for name in methods if METHODS[name].edits_pixels)]

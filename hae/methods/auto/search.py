@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hae.metrics.probe import LinearProbe, labels_of
+from hae.data.same_class import labels_of
+from hae.metrics.probe import LinearProbe
 from hae.seeding import stream
 
 # A mixture is so many outputs of each reference, of which one component gives at most `EACH`.
@@ -87,10 +88,8 @@ class Search:
     def __init__(self, pools: Sequence[Pool]) -> None:
         self.pool, self.one_shots = pools[0], list(map(_OneShot, pools))
         pool, classes = self.pool, len(self.pool.references)
-        probe, self.real = (
-            LinearProbe(torch.cat([*pool.real]), labels_of(pool.real)),
-            _centred(torch.cat([*pool.real[:classes]])),
-        )
+        probe = LinearProbe(torch.cat([*pool.real]), labels_of(pool.real))
+        self.real = _centred(torch.cat([*pool.real[:classes]]))
 
         def kept(features: Tensor) -> Tensor:
             found = [

@@ -1,7 +1,5 @@
 """The paper's method: edit a code in a Poincaré ball between a pSp encoder and StyleGAN2."""
 
-from typing import Any
-
 from hae.errors import require, require_at_least
 from hae.methods.declaration import Declaration, Option
 
@@ -11,12 +9,6 @@ LARGEST_RADIUS = 6.2127
 
 def require_radius(radius: float, name: str = "radius") -> None:
     require(0 < radius <= LARGEST_RADIUS, f"{name} must be above 0 and at most 6.2126, not {radius}")
-
-
-def _implementation() -> Any:
-    from hae.methods.geodesic.method import Geodesic
-
-    return Geodesic
 
 
 RADIUS = Option(
@@ -30,5 +22,8 @@ STEP = Option(
     lambda x: require_at_least(0, step=x),
 )
 DECLARATION = Declaration(
-    "draws a new image from an edited code, as the paper does", (RADIUS, STEP), _implementation, True
+    "draws a new image from an edited code, as the paper does",
+    (RADIUS, STEP),
+    "hae.methods.geodesic.method:Geodesic",
+    True,
 )

@@ -69,7 +69,7 @@ def layout(distances: Tensor, on_disk: bool, seed: int) -> np.ndarray:
 def maps_png(codes: Tensor, w_plus: Tensor, labels: Tensor, names: Sequence[str], hyperbolic: bool, seed: int) -> bytes:
     """One colour for each of up to 20 classes."""
     z, w = codes.double(), w_plus.flatten(1).double()
-    apart = torch.stack([ball.distance(point, z) for point in z]) if hyperbolic else torch.cdist(z, z)
+    apart = ball.distances(z) if hyperbolic else torch.cdist(z, z)
     panels = [
         ("Codes, on the Poincaré disk" if hyperbolic else "Euclidean codes", apart, hyperbolic),
         ("W+", torch.cdist(w, w), False),

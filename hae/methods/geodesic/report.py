@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 import torch
 
 from hae.data.dataset import Dataset
+from hae.data.images import png
+from hae.data.same_class import labels_of
 from hae.errors import require, require_between
 from hae.figures.sections import Section
-from hae.figures.sheets import png, sheet
+from hae.figures.sheets import sheet
 from hae.methods.geodesic import figures
 from hae.methods.geodesic.method import Geodesic
 from hae.metrics.inversion import POOR, inversion_error
@@ -51,7 +53,7 @@ def _maps(method: Geodesic, data: Dataset, each: int, seed: int) -> Section:
 
     names = data.scored("unseen")[:CLASSES_MAPPED]
     rows = [data.rows[name][:each] for name in names]
-    pixels, labels = data.pixels(torch.cat(rows)), torch.repeat_interleave(torch.tensor(list(map(len, rows))))
+    pixels, labels = data.pixels(torch.cat(rows)), labels_of(rows)
     return Section(
         title,
         "UMAP of unseen classes' images (Figs. 9, 13, 15 and 16). It keeps neighbours together. A point's distance "

@@ -15,7 +15,6 @@ from torch import Tensor
 
 from hae import ball
 from hae.data.dataset import Dataset
-from hae.data.holdout import Labelled
 from hae.data.images import to_signed
 from hae.geometry import measures
 from hae.geometry.config import SurveyConfig, pairs_of, some_of
@@ -24,7 +23,7 @@ from hae.geometry.distances import euclidean_distances
 from hae.methods.geodesic.method import Geodesic
 from hae.methods.geodesic.perturbation import interpolate
 from hae.metrics.intervals import jackknife, mean_of
-from hae.seeding import stream
+from hae.seeding import shuffled, stream
 
 RADII = (0.5, 1.0, 2.0, 3.0, 4.0, 5.0, 5.5, ball.BOUNDARY)
 # In radians across the ray, and in radius along it.
@@ -35,12 +34,6 @@ STEPPED, MOST_FOLDS, FRAMES, PIXELS_PER_CALL = 32, 20, 9, 1 << 17
 def linear_step(radius: float, hyperbolic: bool) -> float:
     """What a linear decoder makes of a unit step across a ray, against the same near the centre."""
     return radius / math.sinh(radius) if hyperbolic else 1.0
-
-
-def _ball_distances(z: Tensor) -> Tensor:
-    """Eq. 2, in a form that keeps its digits at the boundary."""
-    room = (1 - z.double().square().sum(1)).sqrt()
-    return 2 * (euclidean_distances(z) / (room[:, None] * room)).asinh()
 
 
 def _separation(apart: Tensor, images: Tensor, labels: Tensor) -> dict[str, dict[str, float]]:
@@ -163,14 +156,13 @@ class Survey:
     @torch.no_grad()
     def run(self, data: Dataset, seed: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """On the unseen classes: plain values, and the frames of each way between two classes."""
-        groups = [data.rows[name] for name in data.scored("unseen")]
-        shuffled = [rows[torch.randperm(len(rows), generator=stream(seed, "survey"))] for rows in groups]
-        sample: Labelled = some_of(shuffled, self.config.images)
+        groups = [shuffled(data.rows[name], seed, "survey") for name in data.scored("unseen")]
+        sample = some_of(groups, self.config.images)
         pixels, model = data.pixels(sample.rows), self.model
         z, real = model.points(pixels), to_signed(pixels).split(self.batch)
         images = euclidean_distances(torch.cat([self.features(part.to(model.device)).cpu() for part in real]))
         spaces = {"w_plus": euclidean_distances(model.invert(pixels))}
-        spaces |= {"ball": _ball_distances(z)} if model.hyperbolic else {}
+        spaces |= {"ball": ball.distances(z)} if model.hyperbolic else {}
         spaces |= {"tangent": euclidean_distances(self.tangents(z)), "images": images}
         lengths, frames = self.paths(z[pairs_of(sample, self.config.pairs)])
         stepped = z[:: math.ceil(len(z) / STEPPED)]

@@ -10,8 +10,9 @@ from hae import ball
 from hae.data.dataset import Dataset
 from hae.methods.warp.method import Warp
 from hae.methods.warp.networks import to_ball
+from hae.metrics.hierarchy import clustering_agreement
 from hae.metrics.intervals import mean_of
-from hae.seeding import stream
+from hae.seeding import shuffled
 
 PER_CLASS, MOST_CLASSES = 32, 400
 
@@ -35,18 +36,12 @@ def families(names: list[str], codes: Tensor, pixels: Tensor) -> dict[str, float
 
     The score is the adjusted Rand index, which is 0 by chance and 1 at best. Training never sees the names.
     """
-    from sklearn.cluster import AgglomerativeClustering
-    from sklearn.metrics import adjusted_rand_score
-
     truth = [name.rpartition("-")[0] for name in names]
     if not (all(truth) and 1 < len(set(truth)) <= len(names) // 2):
         return None
-    points, flat = to_ball(codes.double()), pixels.flatten(1).double()
-    distances = {"ball": ball.distance(points[:, None], points), "pixels": torch.cdist(flat, flat)}
-    clustering = AgglomerativeClustering(len(set(truth)), metric="precomputed", linkage="average")
-    scores = {
-        name: adjusted_rand_score(truth, clustering.fit_predict(each.numpy())) for name, each in distances.items()
-    }
+    flat, parents = pixels.flatten(1).double(), torch.tensor(list(map(truth.index, truth)))
+    distances = {"ball": ball.distances(to_ball(codes.double())), "pixels": torch.cdist(flat, flat)}
+    scores = {name: clustering_agreement(each, torch.arange(len(names)), parents) for name, each in distances.items()}
     return scores | {"families": len(set(truth)), "classes": len(names)}
 
 
@@ -54,8 +49,7 @@ def hierarchy(method: Warp, data: Dataset, seed: int) -> dict[str, Any]:
     """The radii are of validation images. The families are of the seen and the validation classes."""
 
     def some(name: str) -> Tensor:
-        rows = data.rows[name]
-        return data.pixels(rows[torch.randperm(len(rows), generator=stream(seed, "hierarchy", name))[:PER_CLASS]])
+        return data.pixels(shuffled(data.rows[name], seed, "hierarchy", name)[:PER_CLASS])
 
     held = torch.cat([some(name) for name in data.scored("validation")[: MOST_CLASSES // 10]])
     names, codes, means = (data.scored("validation") + data.distractors())[:MOST_CLASSES], [], []

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from hae.data.dataset import Dataset
+from hae.data.images import png
 from hae.data.photos import Photo, as_photos
 from hae.figures.sections import Section
-from hae.figures.sheets import png, sheet
+from hae.figures.sheets import sheet
 from hae.figures.tables import with_interval
 from hae.methods.strengths import strength_section
 from hae.methods.warp.method import Warp

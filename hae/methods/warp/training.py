@@ -121,10 +121,8 @@ def train(
 ) -> Iterator[dict[str, float]]:
     """Yield each step's losses, after the state has taken that step."""
     nets, share = state.networks, state.networks.unlike
-    resnet, (editing, discriminating) = (
-        compute.frozen(resnet),
-        (o.param_groups[0]["params"] for o in state.optimisers.values()),
-    )
+    resnet = compute.frozen(resnet)
+    editing, discriminating = (optimiser.param_groups[0]["params"] for optimiser in state.optimisers.values())
     running_statistics = [b for name, b in nets.coder.named_buffers() if ".running_" in name]
 
     while state.step < config.steps:

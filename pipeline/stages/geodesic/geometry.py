@@ -10,11 +10,11 @@ from PIL import Image
 from torch import Tensor
 
 from hae.data.dataset import Dataset
+from hae.data.images import png
 from hae.figures.pages import SECTIONS, render
-from hae.figures.sheets import png, sheet
+from hae.figures.sheets import sheet
 from hae.methods.geodesic.method import Geodesic
 from hae.methods.geodesic.survey import Survey
-from hae.networks.perceptual import ResnetDistance
 from pipeline.execution.job import Job
 from pipeline.methods import load_model
 from pipeline.stages import parts
@@ -24,9 +24,7 @@ from pipeline.stages.geodesic.geometry_page import sections, summary, way_label
 def _features(job: Job) -> Callable[[Tensor], Tensor]:
     if not job.recipe.survey.perceptual:
         return lambda images: images.flatten(1) / 2
-    network = parts.perceptual(job, "resnet18")
-    assert isinstance(network, ResnetDistance)
-    return network.embedding
+    return parts.perceptual(job, "resnet18").embedding
 
 
 def survey(job: Job, model: Geodesic) -> tuple[dict[str, Any], Image.Image]:
@@ -35,12 +33,8 @@ def survey(job: Job, model: Geodesic) -> tuple[dict[str, Any], Image.Image]:
     return found, sheet([[strip] for strip in frames.values()], labels, ["From one class to another"])
 
 
-def _surveyor(job: Job) -> Callable[[None], tuple[dict[str, Any], Image.Image]]:
-    return lambda _: survey(job, load_model(job, ["geodesic"]).geodesic)
-
-
 def run(job: Job, out: Path) -> None:
-    ((found, picture),) = job.map(_surveyor, [None])
+    found, picture = job.on_worker(lambda job: survey(job, load_model(job, ["geodesic"]).geodesic))
     (out / "geometry.json").write_text(json.dumps(found, indent=1))
     label = "Hyperbolic" if found["hyperbolic"] else "Euclidean"
     page = render(

@@ -9,13 +9,14 @@ import torch
 
 from hae.data.dataset import Dataset
 from hae.data.table import write_shards
+from hae.iterables import batched
 from pipeline.execution.job import Job
 from pipeline.stages.geodesic import networks
 
 BATCH = 64
 
 
-def _encoder(job: Job) -> Callable[[range], np.ndarray]:
+def _encoder(job: Job) -> Callable[[list[int]], np.ndarray]:
     invert = networks.inverter(job, job.recipe.psp.encoder)
     return lambda items: invert(torch.tensor(items)).cpu().numpy()
 
@@ -24,5 +25,5 @@ def run(job: Job, out: Path) -> None:
     dataset = Dataset(job.input("data"))
     data = dataset.training()
     ids = [dataset.ids[row] + mark for mark in ("", " mirrored")[: 1 + data.mirror] for row in data.rows.tolist()]
-    batches = [range(len(data))[start : start + BATCH] for start in range(0, len(data), BATCH)]
+    batches = list(batched(range(len(data)), BATCH))
     write_shards(out / "w_plus", zip(ids, chain.from_iterable(job.map(_encoder, batches)), strict=True))

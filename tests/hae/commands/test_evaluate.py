@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 from hae.cli import main
+from hae.data.dataset import DataConfig
 from hae.data.glyphs import render_glyph
 from hae.figures.sheets import sheet
 from hae.metrics.evaluation import Evaluation
@@ -59,13 +60,15 @@ def test_a_real_class_of_copies_of_one_image_is_refused(tmp_path, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert "2 different images of 'tiger'" in line and "its 8 are copies of one" in line
     shutil.copy("real/tiger/0.png", "real/tiger/9.png")
-    assert len(Evaluation(tmp_path / "real", [tmp_path / "good"], None, ExitStack()).held_out["tiger"]) == 8
+    assert (
+        len(Evaluation(tmp_path / "real", [tmp_path / "good"], None, ExitStack(), DataConfig()).held_out["tiger"]) == 8
+    )
 
 
 def test_the_key_says_whose_images_stand_in_each_shuffled_column(tmp_path, monkeypatch):
     drawn = []
     monkeypatch.setattr("hae.metrics.evaluation.sheet", lambda *parts: drawn.append(parts) or sheet(*parts))
-    evaluation = Evaluation(tmp_path / "real", [tmp_path / "good", tmp_path / "flat"], None, ExitStack())
+    evaluation = Evaluation(tmp_path / "real", [tmp_path / "good", tmp_path / "flat"], None, ExitStack(), DataConfig())
     folders, firsts = {str(folder.path): folder for folder in evaluation.folders}, set()
     for seed in range(3):
         _, (_, *key) = evaluation.side_by_side(True, seed)
@@ -85,7 +88,7 @@ def test_the_fields_protocol_takes_128_of_a_class_from_all_its_references_whatev
         for index in range(4, 256):
             (tmp_path / f"good/{name}/{index % 2}-{index:03}.png").hardlink_to(tmp_path / f"good/{name}/0-000.png")
             (tmp_path / f"flat/{name}_{index}.jpg").hardlink_to(tmp_path / f"flat/{name}_0.jpg")
-    evaluation = Evaluation(tmp_path / "real", [tmp_path / "good", tmp_path / "flat"], None, ExitStack())
+    evaluation = Evaluation(tmp_path / "real", [tmp_path / "good", tmp_path / "flat"], None, ExitStack(), DataConfig())
     good, flat = evaluation.scored_files(MetricsConfig(protocol="field"))
     assert [list(map(len, groups)) for groups in good.values()] == [[64, 64]] * 3
     assert flat["tiger"] == [[file] for file in evaluation.folders[1].classes["tiger"][::2]]
