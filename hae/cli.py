@@ -10,8 +10,8 @@ from functools import partial
 from typing import NoReturn
 
 from hae.commands import augment, bench, check, edit, embed, evaluate, explore, generate, import_, inspect, interpolate
-from hae.data.records import printable
 from hae.errors import HaeError, HaeWarning, one_line
+from hae.text import printable
 
 COMMANDS = {
     "generate": generate,

@@ -20,8 +20,9 @@ from pipeline.cli.startup import (
 from pipeline.cli.status import stage_states
 from pipeline.execution.job import Source
 from pipeline.graph import CHOSEN, final_stages, skipped, stages_for
-from pipeline.inputs.files import local_copy, read_source, upload_data, upload_file
-from pipeline.inputs.origin import upload_origin
+from pipeline.inputs.data import read_source
+from pipeline.inputs.files import local_copy
+from pipeline.inputs.upload import upload_data, upload_file, upload_origin
 from pipeline.store.artifacts import Store
 
 log = logging.getLogger("pipeline")

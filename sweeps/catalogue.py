@@ -18,7 +18,7 @@ from pipeline.cli.startup import check_request, check_writable, gather_weights, 
 from pipeline.cluster.lease import Interrupted, Lease
 from pipeline.execution.stage import Stage
 from pipeline.graph import stages_for
-from pipeline.inputs.files import read_source
+from pipeline.inputs.data import read_source
 from pipeline.store.artifacts import Store, digest_of, timestamp
 from pipeline.store.backends import Folder
 from pipeline.tracking.server import open_experiment, usable, viewer
@@ -81,7 +81,7 @@ def studies(recipe: Recipe) -> dict[str, Study]:
     return found
 
 
-def _conduct(study: Study, sweep: Sweep, config: Any, settings: dict[str, Any]) -> None:
+def _run_study(study: Study, sweep: Sweep, config: Any, settings: dict[str, Any]) -> None:
     out, folder = sweep.options.out, sweep.folder
     try:
         findings = study.run(sweep, config)
@@ -162,4 +162,4 @@ def run_studies(options: Options, settings: SweepSettings, apply: bool, display:
                 started,
                 redone,
             )
-            _conduct(study, sweep, config, shown)
+            _run_study(study, sweep, config, shown)

@@ -16,8 +16,9 @@ from pipeline.execution.inline import build_here
 from pipeline.execution.job import ORIGIN, Job, Source
 from pipeline.execution.plan import Plan
 from pipeline.graph import EVERY_STAGE, FINAL, stages_for, with_skipped
-from pipeline.inputs.files import ensure_weights, read_source
+from pipeline.inputs.data import read_source
 from pipeline.inputs.origin import ensure_origin
+from pipeline.inputs.weights import ensure_weights
 from pipeline.store.artifacts import Store
 from pipeline.store.backends import Folder
 

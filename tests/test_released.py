@@ -14,11 +14,11 @@ import hae
 from hae.configs import build, flatten
 from hae.data.dataset import Dataset
 from hae.data.images import to_pil, to_pixels
-from hae.metrics.references import Samples
+from hae.metrics.samples import Samples
 from hae.recipes.recipe import Recipe
 from hae.training.distributed import ProcessGroup as Team
 from pipeline.graph import STAGES
-from pipeline.inputs.files import read_source
+from pipeline.inputs.data import read_source
 from pipeline.store.artifacts import Store
 from pipeline.store.backends import Folder
 from tests.helpers import Built, changed

@@ -5,17 +5,25 @@ of them also from the images that were generated from those. Both draw every cla
 random crops, so that repeating a rare class, which costs nothing, is not taken for a gain.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import argparse
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 
 import torch
 from torch import Tensor
 
-from hae.augmentation.filling import Entry
-from hae.augmentation.training import FineTuning
+from hae.augmentation.filling import Entry, Filling, Form
+from hae.augmentation.splits import deal
+from hae.augmentation.training import Files, FineTuning
+from hae.compute import Compute
+from hae.errors import require_at_least
 from hae.metrics.baselines import crop_flip
+from hae.metrics.classifier import ClassifyConfig
 from hae.metrics.intervals import Estimate, mean_of
+from hae.networks.pretrained import download, resnet18
+from hae.progress import progress
 from hae.seeding import derive_seed
 
 SMALLEST_INPUT, LARGEST_INPUT = 64, 128
@@ -68,3 +76,22 @@ def fold_scores(
             for each in ([entry for entry in allowed if entry.kind == "real"], allowed)
         )
         yield without, with_generated
+
+
+class Check:
+    def __init__(self, options: argparse.Namespace, filling: Filling, guides: Collection[str]) -> None:
+        require_at_least(1, **{"--check-steps": options.check_steps})
+        self.options, self.filling, self.folds = options, filling, deal(filling.testable(guides), options.seed)
+        self.trunk = resnet18(getattr(options, "weights.resnet18") or download("resnet18"))
+
+    def run(self, root: Path, form: Form) -> list[str]:
+        options, filling, folds = self.options, self.filling, self.folds
+        side = form.side if form.size == "resolution" else min(form.side, LARGEST_INPUT)
+        config = ClassifyConfig(size=max(side, SMALLEST_INPUT), steps=options.check_steps)
+        files = Files(root, list(filling.classes), side, levels=filling.levels)
+        scores = fold_scores(
+            FineTuning(files, self.trunk, config, Compute.choose(options.device)), filling.entries, folds, options.seed
+        )
+        benefit = Benefit.of(progress(scores, "checking", len(folds)))
+        held = f"on {sum(map(len, folds))} real images held out in {len(folds)} folds"
+        return f"Mean accuracy of the classes, {held}: {benefit}".splitlines()

@@ -4,7 +4,7 @@ import random
 import re
 import shutil
 import statistics
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import astuple, dataclass, fields, replace
 from functools import partial
@@ -16,13 +16,12 @@ from PIL import Image
 from torch import Tensor
 
 from hae.augmentation.formats import kept_suffix
-from hae.augmentation.making import Task
+from hae.augmentation.generation import Task
 from hae.augmentation.staging import require_unused
 from hae.data.audit import Audit
 from hae.data.images import Fit, decode_whole, open_image, save_png, to_pixels
 from hae.data.names import FLAT
 from hae.data.photos import whole_frame
-from hae.data.records import free_stem
 from hae.data.sizes import Size
 from hae.data.source_config import SourceConfig
 from hae.data.sources import open_source
@@ -31,6 +30,7 @@ from hae.errors import HaeError, require, require_at_least
 from hae.figures.tables import csv_file
 from hae.iterables import grouped
 from hae.seeding import derive_seed
+from hae.text import free_stem
 from hae.writing import whole_file, write_whole
 
 MOST_ADDED = 10_000
@@ -135,6 +135,9 @@ class Filling:
         spared = [names for names in self.classes.values() if len(names) >= LEAST_TO_SPARE]
         found = [name for names in spared for name in draw.sample(names, len(names) // 2)]
         return draw.sample(found, min(len(found), MOST_GUIDES))
+
+    def testable(self, guides: Collection[str]) -> dict[str, list[str]]:
+        return {label: [name for name in names if name not in guides] for label, names in self.classes.items()}
 
     def squares(self, names: list[str], side: int, fit: Fit) -> Tensor:
         """uint8 [N, 3, side, side]."""

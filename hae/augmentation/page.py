@@ -6,8 +6,8 @@ from dataclasses import asdict
 from typing import Any
 
 from hae.augmentation.arms import ARMS, NOTHING, TRIVIAL
-from hae.augmentation.comparison import Comparison
 from hae.augmentation.filling import Entry
+from hae.augmentation.recall import Comparison
 from hae.augmentation.training import Files
 from hae.data.images import png
 from hae.figures.pages import SECTIONS, render

@@ -12,30 +12,12 @@ from hae.augmentation.filling import Entry
 from hae.compute import Compute
 from hae.data.depth import Range
 from hae.data.images import Fit, fit_image, read_whole, to_pixels
-from hae.errors import require
 from hae.iterables import batched, grouped
 from hae.metrics.classifier import Classifier, ClassifyConfig
 from hae.seeding import derive_seed, seeded
 
-FOLDS, LEAST_TESTED, MOST_TESTED_OF_A_CLASS = 5, 10, 100
-
 # From squares [N, 3, H, W] and a seed, to others.
 Augment = Callable[[Tensor, int], Tensor]
-
-
-def deal(classes: dict[str, list[str]], seed: int, flag: str = "--check") -> list[dict[str, float]]:
-    """Each fold's test images, with weights that make the folds' mean score the mean accuracy of the classes.
-
-    A class of one image is never tested, as nothing of it would be left to learn from.
-    """
-    draw = random.Random(derive_seed(seed, "folds"))
-    tested = [draw.sample(names, min(len(names), MOST_TESTED_OF_A_CLASS)) for names in classes.values() if names[1:]]
-    require(
-        len(classes) > 1 and sum(map(len, tested)) >= LEAST_TESTED,
-        f"{flag} needs two classes, and {LEAST_TESTED} real images in classes that have two or more",
-    )
-    weighted = [(name, FOLDS / len(names) / len(tested)) for names in tested for name in names]
-    return [dict(weighted[first::FOLDS]) for first in range(FOLDS)]
 
 
 def by_label(entries: Iterable[Entry]) -> dict[str, list[Entry]]:

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from hae.bench.workloads import Benchmark, Workload, Workshop, benchmarks
+from hae.bench.workloads import Benchmark, BenchSetup, Workload, benchmarks
 from hae.compute import Compute
 from hae.recipes.presets import DEMO
 
@@ -35,7 +35,7 @@ class Verdict:
 @contextmanager
 def _workload(row: Benchmark, compute: Compute) -> Iterator[Workload]:
     with tempfile.TemporaryDirectory() as scratch, compute.training() if row.trains else nullcontext():
-        yield row.workload(Workshop(RECIPE, compute, Path(scratch), BATCH))
+        yield row.workload(BenchSetup(RECIPE, compute, Path(scratch), BATCH))
 
 
 def _first_result(row: Benchmark, compute: Compute) -> Tensor:

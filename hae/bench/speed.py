@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from hae.bench.meters import FlopCounter, matmul_rate, median_seconds, peak_memory_mb
-from hae.bench.workloads import Workshop, benchmarks
+from hae.bench.workloads import BenchSetup, benchmarks
 from hae.compute import Compute
 from hae.errors import HaeError
 from hae.recipes.recipe import Recipe
@@ -19,7 +19,7 @@ def measure(name: str, recipe: Recipe, compute: Compute, batch: int | None, seco
     row = benchmarks(recipe)[name]
     compute = compute if row.trains else replace(compute, bfloat16=False, compiles=False)
     with tempfile.TemporaryDirectory() as scratch, compute.training() if row.trains else nullcontext():
-        work = row.workload(Workshop(recipe, compute, Path(scratch), batch))
+        work = row.workload(BenchSetup(recipe, compute, Path(scratch), batch))
 
         def period() -> None:
             for _ in range(work.period):

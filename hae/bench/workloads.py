@@ -55,13 +55,13 @@ class Workload:
 class Benchmark:
     """A row of the table. A `repeatable` one draws no noise on the device, so two devices can be compared on it."""
 
-    workload: Callable[["Workshop"], Workload]
+    workload: Callable[["BenchSetup"], Workload]
     trains: bool = True
     repeatable: bool = True
     by_default: bool = True
 
 
-class Workshop:
+class BenchSetup:
     """What workloads are made from. The loops that it configures never end."""
 
     def __init__(self, recipe: Recipe, compute: Compute, scratch: Path, batch: int | None = None) -> None:
@@ -100,11 +100,11 @@ def _photo(width: int, height: int) -> Image.Image:
         return to_pil(torch.randint(256, (1, 3, 12, 16), dtype=torch.uint8))[0].resize((width, height))
 
 
-def _transform(method: str | None, workshop: Workshop) -> Workload:
+def _transform(method: str | None, setup: BenchSetup) -> Workload:
     """Of PIL images at 224 px, on one thread, as in a DataLoader's worker. With no method, TrivialAugmentWide."""
     from torchvision.transforms import v2
 
-    transform, photo = workshop.model(method).transform(1) if method else v2.TrivialAugmentWide(), _photo(224, 224)
+    transform, photo = setup.model(method).transform(1) if method else v2.TrivialAugmentWide(), _photo(224, 224)
 
     def steps() -> Iterator[Any]:
         threads = torch.get_num_threads()
@@ -117,20 +117,20 @@ def _transform(method: str | None, workshop: Workshop) -> Workload:
     return Workload(steps(), OUTPUTS)
 
 
-def _generate(workshop: Workshop) -> Workload:
+def _generate(setup: BenchSetup) -> Workload:
     """The outputs of one reference, by the recipe's default method."""
-    model, n = workshop.model(workshop.recipe.generate.method), workshop.batch or OUTPUTS
-    reference = workshop.data.pixels(torch.arange(1))[0]
+    model, n = setup.model(setup.recipe.generate.method), setup.batch or OUTPUTS
+    reference = setup.data.pixels(torch.arange(1))[0]
     return Workload((to_signed(model.outputs(reference, n, seed, model.edit())) for seed in count()), n)
 
 
-def _generate_photo(method: str, width: int, height: int, workshop: Workshop) -> Workload:
+def _generate_photo(method: str, width: int, height: int, setup: BenchSetup) -> Workload:
     """Eight outputs of a colour photo, at its own size."""
-    photo, model, n = _photo(width, height), workshop.model(method), workshop.batch or 8
+    photo, model, n = _photo(width, height), setup.model(method), setup.batch or 8
     return Workload((len(model.generate([photo], n, seed=seed, size="original")) for seed in count()), n)
 
 
-def _scoring(rows: int, _workshop: Workshop) -> Workload:
+def _scoring(rows: int, _setup: BenchSetup) -> Workload:
     """Random features of the three networks' widths: so many real rows in 100 classes, and 6,400 outputs."""
 
     def features(label: int, count: int) -> dict[str, torch.Tensor]:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import hae
-from hae.commands.shared import asked_edit, edit_flags, model_argument
+from hae.commands.editing import asked_edit, edit_flags, model_argument
 from hae.commands.source import DATA_HELP, source_flags, source_settings
-from hae.data.records import printable
 from hae.errors import require
 from hae.progress import progress
+from hae.text import printable
 
 if TYPE_CHECKING:
     from hae.augmentation.filling import Filling, Form
@@ -64,10 +64,11 @@ def _report(filling: "Filling", form: "Form", out: Path) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from hae.augmentation.check import Check
+    from hae.augmentation.compare import Compare
     from hae.augmentation.filling import Filling, Form
-    from hae.augmentation.making import Maker, make_all
+    from hae.augmentation.generation import OutputWriter, write_all
     from hae.augmentation.staging import staged
-    from hae.augmentation.trials import Check, Compare
     from hae.configs import build
     from hae.data.source_config import SourceConfig
     from hae.seeding import derive_seed
@@ -93,7 +94,11 @@ def run(options: argparse.Namespace) -> None:
             tasks = [task for own in classes for task in own]
             if kept := sum(filling.added.values()) - sum(len(task.outputs) for task in tasks):
                 print(f"going on after the {kept} new images of an earlier run")
-            list(progress(make_all(Maker(model, edit, size, options.seed, config.range), tasks), "filling", len(tasks)))
+            list(
+                progress(
+                    write_all(OutputWriter(model, edit, size, options.seed, config.range), tasks), "filling", len(tasks)
+                )
+            )
             results = [line for trial in trials for line in trial.run(root, form)]
     _report(filling, form, options.out)
     for line in results:

@@ -4,15 +4,9 @@ import argparse
 from pathlib import Path
 
 import hae
-from hae.commands.files import (
-    check_inversion,
-    find_images,
-    images_argument,
-    out_flags,
-    read_photos,
-    require_free,
-)
-from hae.commands.shared import asked_edit, edit_flags, model_argument
+from hae.commands.editing import asked_edit, edit_flags, model_argument
+from hae.commands.inputs import check_inversion, find_images, images_argument, read_photos
+from hae.commands.outputs import out_flags, require_free
 from hae.errors import require_between
 from hae.progress import progress
 

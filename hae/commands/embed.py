@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 
 import hae
-from hae.commands.files import find_images, images_argument, require_free
-from hae.commands.shared import model_argument, overwrite_flag
+from hae.commands.editing import model_argument
+from hae.commands.inputs import find_images, images_argument
+from hae.commands.outputs import overwrite_flag, require_free
 from hae.errors import require
 from hae.figures.tables import csv_file
 from hae.iterables import batched

@@ -5,11 +5,10 @@ import json
 from contextlib import ExitStack
 from pathlib import Path
 
-from hae.commands.files import require_free
-from hae.commands.shared import overwrite_flag
+from hae.commands.outputs import overwrite_flag, require_free
 from hae.commands.source import fit_flag, source_flags, source_settings
-from hae.data.records import printable
 from hae.errors import require
+from hae.text import printable
 from hae.writing import write_whole
 
 

@@ -4,7 +4,7 @@ import argparse
 from importlib.util import find_spec
 
 import hae
-from hae.commands.shared import model_argument
+from hae.commands.editing import model_argument
 from hae.errors import require, require_between
 
 

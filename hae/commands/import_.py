@@ -35,10 +35,10 @@ def _seen_codes(model: "Model", options: argparse.Namespace) -> "Tensor":
     """Of the classes that the data itself does not hold out."""
     import torch
 
-    from hae.data.records import printable
     from hae.data.source_config import SourceConfig
     from hae.data.sources import open_source
     from hae.methods.geodesic.training.autoencoder import partner_items
+    from hae.text import printable
 
     with open_source(options.data, SourceConfig(**source_settings(options))) as listing:
         seen = [item for item in listing.records.items() if item[1].label not in listing.held]

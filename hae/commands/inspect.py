@@ -7,11 +7,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hae.commands.shared import overwrite_flag
+from hae.commands.outputs import overwrite_flag
 from hae.commands.source import DATA_HELP, fit_flag, source_flags, source_settings
-from hae.data.records import free_stem, printable
 from hae.errors import HaeError, NeedsClasses, require
 from hae.progress import progress
+from hae.text import free_stem, printable
 from hae.writing import whole_file
 
 if TYPE_CHECKING:

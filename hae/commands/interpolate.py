@@ -4,8 +4,9 @@ import argparse
 from pathlib import Path
 
 import hae
-from hae.commands.files import check_inversion, out_flags, read_photos, require_free
-from hae.commands.shared import asked_edit, edit_flags, model_argument
+from hae.commands.editing import asked_edit, edit_flags, model_argument
+from hae.commands.inputs import check_inversion, read_photos
+from hae.commands.outputs import out_flags, require_free
 from hae.data.sizes import require_count
 from hae.progress import progress
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from hae.data.depth import BYTES, LITTLE, WORDS, Range, is_deep, range_of, share_used
 from hae.data.images import fit_image, open_image
-from hae.data.records import some
 from hae.data.sources import Listing
 from hae.data.splits import BY_IMAGE, Role, class_of
 from hae.iterables import grouped
+from hae.text import some
 
 SIDE, COARSE_SIDE, NEIGHBOURS = 16, 4, 8
 # Thumbnails are of one picture if they differ, as a root mean square, by less than both: so many grey levels, and
@@ -36,7 +36,7 @@ class Depth:
     used: float
 
 
-def _glance(levels: Range | None, file: IO[bytes], title: str) -> tuple[np.ndarray, int, Depth | None]:
+def _thumbnail(levels: Range | None, file: IO[bytes], title: str) -> tuple[np.ndarray, int, Depth | None]:
     with open_image(file, title) as image:
         side, depth = min(image.size), None
         image.draft(None, (8 * SIDE, 8 * SIDE))  # A JPEG is then decoded at an eighth of its size.
@@ -67,7 +67,7 @@ class Audit:
     @classmethod
     def of(cls, listing: Listing, watch: Callable[[Iterable[Any]], Iterable[Any]] = iter) -> "Audit":
         """`watch` may wrap the work in a progress bar."""
-        found = dict(watch(listing.each(lambda name: listing.read(name, partial(_glance, listing.config.range)))))
+        found = dict(watch(listing.each(lambda name: listing.read(name, partial(_thumbnail, listing.config.range)))))
         thumbnails, sides, depths = zip(*found.values(), strict=True)
         return cls(
             list(found),

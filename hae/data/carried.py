@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from hae.data.records import Contents, Record, some
+from hae.data.records import Contents, Record
 from hae.data.source_config import SourceConfig
 from hae.data.splits import Role
 from hae.errors import require
+from hae.text import some
 
 
 @dataclass(frozen=True)

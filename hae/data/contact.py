@@ -7,11 +7,11 @@ from PIL import Image
 
 from hae.data.dataset import DataConfig
 from hae.data.images import to_pixels
-from hae.data.records import printable
 from hae.data.sources import Listing
 from hae.data.splits import BY_IMAGE, Role, class_of
 from hae.figures.sheets import GAP, PAPER, sheet
 from hae.iterables import grouped
+from hae.text import printable
 
 ROWS, IMAGES_SHOWN, CELL = 20, 6, 64
 

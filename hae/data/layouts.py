@@ -24,10 +24,11 @@ from hae.data.files import (
 from hae.data.labels import read_nvidia, read_oxford
 from hae.data.names import FOLDERS, NO_LABELS, by_names, by_part
 from hae.data.parquet import read_parquet
-from hae.data.records import Contents, Part, Record, part_named, some
+from hae.data.records import Contents, Part, Record, part_named
 from hae.data.source_config import Naming, SourceConfig
 from hae.data.spreadsheet import read_spreadsheet
 from hae.errors import HaeError, NeedsClasses, require
+from hae.text import some
 
 _NVIDIA_NAME = re.compile(r"(.*/)?\d{5}/img\d+\.\w+")
 # A competition's form for answers, whose labels are placeholders.

@@ -6,9 +6,10 @@ from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 from hae.data.files import Files
-from hae.data.records import Contents, Part, Record, class_name, composed, part_named, some
+from hae.data.records import Contents, Part, Record, class_name, part_named
 from hae.data.source_config import Naming
 from hae.errors import HaeError, NeedsClasses, require
+from hae.text import composed, some
 
 Paths = dict[str, tuple[str, ...]]
 

@@ -5,8 +5,9 @@ import io
 from collections.abc import Collection
 from pathlib import Path
 
-from hae.data.records import class_name, composed, some
+from hae.data.records import class_name
 from hae.errors import HaeError, require
+from hae.text import composed, some
 
 LARGEST = 1 << 24
 

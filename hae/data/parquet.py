@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hae.data.files import Files
-from hae.data.records import Contents, Record, class_name, part_named, some
+from hae.data.records import Contents, Record, class_name, part_named
 from hae.data.source_config import SourceConfig
 from hae.errors import HaeError, NeedsClasses, one_line, require
+from hae.text import some
 
 # The images are held in memory, still encoded.
 LARGEST = 8 << 30

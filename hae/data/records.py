@@ -2,9 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import chain, count, filterfalse, islice
 from typing import IO, Literal
 
 Part = Literal["train", "valid", "test"]
@@ -50,26 +49,6 @@ def part_named(text: str) -> Part | None:
     return parts.pop() if len(parts) == 1 else None
 
 
-def free_stem(stem: str, taken: Callable[[str], bool]) -> str:
-    """The stem itself, or else the first of `stem(2)`, `stem(3)`... that is not taken."""
-    return next(filterfalse(taken, chain([stem], (f"{stem}({repeat})" for repeat in count(2)))))
-
-
-def composed(text: str) -> str:
-    """With accents as one character each, where macOS stores two."""
-    return unicodedata.normalize("NFC", text)
-
-
 def class_name(label: object) -> str:
     """A slash would end the class in an id, so it becomes the division slash."""
     return str(label).replace("/", "∕")
-
-
-def some(names: Collection[str], most: int = 5) -> str:
-    """The first few, for a message."""
-    return ", ".join(islice(names, most)) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out, so that a name cannot steer a terminal."""
-    return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)

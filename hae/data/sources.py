@@ -15,9 +15,10 @@ from hae.data.carried import divide
 from hae.data.files import Directory, is_image_name
 from hae.data.images import Fit, decode_image
 from hae.data.layouts import read_layout
-from hae.data.records import Contents, Record, composed, some
+from hae.data.records import Contents, Record
 from hae.data.source_config import SourceConfig
 from hae.errors import HaeError, require
+from hae.text import composed, some
 
 Result = TypeVar("Result")
 

@@ -13,9 +13,10 @@ from pathlib import PurePosixPath
 
 from hae.data.files import Files, is_image_name, suffix
 from hae.data.images import SUFFIXES
-from hae.data.records import Contents, Record, class_name, composed, part_named, some
+from hae.data.records import Contents, Record, class_name, part_named
 from hae.data.source_config import SourceConfig
 from hae.errors import HaeError, NeedsClasses, require
+from hae.text import composed, some
 
 LARGEST, ROWS_SAMPLED = 1 << 30, 200
 # Headings, in lower case and without punctuation. An earlier one is preferred.

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hae.data.images import quantise
 from hae.data.splits import class_of
-from hae.disentangling.appraisal import Appraisal, at_style
+from hae.disentangling.analysis import LatentAnalysis, at_style
 from hae.figures.sheets import sheet
 from hae.geometry.decoding import Decode, resampled
 from hae.seeding import stream
@@ -21,18 +21,18 @@ def to_rgb(images: Tensor) -> Tensor:
     return quantise(2 * images - 1).expand(-1, 3, -1, -1).cpu()
 
 
-def _both_paths(of: Appraisal, ends: Tensor, labels: Sequence[str], frames: int, heading: str) -> Image.Image:
+def _both_paths(of: LatentAnalysis, ends: Tensor, labels: Sequence[str], frames: int, heading: str) -> Image.Image:
     paths = (resampled(each, frames - 1) for each in (ends, of.config.solve(of.decode, ends).points))
     rows = [[to_rgb(of.decode(path))] for pair in zip(*paths, strict=True) for path in pair]
     return sheet(rows, [f"{label}, {way}" for label in labels for way in ("straight", "geodesic")], [heading])
 
 
-def _centre_and_edge(of: Appraisal, label: int) -> Tensor:
+def _centre_and_edge(of: LatentAnalysis, label: int) -> Tensor:
     own = of.points[of.sample.labels == label]
     return torch.stack([own.mean(0), own[(own - own.mean(0)).norm(dim=1).argmax()]])
 
 
-def _styles(of: Appraisal) -> Image.Image:
+def _styles(of: LatentAnalysis) -> Image.Image:
     """Szabó's z has no prior, so other images lend theirs."""
     drawn = torch.randn(3, len(of.style), generator=stream("styles")).to(of.device)
     ends, rows, labels = _centre_and_edge(of, 0)[None], [], []
@@ -44,7 +44,7 @@ def _styles(of: Appraisal) -> Image.Image:
     return sheet(rows, labels, ["From the centre to the edge"])
 
 
-def _swaps(of: Appraisal, names: Sequence[str], images: Tensor) -> Image.Image:
+def _swaps(of: LatentAnalysis, names: Sequence[str], images: Tensor) -> Image.Image:
     s, z, _ = of.model.encode(images)
     rows = [[to_rgb(images[:0]), to_rgb(images)]]
     rows += [
@@ -55,7 +55,7 @@ def _swaps(of: Appraisal, names: Sequence[str], images: Tensor) -> Image.Image:
 
 
 @torch.no_grad()
-def pictures(of: Appraisal) -> dict[str, Image.Image]:
+def pictures(of: LatentAnalysis) -> dict[str, Image.Image]:
     groups = of.sample.groups[:SHOWN]
     names = [class_of(of.data.data.ids[int(rows[0])]) for rows in groups]
     images = of.data.images(torch.stack([rows[0] for rows in groups]), of.device)

@@ -38,13 +38,13 @@ def euclidean_distances(points: Tensor) -> Tensor:
     return torch.cdist(flat, flat, compute_mode="donot_use_mm_for_euclid_dist")
 
 
-def _edges(apart: Tensor, neighbours: int | None) -> Tensor:
+def _edges(matrix: Tensor, neighbours: int | None) -> Tensor:
     """[E, 2], each pair once."""
-    joined = torch.full_like(apart, neighbours is None, dtype=torch.bool)
+    joined = torch.full_like(matrix, neighbours is None, dtype=torch.bool)
     if neighbours is not None:
         require_at_least(1, neighbours=neighbours)
-        others = apart.clone().fill_diagonal_(torch.inf)
-        joined.scatter_(1, others.topk(min(neighbours, len(apart) - 1), largest=False).indices, True)
+        others = matrix.clone().fill_diagonal_(torch.inf)
+        joined.scatter_(1, others.topk(min(neighbours, len(matrix) - 1), largest=False).indices, True)
     joined = (joined | joined.T).triu(1)
     require(
         (count := int(joined.sum())) <= MOST_EDGES,

@@ -42,11 +42,11 @@ def residual_correlation(distances: Distances) -> Measure:
 
 def _labelled(distances: Tensor, labels: Labels, least: int) -> tuple[Tensor, Tensor]:
     """The distances in float64, and the classes numbered from 0. Each class must have `least` members."""
-    apart = as_points(distances, "distances", "N, N").cpu().double()
+    matrix = as_points(distances, "distances", "N, N").cpu().double()
     names = labels.tolist() if isinstance(labels, Tensor) else list(labels)
     require(
-        apart.shape == (len(names), len(names)),
-        f"{len(names)} labels need distances of shape [{len(names)}, {len(names)}], not {list(apart.shape)}",
+        matrix.shape == (len(names), len(names)),
+        f"{len(names)} labels need distances of shape [{len(names)}, {len(names)}], not {list(matrix.shape)}",
     )
     counts = Counter(names)
     require(len(counts) >= 2, "the labels must name at least 2 classes")
@@ -54,17 +54,17 @@ def _labelled(distances: Tensor, labels: Labels, least: int) -> tuple[Tensor, Te
         if count < least:
             raise HaeError(f"the class {name} has one image, which has no neighbour of its own class: leave it out")
     numbers = {name: number for number, name in enumerate(counts)}
-    return apart, torch.tensor([numbers[name] for name in names])
+    return matrix, torch.tensor([numbers[name] for name in names])
 
 
 def _shuffled(labels: Tensor) -> list[Tensor]:
     return [shuffled(labels, "shuffle", each) for each in range(SHUFFLES)]
 
 
-def hits_and_misses(apart: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+def hits_and_misses(matrix: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Each point's distance to the nearest other of its own class, and to the nearest of another."""
     same = labels[:, None] == labels
-    return apart.where(same, torch.inf).fill_diagonal_(torch.inf).amin(1), apart.where(~same, torch.inf).amin(1)
+    return matrix.where(same, torch.inf).fill_diagonal_(torch.inf).amin(1), matrix.where(~same, torch.inf).amin(1)
 
 
 def normalised_margin(distances: Tensor, labels: Labels) -> Measure:
@@ -72,11 +72,11 @@ def normalised_margin(distances: Tensor, labels: Labels) -> Measure:
 
     A point that coincides with one of another class has no margin, and is left out.
     """
-    apart, classes = _labelled(distances, labels, 2)
-    require(hits_and_misses(apart, classes)[1].any(), "the classes' points coincide, so they have no margin")
+    matrix, classes = _labelled(distances, labels, 2)
+    require(hits_and_misses(matrix, classes)[1].any(), "the classes' points coincide, so they have no margin")
 
     def margin(labels: Tensor) -> float:
-        hit, miss = hits_and_misses(apart, labels)
+        hit, miss = hits_and_misses(matrix, labels)
         return float((1 - hit / miss)[miss > 0].mean().nan_to_num(0))
 
     return Measure(margin(classes), sum(map(margin, _shuffled(classes))) / SHUFFLES)
@@ -90,8 +90,8 @@ def pair_f_score(clusters: Tensor, labels: Tensor) -> float:
 
 def clustering_f_score(distances: Tensor, labels: Labels) -> Measure:
     """The pair F-score of k-medoids on distances [N, N], a cluster for each class. The null shuffles the labels."""
-    apart, classes = _labelled(distances, labels, 1)
-    clusters = cluster(apart, int(classes.max()) + 1, stream("medoids"))
+    matrix, classes = _labelled(distances, labels, 1)
+    clusters = cluster(matrix, int(classes.max()) + 1, stream("medoids"))
     nulls = [pair_f_score(clusters, each) for each in _shuffled(classes)]
     return Measure(pair_f_score(clusters, classes), sum(nulls) / SHUFFLES)
 

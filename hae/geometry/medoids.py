@@ -6,20 +6,22 @@ from torch import Tensor
 RESTARTS = 5
 
 
-def _swap_until_best(apart: Tensor, medoids: Tensor) -> Tensor:
+def _swap_until_best(distances: Tensor, medoids: Tensor) -> Tensor:
     """PAM: make the best exchange of a medoid for another point, while one lowers the sum of distances."""
     while True:
-        (nearest, second), (owner, _) = (each.T for each in apart[:, medoids].topk(2, largest=False))
-        kept = torch.minimum(apart, nearest[:, None])
-        orphaned = torch.minimum(apart, second[:, None]) - kept
-        costs = kept.sum(0) + apart.new_zeros(len(medoids), len(apart)).index_add_(0, owner, orphaned)
+        (nearest, second), (owner, _) = (each.T for each in distances[:, medoids].topk(2, largest=False))
+        kept = torch.minimum(distances, nearest[:, None])
+        orphaned = torch.minimum(distances, second[:, None]) - kept
+        costs = kept.sum(0) + distances.new_zeros(len(medoids), len(distances)).index_add_(0, owner, orphaned)
         if costs.min() >= nearest.sum() * (1 - 1e-9):
             return medoids
-        leaving, entering = divmod(int(costs.argmin()), len(apart))
+        leaving, entering = divmod(int(costs.argmin()), len(distances))
         medoids[leaving] = entering
 
 
-def cluster(apart: Tensor, count: int, draw: torch.Generator) -> Tensor:
+def cluster(distances: Tensor, count: int, draw: torch.Generator) -> Tensor:
     """Each point's cluster [N], from distances [N, N]: the best of several random starts."""
-    found = [_swap_until_best(apart, torch.randperm(len(apart), generator=draw)[:count]) for _ in range(RESTARTS)]
-    return apart[:, min(found, key=lambda medoids: float(apart[:, medoids].amin(1).sum()))].argmin(1)
+    found = [
+        _swap_until_best(distances, torch.randperm(len(distances), generator=draw)[:count]) for _ in range(RESTARTS)
+    ]
+    return distances[:, min(found, key=lambda medoids: float(distances[:, medoids].amin(1).sum()))].argmin(1)

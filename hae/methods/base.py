@@ -15,7 +15,7 @@ from hae.methods.fields import Field
 from hae.seeding import stream
 
 if TYPE_CHECKING:
-    from hae.bench.workloads import Benchmark, Workshop
+    from hae.bench.workloads import Benchmark, BenchSetup
     from hae.data.dataset import Dataset
     from hae.figures.sections import Section
     from hae.recipes.recipe import Recipe
@@ -141,6 +141,6 @@ class Method(nn.Module):
         return {}
 
     @classmethod
-    def untrained(cls, workshop: "Workshop") -> tuple[Any, Weights]:
+    def untrained(cls, setup: "BenchSetup") -> tuple[Any, Weights]:
         """A config and random weights, on which `hae bench` times `generate`."""
         raise HaeError("this method has no benchmark")

@@ -14,7 +14,6 @@ from torch import Tensor
 from hae.data.dataset import DataConfig
 from hae.data.mirroring import may_mirror
 from hae.data.names import stem_of
-from hae.data.records import some
 from hae.errors import require, require_between
 from hae.figures.sheets import sheet
 from hae.metrics.baselines import baseline_outputs, baselines_of
@@ -22,6 +21,7 @@ from hae.metrics.distribution import parts_for
 from hae.metrics.folders import ImageFolder
 from hae.metrics.protocol import FIELD_OUTPUTS, MetricsConfig
 from hae.metrics.scores import Evaluator, Scorer
+from hae.text import some
 
 MOST_FOLDERS, ROWS_SHOWN, OUTPUTS_SHOWN = 26, 20, 3
 

@@ -3,20 +3,13 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from hae.data.dataset import Dataset
-from hae.data.splits import Role
-from hae.methods.base import Method
-from hae.metrics.intervals import share_of
 from hae.metrics.probe import LinearProbe
-from hae.seeding import shuffled
 
 SHOTS, STRENGTH = 5, 10.0
 # A class's images weigh as much as a reference and eight outputs, however many they are.
 CLASS_WEIGHT = 9
-MOST_CLASSES, MOST_EMBEDDED = 200, 48
 
 
 def one_shot_hits(references: Sequence[Tensor], outputs: Sequence[Sequence[Tensor]], real: Sequence[Tensor]) -> Tensor:
@@ -29,23 +22,3 @@ def one_shot_hits(references: Sequence[Tensor], outputs: Sequence[Sequence[Tenso
         probe = LinearProbe(torch.cat(rows), labels, STRENGTH, CLASS_WEIGHT / counts[labels])
         found.append([float(probe.kept(each, label).float().mean()) for label, each in enumerate(real)])
     return torch.tensor(found).mean(0)
-
-
-def nearest_neighbour_scores(method: Method, data: Dataset, role: Role, seed: int) -> dict[str, float]:
-    """In each of its spaces: how often an image's nearest, among one image of each class, is of its own class.
-
-    Nearness is the cosine about the mean of all, and each score comes with its interval's ends.
-    """
-    names = data.scored(role)[:MOST_CLASSES]
-    count = min(MOST_EMBEDDED, *(len(data.rows[name]) for name in names))
-    rows = (shuffled(data.rows[n], seed, "nearest", n) for n in names)
-    found, scores = [method.codes_by_space(data.pixels(each[:count])) for each in rows], dict[str, float]()
-    for space in found[0]:
-        codes = torch.stack([each[space] for each in found])
-        codes, hits = F.normalize(codes - codes.mean((0, 1)), dim=2), torch.zeros(len(names))
-        for shot in range(count):
-            right = (codes @ codes[:, shot].T).argmax(2) == torch.arange(len(names))[:, None]
-            hits += right.sum(1) - right[:, shot].long()
-        share, name = share_of((hits / count).tolist(), [count - 1] * len(names)), f"nearest_neighbour_{space}"
-        scores |= {name: share.value, f"{name}_low": share.low or 0.0, f"{name}_high": share.high or 0.0}
-    return scores

@@ -1,18 +1,12 @@
-"""The references that a model is shown and scored on, and what it makes of them."""
+"""The references that a model is shown and scored on, and the edit that it makes of them."""
 
-import json
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from hae.configs import ADDED
 from hae.data.dataset import Dataset
 from hae.data.sizes import as_size
-from hae.data.table import Shards, write_shards
 from hae.errors import require, require_at_least
 from hae.methods import PAPERS_METHOD, Edit, checked_edit, declared_options, require_method
 from hae.methods.calibration import KEEP
@@ -66,58 +60,13 @@ class GenerateConfig:
         return checked_edit(method or self.method, {}, self.options)
 
 
-@dataclass(frozen=True)
-class Reference:
-    """`group` is rare, validation or unseen; `row` is the image's place in the data set."""
-
-    group: str
-    name: str
-    row: int
-
-
 def reference_rows(data: Dataset, name: str, count: int, seed: int) -> Tensor:
     """`count` rows of a class, or half of them if that is fewer."""
     rows = data.rows[name]
     return shuffled(rows, seed, "references", name)[: max(min(count, len(rows) // 2), 1)]
 
 
-def choose_references(data: Dataset, count: int, seed: int) -> list[Reference]:
-    groups = {"rare": data.rare, "validation": data.scored("validation"), "unseen": data.scored("unseen")}
-    return [
-        Reference(group, name, row)
-        for group, names in groups.items()
-        for name in names
-        for row in reference_rows(data, name, 1 if group == "rare" else count, seed).tolist()
-    ]
-
-
 def pictured_references(data: Dataset, seed: int) -> tuple[list[str], list[Tensor]]:
     """The first unseen classes, each with up to two images [N, 3, H, W]. None is picked by its result."""
     names = data.scored("unseen")[:CLASSES_PICTURED]
     return names, [data.pixels(reference_rows(data, name, 2, seed)) for name in names]
-
-
-def write_samples(folder: Path, references: list[Reference], samples: Iterable[np.ndarray], outputs: int) -> None:
-    write_shards(folder / "samples", zip((str(r.row) for r in references), samples, strict=True))
-    description = {"first": 0, "outputs": outputs, "references": [asdict(reference) for reference in references]}
-    (folder / "references.json").write_text(json.dumps(description))
-
-
-class Samples:
-    """Reads what `write_samples` wrote. Its `places` are indices of `references`."""
-
-    def __init__(self, folder: Path) -> None:
-        description = json.loads((folder / "references.json").read_text())
-        self.references = [Reference(**entry) for entry in description["references"]]
-        first = description.get("first", 2)  # Older stores have two inversions before the outputs.
-        self._table, self._columns = Shards(folder / "samples"), slice(first, first + description["outputs"])
-
-    def places(self, group: str) -> Tensor:
-        return torch.tensor([i for i, r in enumerate(self.references) if r.group == group], dtype=torch.long)
-
-    def rows(self, places: Tensor) -> Tensor:
-        return torch.tensor([self.references[place].row for place in places.tolist()])
-
-    def outputs(self, places: Tensor) -> Tensor:
-        """uint8 [N, outputs, 3, H, W]."""
-        return self._table.read(places)[:, self._columns]

@@ -20,7 +20,8 @@ from pipeline.execution.inline import build_here
 from pipeline.execution.job import Job
 from pipeline.execution.plan import Plan
 from pipeline.graph import STAGES, stages_for
-from pipeline.inputs.files import ensure_weights, read_source
+from pipeline.inputs.data import read_source
+from pipeline.inputs.weights import ensure_weights
 from pipeline.store.artifacts import Artifact, Store
 from pipeline.store.backends import Folder
 

@@ -19,7 +19,7 @@ from pipeline.execution.job import Source
 from pipeline.execution.scheduler import Scheduler
 from pipeline.execution.stage import Stage
 from pipeline.graph import stages_for
-from pipeline.inputs.files import read_source
+from pipeline.inputs.data import read_source
 from pipeline.store.artifacts import Store
 
 CLASSES, IMAGES_EACH = 7, 6

@@ -15,7 +15,7 @@ from pipeline.cluster.resources import cpus_each, live_nodes, room
 from pipeline.execution.job import Job
 from pipeline.execution.scheduler import Scheduler
 from pipeline.graph import STAGES, stages_for
-from pipeline.inputs.files import read_source
+from pipeline.inputs.data import read_source
 
 STAGE = STAGES["stylegan2"]
 

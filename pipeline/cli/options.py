@@ -4,15 +4,13 @@ import argparse
 import json
 import os
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
 
 import jsonargparse
-import yaml
 
 from hae.cli import Parser
 from hae.commands.source import DATA_HELP
@@ -23,12 +21,12 @@ from hae.methods import METHODS, PAPERS_METHOD, declared_options, select, taking
 from hae.networks.pretrained import WeightsConfig
 from hae.recipes.presets import PRESETS
 from hae.recipes.recipe import Recipe
+from pipeline.cli.yaml_settings import read_config
 from pipeline.cluster.resources import ClusterConfig
 from pipeline.graph import STAGES
 from pipeline.inputs.origin import Start
 from pipeline.store.backends import Storage, open_storage
 
-LARGEST_CONFIG, MOST_VALUES = 1 << 20, 10_000
 EXTRA = ("geometry",)  # The stages outside `all` that a user may ask for.
 
 
@@ -117,62 +115,6 @@ def with_shared_flags(parser: Parser, redoable: list[str]) -> Parser:
     return parser
 
 
-class _StrictLoader(yaml.SafeLoader):
-    """PyYAML would let the last of two equal keys win in silence, and take a no-break space for a letter."""
-
-    def scan_plain(self) -> yaml.ScalarToken:
-        token = super().scan_plain()
-        require(
-            not re.search(r"(^|:)\xa0|\xa0$", token.value),
-            f"line {token.start_mark.line + 1} has a no-break space, as text from a web page may: type a plain one",
-        )
-        return token
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        """A few nested aliases can stand for billions of values."""
-        waiting = [node]
-        for _ in range(MOST_VALUES):
-            if not waiting:
-                return super().construct_document(node)
-            if isinstance(found := waiting.pop(), yaml.MappingNode):
-                waiting += [part for pair in found.value for part in pair]
-            elif isinstance(found, yaml.SequenceNode):
-                waiting += found.value
-            if len(waiting) > MOST_VALUES:
-                break
-        raise HaeError(f"it holds over {MOST_VALUES:,} values, with its aliases spelled out, which is the limit")
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for key in keys:
-            require(keys.count(key) == 1, f"{key} is given twice")
-        return super().construct_mapping(node, deep)
-
-
-def _names(values: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    """Each setting's full name, as often as it is given: `hae.lr` may stand beside `lr` under `hae`."""
-    for name, value in values.items():
-        yield from _names(value, f"{prefix}{name}.") if isinstance(value, dict) else [f"{prefix}{name}"]
-
-
-def read_settings(text: bytes, title: str) -> dict[str, Any]:
-    """From YAML, under their full names."""
-    try:
-        values = yaml.load(text, _StrictLoader) or {}
-        require(isinstance(values, dict), "it must map sections to settings")
-        for name, count in Counter(_names(values)).items():
-            require(count == 1, f"{name} is given twice")
-        return flatten(values)
-    except (yaml.YAMLError, HaeError, RecursionError) as error:
-        raise HaeError(f"cannot read {title}: {one_line(error)}") from error
-
-
-def _read_config(file: Path) -> dict[str, Any]:
-    require(file.is_file(), f"no such file: {file}")
-    require(file.stat().st_size <= LARGEST_CONFIG, f"{file} is over 1 MB, too large for a file of settings")
-    return read_settings(file.read_bytes(), str(file))
-
-
 @cache
 def _parser_of(kind: Any) -> jsonargparse.ArgumentParser:
     parser = jsonargparse.ArgumentParser(exit_on_error=False, usage="... [--SETTING VALUE ...]")
@@ -220,7 +162,7 @@ def _settings(
     defaults = (
         flatten(asdict(kind())) | flatten(asdict(PRESETS[preset])) | (start.defaults(PRESETS[preset]) if start else {})
     )
-    given = {name: value for file in files for name, value in _read_config(file).items()}
+    given = {name: value for file in files for name, value in read_config(file).items()}
     given = {name: value for name, value in given.items() if not (value is None and name in asdict(kind()))}
     if "origin.digest" in given:  # A study wrote the file, with every setting of its recipe.
         require(

@@ -16,8 +16,8 @@ from pipeline.cluster.loopback import LOOPBACK_ENVIRONMENT
 from pipeline.execution.job import ORIGIN
 from pipeline.execution.stage import Stage
 from pipeline.graph import skipped
-from pipeline.inputs.files import ensure_weights
 from pipeline.inputs.origin import ensure_origin
+from pipeline.inputs.weights import ensure_weights
 from pipeline.store.artifacts import Artifact, Store
 from pipeline.store.backends import Folder
 

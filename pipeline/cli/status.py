@@ -8,8 +8,8 @@ from pipeline.execution.job import ORIGIN, Source
 from pipeline.execution.plan import Plan
 from pipeline.execution.stage import Stage
 from pipeline.graph import CHOSEN, STAGES, final_stages, skipped, stages_for, with_skipped
-from pipeline.inputs.files import stored_weights
 from pipeline.inputs.origin import stored_origin
+from pipeline.inputs.weights import stored_weights
 from pipeline.store.artifacts import Artifact, Store
 
 Line = tuple[str, str, str]

@@ -18,7 +18,7 @@ from hae.methods.geodesic.importing.origin import Origin
 from hae.recipes.recipe import Recipe
 from hae.saving.folder import MODEL_FILES
 from hae.saving.registry import registered_folder
-from pipeline.inputs.files import local_copy, upload_file
+from pipeline.inputs.files import local_copy
 from pipeline.store.artifacts import Artifact, Store, digest_of
 from pipeline.store.backends import open_storage, sha256
 
@@ -127,13 +127,3 @@ def ensure_origin(store: Store, origin: Origin, address: str) -> Artifact:
                 save_file(weights, out / f"{name}.safetensors")
 
     return store.add("weights", key, write)
-
-
-def upload_origin(store: Store, origin: Origin, address: str) -> str:
-    """Copy the file or the model folder into the store, and return its address."""
-    with _on_disk(address) as path:
-        if path.is_file():
-            return upload_file(store, path)
-        for name in MODEL_FILES:
-            store.storage.put(f"uploads/{origin.digest}/model/{name}", path / name)
-    return f"{store.storage.uri}/uploads/{origin.digest}/model"

@@ -1,1 +1,1 @@
-"""What the report says of a run's scores."""
+"""The parts of the report."""

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from hae.data.dataset import Dataset
-from hae.metrics.references import choose_references, write_samples
+from hae.metrics.samples import choose_references, write_samples
 from pipeline.execution.job import Job
 from pipeline.methods import load_model
 

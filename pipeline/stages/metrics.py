@@ -11,9 +11,9 @@ import torch
 from hae.data.dataset import Dataset
 from hae.data.splits import Role
 from hae.metrics.baselines import baselines_of, make_outputs
-from hae.metrics.one_shot import nearest_neighbour_scores
+from hae.metrics.nearest_neighbour import nearest_neighbour_scores
 from hae.metrics.protocol import HeldOut, MetricsConfig, held_out, sizes
-from hae.metrics.references import Samples
+from hae.metrics.samples import Samples
 from hae.metrics.scores import Evaluator, Features, Measured, Scorer
 from pipeline.execution.job import Job
 from pipeline.methods import load_model

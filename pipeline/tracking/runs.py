@@ -106,7 +106,7 @@ class Tracker:
                 self._sync_stage(stage, build)
 
     def _sync_stage(self, stage: str, build: Build) -> None:
-        run = self._maker(stage, build)
+        run = self._run_of(stage, build)
         run_id, tags = run.info.run_id, run.data.tags
         if "hae.artifact" not in tags:
             if stage not in self._children:  # An interrupted or unrecorded build: this run finishes it.
@@ -133,7 +133,7 @@ class Tracker:
         if build.artifact:
             self._complete.add(stage)
 
-    def _maker(self, stage: str, build: Build) -> Run:
+    def _run_of(self, stage: str, build: Build) -> Run:
         """The one run that records this build, whichever command began it."""
         if stage in self._children:
             return self.client.get_run(self._children[stage])

@@ -40,7 +40,7 @@ def viewer(experiment: str, run: str) -> str:
     return f"{start}  # then http://127.0.0.1:5000{page}"
 
 
-def _knock(uri: str) -> None:
+def _require_answer(uri: str) -> None:
     """Any answer will do. MLflow's own client would wait minutes for a server that is silent."""
     with suppress(requests.exceptions.SSLError):  # MLflow has settings of its own for certificates.
         requests.get(f"{uri.rstrip('/')}/health", timeout=5).close()
@@ -99,7 +99,7 @@ def open_experiment(name: str, out: Storage) -> Iterator[str]:
     if uri := os.environ.get("MLFLOW_TRACKING_URI"):
         with usable(": start it, or unset MLFLOW_TRACKING_URI"):
             if uri.startswith("http"):
-                _knock(uri)
+                _require_answer(uri)
             experiment = _experiment(name, None)
         yield experiment
         return

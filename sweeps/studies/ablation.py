@@ -23,11 +23,12 @@ from pipeline.methods import load_model
 from pipeline.stages.geodesic import geometry, geometry_page
 from pipeline.stages.geodesic.autoencoder import partner_items
 from sweeps.axes import Studied, of_option, of_stage
+from sweeps.edits import Aim, require_distinct, require_radii
 from sweeps.execution.measuring import dataset_of, model_of, trace, with_trained
 from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
 from sweeps.results import published
 from sweeps.results.findings import Findings
-from sweeps.results.front import Aim, crosses, point, require_distinct, require_radii, variety_at
+from sweeps.results.front import crosses, point, variety_at
 from sweeps.studies import ablation_hierarchy
 from sweeps.studies.ablation_findings import SIZES, VARIETY, Comparison, by_variant
 

@@ -8,10 +8,11 @@ from hae.errors import require
 from hae.figures.sections import Cell, Section, Table, text, verdict
 from hae.metrics.intervals import Estimate, mean_of
 from hae.recipes.recipe import Recipe
+from sweeps.edits import Aim
 from sweeps.execution.trials import Params, Result, finished
 from sweeps.results import plots
 from sweeps.results.findings import over_seeds, paired
-from sweeps.results.front import Aim, point
+from sweeps.results.front import point
 
 VARIETY = "variety_at_retention"
 SIZES = (

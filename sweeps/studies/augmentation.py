@@ -22,11 +22,11 @@ from pipeline.execution.job import Job
 from pipeline.execution.stage import Stage
 from pipeline.stages.classify import seen_trunk
 from sweeps.axes import Studied, of_option
+from sweeps.edits import require_keeps, require_radii
 from sweeps.execution.measuring import dataset_of, evaluator_of, flat_scores, held, model_of, sample_grid
 from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
 from sweeps.results import plots, published
 from sweeps.results.findings import Findings, over_seeds, paired
-from sweeps.results.front import require_keeps, require_radii
 from sweeps.studies.benchmark import in_the_field
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from hae.metrics.protocol import FIELD_OUTPUTS, MetricsConfig
 from hae.recipes.recipe import Recipe
 from pipeline.cli.options import Options, model_name
 from pipeline.execution.job import Source
-from pipeline.inputs.files import read_source
+from pipeline.inputs.data import read_source
 from sweeps.axes import Studied
 from sweeps.execution.measuring import measure, model_of, with_trained
 from sweeps.execution.trials import Outcome, Trial, finished

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, get_args
 from safetensors.torch import load_file
 
 from hae.data.holdout import LEAST_IMAGES
-from hae.data.records import some
 from hae.data.splits import Role, SplitConfig, class_of, require_known
-from hae.disentangling.appraisal import RANK_TOLERANCE, Appraisal
+from hae.disentangling.analysis import RANK_TOLERANCE, LatentAnalysis
 from hae.disentangling.figures import pictures
 from hae.disentangling.networks import Activation, Kind
 from hae.errors import require
 from hae.geometry.measures import rank_of
 from hae.seeding import seeded
+from hae.text import some
 from pipeline.graph import stages_for
 from pipeline.stages.disentangle import holdout
+from sweeps.edits import require_distinct
 from sweeps.execution.measuring import with_trained
 from sweeps.execution.trials import Outcome, Params, Trial
 from sweeps.results.findings import Findings
-from sweeps.results.front import require_distinct
 from sweeps.studies.geometry_findings import findings
 
 if TYPE_CHECKING:
@@ -83,13 +83,13 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     model.load_state_dict(load_file(job.input("disentangle") / "model.safetensors"))
     job.compute.place(untrained, model)
 
-    appraisal = Appraisal(model, data, job.recipe.survey)
-    spectra = {"": appraisal.spectrum(model), "_null": appraisal.spectrum(untrained)}
+    analysis = LatentAnalysis(model, data, job.recipe.survey)
+    spectra = {"": analysis.spectrum(model), "_null": analysis.spectrum(untrained)}
     shapes = {end: (each / each[:, :1].clamp_min(1e-30)).median(0).values.tolist() for end, each in spectra.items()}
     values = {f"rank{end}": rank_of(each, RANK_TOLERANCE).value for end, each in spectra.items()}
     values |= {f"least_singular{end}": shape[-1] for end, shape in shapes.items()}
     curve = [{"singular": a, "singular_null": b} for a, b in zip(*shapes.values(), strict=True)]
-    return Outcome(appraisal.numbers() | values, pictures(appraisal), curve)
+    return Outcome(analysis.numbers() | values, pictures(analysis), curve)
 
 
 def run(sweep: "Sweep", config: GeometryConfig) -> Findings:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from hae.disentangling.appraisal import RANK_TOLERANCE
+from hae.disentangling.analysis import RANK_TOLERANCE
 from hae.figures.sections import Cell, Section, Table
 from hae.metrics.intervals import Estimate
 from sweeps.execution.trials import Result, finished

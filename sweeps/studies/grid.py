@@ -17,14 +17,15 @@ from hae.iterables import grouped
 from hae.methods import with_mixed
 from hae.metrics.baselines import BASELINES, baselines_of
 from hae.metrics.intervals import Estimate
-from hae.metrics.one_shot import nearest_neighbour_scores
+from hae.metrics.nearest_neighbour import nearest_neighbour_scores
 from hae.networks.pretrained import Pretrained
 from hae.recipes.presets import PRESETS
 from hae.recipes.recipe import Recipe
 from hae.training.failures import final_accuracy
-from pipeline.cli.options import Options, read_settings, varied
+from pipeline.cli.options import Options, varied
+from pipeline.cli.yaml_settings import read_settings
 from pipeline.graph import STAGES, stages_for
-from pipeline.inputs.files import read_source
+from pipeline.inputs.data import read_source
 from pipeline.store.artifacts import digest_of
 from sweeps.axes import Studied
 from sweeps.execution.measuring import dataset_of, measure, model_of, with_trained

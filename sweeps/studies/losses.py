@@ -21,11 +21,12 @@ from pipeline.execution.job import Job, Training
 from pipeline.methods import load_model
 from pipeline.store.artifacts import digest_of, parse_record
 from sweeps.axes import Studied, of_option, of_stage
+from sweeps.edits import Aim, EditGrid, require_distinct
 from sweeps.execution.measuring import flat_scores, model_of, trace, with_trained
 from sweeps.execution.trials import Outcome, Params, Result, Search, Trial, finished
 from sweeps.results import plots
 from sweeps.results.findings import Findings, estimates, recipe_yaml
-from sweeps.results.front import Aim, EditGrid, point, recommend, require_distinct, variety_at
+from sweeps.results.front import point, recommend, variety_at
 from sweeps.studies.sampling import advice, in_short, unseen_section, with_edit
 
 if TYPE_CHECKING:

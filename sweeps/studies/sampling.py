@@ -12,11 +12,12 @@ from hae.metrics.baselines import BASELINES
 from hae.recipes.recipe import Recipe
 from pipeline.graph import stages_for
 from sweeps.axes import Studied, of_option
+from sweeps.edits import Aim, EditGrid, require_keeps
 from sweeps.execution.measuring import flat_scores, measure, model_of
 from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
 from sweeps.results import plots
 from sweeps.results.findings import Findings, estimate, estimates, recipe_yaml
-from sweeps.results.front import Aim, EditGrid, front, point, recommend, require_keeps
+from sweeps.results.front import front, point, recommend
 
 if TYPE_CHECKING:
     from sweeps.execution.sweep import Sweep

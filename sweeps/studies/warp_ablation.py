@@ -8,10 +8,11 @@ from hae.errors import require
 from hae.figures.sections import Section
 from hae.recipes.recipe import Recipe
 from sweeps.axes import Studied
+from sweeps.edits import Aim
 from sweeps.execution.measuring import model_of, trace, with_trained
 from sweeps.execution.trials import Outcome, Params, Trial, finished
 from sweeps.results.findings import Findings
-from sweeps.results.front import Aim, point, variety_at
+from sweeps.results.front import point, variety_at
 from sweeps.studies.ablation import AblationConfig
 from sweeps.studies.ablation_findings import SIZES, VARIETY, Comparison, by_variant
 

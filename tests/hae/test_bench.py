@@ -7,7 +7,7 @@ import torch
 from hae.bench import checks
 from hae.bench.meters import FlopCounter
 from hae.bench.speed import measure
-from hae.bench.workloads import Workshop, benchmarks
+from hae.bench.workloads import BenchSetup, benchmarks
 from hae.cli import main
 from hae.compute import Compute
 from hae.methods.geodesic.training.adversary import Adversary
@@ -53,7 +53,7 @@ def test_no_loop_reads_from_its_device_before_a_steps_end(name, tmp_path, monkey
     monkeypatch.setattr(ProcessGroup, "step", lambda *_: None)  # Fused optimisers do not run there.
     monkeypatch.setattr(Compute, "autocast", lambda _: torch.autocast("cpu", enabled=False))
     monkeypatch.setattr(torch, "autocast", lambda *_, real=torch.autocast, **__: real("cpu", enabled=False))
-    work = benchmarks(QUICK)[name].workload(Workshop(QUICK, Compute(torch.device("meta")), tmp_path, 2))
+    work = benchmarks(QUICK)[name].workload(BenchSetup(QUICK, Compute(torch.device("meta")), tmp_path, 2))
     assert next(work.steps) and work.state.step == 1
     with pytest.raises(RuntimeError, match="meta"):
         float(next(work.state.networks.parameters()).detach().sum())

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from hae.errors import HaeError
 from hae.metrics.references import GenerateConfig
 from pipeline.cluster.resources import Node
+from sweeps.edits import Aim
 from sweeps.execution.resources import Share, TrialsConfig, share_for
-from sweeps.results.front import Aim, front, recommend, variety_at
+from sweeps.results.front import front, recommend, variety_at
 
 POINTS = [(0.4, 0.3), (0.9, 0.1), (0.6, 0.05), (0.8, 0.2), (0.1, 0.25)]
 shares = st.integers(0, 20).map(lambda n: n / 20)

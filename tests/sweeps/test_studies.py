@@ -25,7 +25,7 @@ from hae.recipes.presets import SMOKE
 from pipeline.cli.options import parse_options
 from pipeline.execution.job import Job
 from pipeline.execution.plan import Plan
-from pipeline.inputs.files import read_source
+from pipeline.inputs.data import read_source
 from pipeline.methods import load_model
 from pipeline.store.artifacts import Attempt, Store
 from pipeline.store.backends import Folder

@@ -31,7 +31,7 @@ from hae.methods.calibration import Calibration
 from hae.methods.fields import Field, apply_field, unchanged
 
 if TYPE_CHECKING:
-    from hae.bench.workloads import Workshop
+    from hae.bench.workloads import BenchSetup
     from hae.data.dataset import Dataset
     from hae.figures.sections import Section
     from hae.recipes.recipe import Recipe
@@ -146,9 +146,9 @@ class Analogy(Method):
         return [strength_section(self, data, recipe, findings)]
 
     @classmethod
-    def untrained(cls, workshop: "Workshop") -> tuple[AnalogyModelConfig, Weights]:
-        network = feature_network(workshop.weights("resnet18"))
-        weights = stored_weights(network, fit_guides(network, workshop.data, NEAREST, 0))
+    def untrained(cls, setup: "BenchSetup") -> tuple[AnalogyModelConfig, Weights]:
+        network = feature_network(setup.weights("resnet18"))
+        weights = stored_weights(network, fit_guides(network, setup.data, NEAREST, 0))
         return AnalogyModelConfig(NEAREST, True, Calibration((1.0,), (1.0,), 1.0)), weights
 
 

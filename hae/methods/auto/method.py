@@ -16,7 +16,7 @@ from hae.methods.base import Method, Options, Weights, in_turn
 from hae.methods.fields import Field, apply_field, unchanged
 
 if TYPE_CHECKING:
-    from hae.bench.workloads import Workshop
+    from hae.bench.workloads import BenchSetup
     from hae.data.dataset import Dataset
     from hae.figures.sections import Section
     from hae.recipes.recipe import Recipe
@@ -109,8 +109,8 @@ class Auto(Method):
         recipe.auto.components(recipe.trained)
 
     @classmethod
-    def untrained(cls, workshop: "Workshop") -> tuple[AutoModelConfig, Weights]:
+    def untrained(cls, setup: "BenchSetup") -> tuple[AutoModelConfig, Weights]:
         """Equal shares."""
-        names = [CROP, EXPOSURE, *(name for name in workshop.recipe.trained if METHODS[name].edits_pixels)]
+        names = [CROP, EXPOSURE, *(name for name in setup.recipe.trained if METHODS[name].edits_pixels)]
         config = AutoModelConfig(tuple((name, 1.0) for name in names), ((1 / len(names),) * len(names),), (1.0,), True)
         return config, {"tone_changes": 0.2 * torch.randn(TONE_CHANGES, 2)}

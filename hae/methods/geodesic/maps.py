@@ -51,16 +51,16 @@ def layout(distances: Tensor, on_disk: bool, seed: int) -> np.ndarray:
     optimiser = geoopt.optim.RiemannianAdam([x])
 
     def odds(one: Tensor, other: Tensor) -> Tensor:
-        apart = (x[one] - x[other]).square().sum(-1)
+        squares = (x[one] - x[other]).square().sum(-1)
         if on_disk:
             room = 1 - x.square().sum(-1)
-            apart = (2 * (apart / (room[one] * room[other]) + 1e-12).sqrt().asinh()).square()
-        return a * (apart + 1e-3) ** b
+            squares = (2 * (squares / (room[one] * room[other]) + 1e-12).sqrt().asinh()).square()
+        return a * (squares + 1e-3) ** b
 
     for step in range(STEPS):
         optimiser.param_groups[0]["lr"] = 0.5 * (1 - step / STEPS)
-        strangers = torch.randint(len(x), (NEGATIVES, len(heads)), generator=draw)
-        (weights * (odds(heads, tails).log1p() + odds(heads, strangers).reciprocal().log1p().sum(0))).sum().backward()
+        negatives = torch.randint(len(x), (NEGATIVES, len(heads)), generator=draw)
+        (weights * (odds(heads, tails).log1p() + odds(heads, negatives).reciprocal().log1p().sum(0))).sum().backward()
         optimiser.step()
         optimiser.zero_grad()
     return x.detach().numpy()
@@ -69,9 +69,9 @@ def layout(distances: Tensor, on_disk: bool, seed: int) -> np.ndarray:
 def maps_png(codes: Tensor, w_plus: Tensor, labels: Tensor, names: Sequence[str], hyperbolic: bool, seed: int) -> bytes:
     """One colour for each of up to 20 classes."""
     z, w = codes.double(), w_plus.flatten(1).double()
-    apart = ball.distances(z) if hyperbolic else torch.cdist(z, z)
+    between_codes = ball.distances(z) if hyperbolic else torch.cdist(z, z)
     panels = [
-        ("Codes, on the Poincaré disk" if hyperbolic else "Euclidean codes", apart, hyperbolic),
+        ("Codes, on the Poincaré disk" if hyperbolic else "Euclidean codes", between_codes, hyperbolic),
         ("W+", torch.cdist(w, w), False),
     ]
     figure = Figure((11, 4.8), dpi=130, layout="constrained")

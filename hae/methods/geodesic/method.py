@@ -20,7 +20,7 @@ from hae.methods.geodesic.perturbation import interpolate, perturb, shrink, turn
 from hae.seeding import stream
 
 if TYPE_CHECKING:
-    from hae.bench.workloads import Benchmark, Workshop
+    from hae.bench.workloads import Benchmark, BenchSetup
     from hae.data.dataset import Dataset
     from hae.figures.sections import Section
     from hae.recipes.recipe import Recipe
@@ -210,10 +210,10 @@ class Geodesic(Method):
         return BENCHMARKS
 
     @classmethod
-    def untrained(cls, workshop: "Workshop") -> tuple[GeodesicConfig, Weights]:
-        recipe = workshop.recipe
+    def untrained(cls, setup: "BenchSetup") -> tuple[GeodesicConfig, Weights]:
+        recipe = setup.recipe
         config = GeodesicConfig(recipe.stylegan2.generator, recipe.psp.encoder, recipe.hae.network)
-        method = cls(config, workshop.resolution, {"seen_codes": workshop.data.labels})
+        method = cls(config, setup.resolution, {"seen_codes": setup.data.labels})
         method.seen_codes.normal_()
         return config, method.state_dict()
 

@@ -36,15 +36,15 @@ def linear_step(radius: float, hyperbolic: bool) -> float:
     return radius / math.sinh(radius) if hyperbolic else 1.0
 
 
-def _separation(apart: Tensor, images: Tensor, labels: Tensor) -> dict[str, dict[str, float]]:
-    hit, miss = measures.hits_and_misses(apart, labels)
+def _separation(matrix: Tensor, images: Tensor, labels: Tensor) -> dict[str, dict[str, float]]:
+    hit, miss = measures.hits_and_misses(matrix, labels)
     counts = labels.bincount()
     chance = float((counts * (counts - 1)).sum() / (len(labels) * (len(labels) - 1)))
     return {
-        "margin": vars(measures.normalised_margin(apart, labels)),
+        "margin": vars(measures.normalised_margin(matrix, labels)),
         "neighbour": {"value": float((hit < miss).double().mean()), "null": chance},
-        "f_score": vars(measures.clustering_f_score(apart, labels)),
-        "correlation": {"value": measures.uncorrelated(apart, images), "null": 1.0},
+        "f_score": vars(measures.clustering_f_score(matrix, labels)),
+        "correlation": {"value": measures.uncorrelated(matrix, images), "null": 1.0},
     }
 
 
@@ -56,8 +56,8 @@ def compare_spaces(spaces: dict[str, Tensor], images: Tensor, labels: Tensor) ->
     classes = int(labels.max()) + 1
     kept = [labels % MOST_FOLDS != fold for fold in range(min(classes, MOST_FOLDS) if classes > 2 else 0)]
     found = {
-        name: [_separation(apart[rows][:, rows], images[rows][:, rows], labels[rows]) for rows in [labels >= 0, *kept]]
-        for name, apart in spaces.items()
+        name: [_separation(matrix[rows][:, rows], images[rows][:, rows], labels[rows]) for rows in [labels >= 0, *kept]]
+        for name, matrix in spaces.items()
     }
 
     def estimate(values: list[float]) -> tuple[float | None, ...]:

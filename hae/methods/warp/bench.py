@@ -1,17 +1,17 @@
 """The row of `hae bench` for the training loop."""
 
-from hae.bench.workloads import Benchmark, Workload, Workshop
+from hae.bench.workloads import Benchmark, BenchSetup, Workload
 from hae.methods.warp import training
 from hae.methods.warp.pairs import Pairs
 from hae.networks.perceptual import ResnetDistance
 from hae.training.distributed import ProcessGroup
 
 
-def _training(shop: Workshop) -> Workload:
-    config, pairs, resnet = shop.config("warp"), Pairs(shop.data), shop.perceptual("resnet18")
+def _training(setup: BenchSetup) -> Workload:
+    config, pairs, resnet = setup.config("warp"), Pairs(setup.data), setup.perceptual("resnet18")
     assert isinstance(resnet, ResnetDistance)
-    state = training.start(config, pairs, resnet, 0, shop.compute)
-    steps = training.train(state, config, pairs, resnet, 0, shop.compute, ProcessGroup())
+    state = training.start(config, pairs, resnet, 0, setup.compute)
+    steps = training.train(state, config, pairs, resnet, 0, setup.compute, ProcessGroup())
     return Workload(steps, 2 * config.batch, 1, state, "classes")
 
 

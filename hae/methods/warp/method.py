@@ -20,7 +20,7 @@ from hae.methods.warp.networks import ErrorPredictor, WarpDecoder, Warped, WarpE
 from hae.seeding import stream
 
 if TYPE_CHECKING:
-    from hae.bench.workloads import Benchmark, Workshop
+    from hae.bench.workloads import Benchmark, BenchSetup
     from hae.data.dataset import Dataset
     from hae.figures.sections import Section
     from hae.recipes.recipe import Recipe
@@ -179,8 +179,8 @@ class Warp(Method):
         return BENCHMARKS
 
     @classmethod
-    def untrained(cls, workshop: "Workshop") -> tuple[WarpModelConfig, Weights]:
-        config = WarpModelConfig(workshop.recipe.warp.network, Calibration((1.0,), (1.0,), 1.0))
-        method = cls(config, workshop.resolution, {"seen_codes": workshop.data.labels})
-        method.store_seen(torch.randn_like(method.seen_codes), workshop.data.labels)
+    def untrained(cls, setup: "BenchSetup") -> tuple[WarpModelConfig, Weights]:
+        config = WarpModelConfig(setup.recipe.warp.network, Calibration((1.0,), (1.0,), 1.0))
+        method = cls(config, setup.resolution, {"seen_codes": setup.data.labels})
+        method.store_seen(torch.randn_like(method.seen_codes), setup.data.labels)
         return config, method.state_dict()

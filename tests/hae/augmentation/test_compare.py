@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from hae.augmentation import arms, making
+from hae.augmentation import arms, generation
 from hae.cli import main
 from hae.data.glyphs import render_glyph
 from pipeline.execution.job import Job
@@ -38,11 +38,11 @@ def compare(model, data, *flags):
 
 
 def making_copies(monkeypatch, source):
-    def copy(_maker, task):
+    def copy(_run_of, task):
         for index, path in enumerate(task.outputs):
             shutil.copy(source(task.references[index % len(task.references)], index), path)
 
-    monkeypatch.setattr(making.Maker, "__call__", copy)
+    monkeypatch.setattr(generation.OutputWriter, "__call__", copy)
 
 
 def test_copies_of_the_references_give_no_gain(model_folder, data, monkeypatch, capsys):

@@ -10,7 +10,7 @@ import pytest
 from PIL import ExifTags, Image, ImageCms, JpegImagePlugin
 
 import hae
-from hae.augmentation import making
+from hae.augmentation import generation
 from hae.augmentation.staging import UNFINISHED
 from hae.cli import main
 from hae.data.glyphs import render_glyph
@@ -92,14 +92,14 @@ def test_a_killed_run_goes_on_and_ends_as_a_calm_one(model_folder, tmp_path, cap
 
 
 def test_another_request_keeps_nothing_of_an_unfinished_one(model_folder, tmp_path, monkeypatch):
-    data, call = write_classes(tmp_path / "data", {"a": 4, "b": 2}), making.Maker.__call__
+    data, call = write_classes(tmp_path / "data", {"a": 4, "b": 2}), generation.OutputWriter.__call__
 
     def interrupt(maker, task):
         call(maker, task)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(making.Maker, "__call__", interrupt)
+        patch.setattr(generation.OutputWriter, "__call__", interrupt)
         assert augment(model_folder, data, tmp_path / "out", "--seed", 1) == 130
     assert augment(model_folder, data, tmp_path / "out") == augment(model_folder, data, tmp_path / "calm") == 0
     assert contents(tmp_path / "out") == contents(tmp_path / "calm")

@@ -12,7 +12,8 @@ from torch import nn
 import hae
 from hae.augmentation.check import Benefit, fold_scores
 from hae.augmentation.filling import Filling, Form
-from hae.augmentation.training import Files, FineTuning, deal
+from hae.augmentation.splits import deal
+from hae.augmentation.training import Files, FineTuning
 from hae.cli import main
 from hae.compute import Compute
 from hae.data.glyphs import render_glyph

@@ -17,7 +17,8 @@ from hae.data.glyphs import CHARACTERS, render_glyph
 from hae.data.images import to_pil
 from hae.errors import HaeError
 from hae.recipes.presets import SMOKE
-from pipeline.inputs.files import read_source, upload_data
+from pipeline.inputs.data import read_source
+from pipeline.inputs.upload import upload_data
 from pipeline.store.artifacts import Store
 from pipeline.store.backends import Folder
 from tests.helpers import build_in_process, changed, restore_logs, write_classes
@@ -134,7 +135,7 @@ def test_held_out_classes_keep_their_roles_and_unseen_may_not_contradict_them(tm
 
 
 def test_the_audit_is_kept_until_a_file_changes(flawed, monkeypatch, caplog):
-    monkeypatch.setattr("pipeline.inputs.files.AUDIT_KEPT_FROM", 1)
+    monkeypatch.setattr("pipeline.inputs.data.AUDIT_KEPT_FROM", 1)
     first = read_source("data", None, SMOKE.data, 0)
     caplog.clear()
     with monkeypatch.context() as patch:

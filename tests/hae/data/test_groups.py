@@ -17,7 +17,7 @@ from hae.data.splits import SplitConfig, split_classes
 from hae.errors import HaeError
 from hae.recipes.presets import PHOTOS, SMOKE
 from hae.seeding import stream
-from pipeline.inputs.files import read_source
+from pipeline.inputs.data import read_source
 from tests.hae.data.test_layouts import listed, write
 from tests.helpers import build_in_process, write_classes
 

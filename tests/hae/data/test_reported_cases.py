@@ -16,7 +16,7 @@ from hae.data.source_config import SourceConfig
 from hae.data.sources import open_source
 from hae.errors import HaeError, HaeWarning
 from hae.recipes.presets import SMOKE
-from pipeline.inputs.files import read_source
+from pipeline.inputs.data import read_source
 from tests.hae.data.test_layouts import classes, listed, npy, write
 
 SIX = dict.fromkeys(("aster", "birch", "cedar", "daisy", "elder", "fern"), 20)

@@ -197,9 +197,9 @@ def train(
                     loss = loss + config.perceptual_weight * perceived
                     meter.add(perceptual=perceived)
                 if identity is not None:
-                    unlike = identity(drawn[:judged], real[:judged]).mean()
-                    loss = loss + identity_weight * unlike
-                    meter.add(identity=unlike)
+                    mismatch = identity(drawn[:judged], real[:judged]).mean()
+                    loss = loss + identity_weight * mismatch
+                    meter.add(identity=mismatch)
                 if adversary is not None:
                     fake = (drawn if generator.size == generator.resolution else config.shown(full))[-judged:]
                     adversarial = adversary.generator_loss(fake)

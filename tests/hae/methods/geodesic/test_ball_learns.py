@@ -12,7 +12,7 @@ from hae.data.glyphs import CHARACTERS, class_name, read_glyphs
 from hae.data.table import Shards, write_shards
 from hae.methods.geodesic.networks.generator import Generator
 from hae.methods.geodesic.training import autoencoder
-from hae.metrics.one_shot import nearest_neighbour_scores
+from hae.metrics.nearest_neighbour import nearest_neighbour_scores
 from hae.recipes.presets import DEMO
 from hae.training.distributed import ProcessGroup
 from hae.training.failures import final_accuracy, near_chance

@@ -23,7 +23,7 @@ from pipeline.cli.options import parse_options
 from pipeline.cli.startup import check_request
 from pipeline.cli.status import stage_states
 from pipeline.graph import STAGES, stages_for
-from pipeline.inputs.origin import upload_origin
+from pipeline.inputs.upload import upload_origin
 from tests import public_files
 from tests.helpers import build_in_process, changed, write_classes
 from tests.public_files import psp_file, rosinality_file

@@ -1,7 +1,6 @@
-"""The images that a command is given, and the files that it writes."""
+"""The images that a command is given."""
 
 import argparse
-import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,11 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hae.commands.shared import overwrite_flag
-from hae.data.records import free_stem, printable
 from hae.data.sizes import scaled
 from hae.errors import require
 from hae.progress import progress
+from hae.text import free_stem, printable
 
 if TYPE_CHECKING:
     from hae.data.photos import Photo
@@ -27,11 +25,6 @@ def images_argument(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "images", nargs="+", type=Path, metavar="IMAGE_OR_FOLDER", help="a folder gives its images at any depth"
     )
-
-
-def out_flags(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--out", required=True, type=Path, metavar="DIR", help="where the PNG files go")
-    overwrite_flag(command)
 
 
 def _inputs_in(folder: Path, out: Path | None) -> list[str]:
@@ -63,15 +56,6 @@ def find_images(inputs: Iterable[Path], out: Path | None = None) -> tuple[list[P
         stem = free_stem(str(plain), lambda each: each.casefold() in stems)
         stems[stem.casefold()] = stem
     return [path for path, _ in found], list(stems.values())
-
-
-def require_free(files: Iterable[Path], overwrite: bool) -> None:
-    """Before any work is done, so that a refusal leaves nothing half written."""
-    for file in files:
-        require(not file.is_dir(), f"{file} is a folder: choose another --out")
-        require(overwrite or not os.path.lexists(file), f"{file} exists: choose another --out, or pass --overwrite")
-        above = next(folder for folder in file.parents if folder.exists())
-        require(above.is_dir(), f"{above} is not a folder: choose another --out")
 
 
 def read_photos(model: "Model", paths: Sequence[Path], size: str | None) -> Iterator["Photo"]:

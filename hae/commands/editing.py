@@ -1,4 +1,4 @@
-"""What several commands have in common."""
+"""The flags that choose a model, a method and its options."""
 
 import argparse
 from typing import TYPE_CHECKING
@@ -39,7 +39,3 @@ def given_options(options: argparse.Namespace) -> dict[str, float]:
 
 def asked_edit(model: "Model", options: argparse.Namespace) -> Edit:
     return model.edit(options.method, **given_options(options))
-
-
-def overwrite_flag(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--overwrite", action="store_true", help="replace files that are already there")

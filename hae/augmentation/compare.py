@@ -1,4 +1,4 @@
-"""`--check` and `--compare`, from their flags to their results. Making one checks the request."""
+"""`hae augment --compare`, from its flags to its page. Making a `Compare` checks the request."""
 
 import argparse
 from collections.abc import Collection
@@ -7,46 +7,21 @@ from pathlib import Path
 import torch
 
 from hae.augmentation.arms import Learner, Probing, Tuning
-from hae.augmentation.check import LARGEST_INPUT, SMALLEST_INPUT, Benefit, fold_scores
-from hae.augmentation.comparison import Comparison, fold_splits, own_split
 from hae.augmentation.filling import Filling, Form
 from hae.augmentation.page import PAGE, write_page
-from hae.augmentation.training import FOLDS, Files, FineTuning, deal
+from hae.augmentation.recall import Comparison
+from hae.augmentation.splits import FOLDS, deal, fold_splits, own_split
+from hae.augmentation.training import Files, FineTuning
 from hae.compute import Compute
 from hae.data.mirroring import may_mirror
-from hae.data.records import some
 from hae.errors import require, require_at_least, require_between
 from hae.iterables import batched
 from hae.metrics.classifier import ClassifyConfig
 from hae.model import Model
 from hae.networks.backbones import load_backbone
-from hae.networks.pretrained import download, resnet18
-from hae.progress import progress
+from hae.text import some
 
 FINE_TUNING_LR = 3e-4
-
-
-def _testable(filling: Filling, guides: Collection[str]) -> dict[str, list[str]]:
-    return {label: [name for name in names if name not in guides] for label, names in filling.classes.items()}
-
-
-class Check:
-    def __init__(self, options: argparse.Namespace, filling: Filling, guides: Collection[str]) -> None:
-        require_at_least(1, **{"--check-steps": options.check_steps})
-        self.options, self.filling, self.folds = options, filling, deal(_testable(filling, guides), options.seed)
-        self.trunk = resnet18(getattr(options, "weights.resnet18") or download("resnet18"))
-
-    def run(self, root: Path, form: Form) -> list[str]:
-        options, filling, folds = self.options, self.filling, self.folds
-        side = form.side if form.size == "resolution" else min(form.side, LARGEST_INPUT)
-        config = ClassifyConfig(size=max(side, SMALLEST_INPUT), steps=options.check_steps)
-        files = Files(root, list(filling.classes), side, levels=filling.levels)
-        scores = fold_scores(
-            FineTuning(files, self.trunk, config, Compute.choose(options.device)), filling.entries, folds, options.seed
-        )
-        benefit = Benefit.of(progress(scores, "checking", len(folds)))
-        held = f"on {sum(map(len, folds))} real images held out in {len(folds)} folds"
-        return f"Mean accuracy of the classes, {held}: {benefit}".splitlines()
 
 
 class Compare:
@@ -56,7 +31,7 @@ class Compare:
         self.options, self.filling, self.model, self.folds = options, filling, model, []
         tested = filling.test_labels & filling.classes.keys()
         if len(tested) < 2:
-            self.folds = deal(_testable(filling, guides), options.seed, "--compare")
+            self.folds = deal(filling.testable(guides), options.seed, "--compare")
             tested = {label for label, names in filling.classes.items() if names[1:]}
         self.untested = [label for label in filling.rare if label not in tested]
         self.need = "two images" if self.folds else "an image in the test split"

@@ -31,7 +31,7 @@ def _some(count: int, most: int) -> Tensor:
     return torch.randperm(count, generator=stream("appraised"))[:most]
 
 
-class Appraisal:
+class LatentAnalysis:
     """All geometry is that of s, with z fixed at `style`, the mean of the held-out images'."""
 
     @torch.no_grad()
@@ -105,20 +105,20 @@ class Appraisal:
     @torch.no_grad()
     def numbers(self) -> dict[str, float]:
         labels = self.sample.labels
-        apart = pairwise_distances(self.decode, self.points, neighbours=self.config.neighbours)
+        distances = pairwise_distances(self.decode, self.points, neighbours=self.config.neighbours)
         found = self._angles() | {
-            "margin": measures.normalised_margin(apart.euclidean, labels),
-            "correlation": measures.residual_correlation(apart),
-            **{f"f_{name}": measures.clustering_f_score(matrix, labels) for name, matrix in vars(apart).items()},
+            "margin": measures.normalised_margin(distances.euclidean, labels),
+            "correlation": measures.residual_correlation(distances),
+            **{f"f_{name}": measures.clustering_f_score(matrix, labels) for name, matrix in vars(distances).items()},
         }
         row = {name: each.value for name, each in found.items()} | {
             f"{name}_null": each.null for name, each in found.items()
         }
         same = labels[:, None] == labels
         for name in ("euclidean", "riemannian"):
-            matrix = getattr(apart, name)
+            matrix = getattr(distances, name)
             row[f"{name}_within"] = float(matrix[same].sum() / (same.sum() - len(labels)))
             row[f"{name}_between"] = float(matrix[~same].mean())
         sizes = {"images": len(labels), "classes": len(self.sample.groups), "probed": len(self.tested)}
         sizes |= {} if self.model.kind == "vae" else {"style_used": int(self.model.used.sum())}
-        return row | self._probes() | self._errors() | self._paths(apart.riemannian) | sizes
+        return row | self._probes() | self._errors() | self._paths(distances.riemannian) | sizes

@@ -31,7 +31,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Maker:
+class OutputWriter:
     """The references have the outputs' size already."""
 
     model: Model
@@ -57,7 +57,7 @@ class Maker:
 
 @dataclass(frozen=True)
 class _Work(torch.utils.data.Dataset):
-    maker: Maker
+    writer: OutputWriter
     tasks: Sequence[Task]
 
     def __len__(self) -> int:
@@ -66,17 +66,17 @@ class _Work(torch.utils.data.Dataset):
     def __getitem__(self, place: int) -> str:
         """Any error's message: a DataLoader would raise it with a traceback inside."""
         try:
-            self.maker(self.tasks[place])
+            self.writer(self.tasks[place])
         except HaeError as error:
             return str(error)
         return ""
 
 
-def make_all(maker: Maker, tasks: Sequence[Task]) -> Iterator[None]:
+def write_all(writer: OutputWriter, tasks: Sequence[Task]) -> Iterator[None]:
     """Yield as each task ends. A DataLoader's workers, unlike a pool's, end when their parent is killed."""
-    cores = min(torch.get_num_threads(), os.cpu_count() or 1) if maker.model.on_cpu else 1
+    cores = min(torch.get_num_threads(), os.cpu_count() or 1) if writer.model.on_cpu else 1
     workers = min(cores, len(tasks), sum(len(task.outputs) for task in tasks) // LEAST_OUTPUTS_PER_WORKER)
-    for error in DataLoader(_Work(maker, tasks), batch_size=None, num_workers=workers if workers > 1 else 0):
+    for error in DataLoader(_Work(writer, tasks), batch_size=None, num_workers=workers if workers > 1 else 0):
         if error:
             raise HaeError(error)
         yield

@@ -1,40 +1,18 @@
-"""`hae augment --compare`: which images test the arms, and what their results say."""
+"""Each arm's recall in `hae augment --compare`, with intervals, and the verdict."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from hae.augmentation.arms import ARMS, NOTHING, OURS, TRIVIAL, Learner
-from hae.augmentation.filling import Entry
-from hae.augmentation.training import MOST_TESTED_OF_A_CLASS, by_label
+from hae.augmentation.splits import Split
+from hae.augmentation.training import by_label
 from hae.metrics.intervals import Estimate
 from hae.progress import progress
 from hae.seeding import stream
 
 RESAMPLES, NORMAL_QUANTILE = 1000, 1.96
-
-
-@dataclass(frozen=True)
-class Split:
-    """The test images, and the sources that nothing may then be learnt from."""
-
-    tests: list[Entry]
-    left_out: set[str]
-
-
-def own_split(tests: Sequence[Entry], labels: Sequence[str], seed: int) -> list[Split]:
-    """Of the data's test images in known classes."""
-    classes, chosen = by_label(entry for entry in tests if entry.label in labels), []
-    for label, own in classes.items():
-        order = torch.randperm(len(own), generator=stream(seed, "tests", label))
-        chosen += [own[place] for place in order[:MOST_TESTED_OF_A_CLASS]]
-    return [Split(chosen, set())]
-
-
-def fold_splits(entries: Sequence[Entry], folds: Sequence[dict[str, float]]) -> list[Split]:
-    return [Split([e for e in entries if e.kind == "real" and e.source in fold], set(fold)) for fold in folds]
 
 
 class Comparison:

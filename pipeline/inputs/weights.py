@@ -1,0 +1,55 @@
+"""Pretrained networks, from a download or a named file into the store."""
+
+import logging
+import shutil
+from pathlib import Path
+
+from hae.errors import require
+from hae.methods.geodesic.networks.identity import IdentityDistance
+from hae.networks.extractors import Dinov2, Inception
+from hae.networks.perceptual import perceptual_distance
+from hae.networks.pretrained import Pretrained, WeightsConfig, download
+from pipeline.inputs.files import local_copy
+from pipeline.store.artifacts import Artifact, Store
+from pipeline.store.backends import sha256
+
+log = logging.getLogger(__name__)
+
+
+def _named_file(name: Pretrained, config: WeightsConfig) -> Path | None:
+    if (address := getattr(config, name)) is None:
+        return None
+    file = local_copy(address)
+    require(file.is_file(), f"no such file for --weights.{name}: {address}")
+    return file
+
+
+def _weights_key(name: Pretrained, file: Path | None) -> str:
+    return name if file is None else f"{name}-{sha256(file)[:16]}"
+
+
+def stored_weights(store: Store, name: Pretrained, config: WeightsConfig) -> Artifact | None:
+    return store.find("weights", _weights_key(name, _named_file(name, config)))
+
+
+def _prove_loadable(name: Pretrained, file: Path) -> None:
+    if name == "dinov2":
+        Dinov2(file, 14)
+    elif name == "inception":
+        Inception(file)
+    elif name == "arcface" or name == "moco":
+        IdentityDistance(name, file)
+    else:
+        perceptual_distance(name, file)
+
+
+def ensure_weights(store: Store, name: Pretrained, config: WeightsConfig) -> Artifact:
+    """Put a network in the store if it is not there. Workers read it from the store alone."""
+    named = _named_file(name, config)
+    key = _weights_key(name, named)
+    if found := store.find("weights", key):
+        return found
+    log.info("fetching the %s weights", name)
+    file = named or download(name)
+    _prove_loadable(name, file)
+    return store.add("weights", key, lambda out: shutil.copyfile(file, out / f"weights{file.suffix}"))

@@ -1,0 +1,59 @@
+"""What the report says of the data and the settings."""
+
+from typing import Any
+
+from hae.data.dataset import Dataset
+from hae.data.splits import class_of
+from hae.recipes.presets import PRESETS
+from hae.recipes.recipe import Recipe
+from pipeline.execution.job import Job
+from pipeline.execution.stage import settings_of
+
+HELD_OUT = {
+    "classes": "Whole classes were held out, so the scores are of classes that the model has never seen.",
+    "images": "With too few classes to spare, images were held out: the scores are of new images of known classes.",
+    "clusters": "Clusters of similar images stand in for classes, and images of each were held out. Retention and "
+    "accuracy say whether an output stays in its cluster.",
+}
+
+
+def _preset(job: Job) -> str:
+    """The nearest to the settings that the report rests on."""
+    sections = tuple(name for name, section in vars(job.recipe).items() if section is not None)
+    own = settings_of(job.recipe, sections)
+    theirs = {name: settings_of(preset, sections) for name, preset in PRESETS.items()}
+    changes = {name: sum(own.get(key) != each.get(key) for key in own | each) for name, each in theirs.items()}
+    name = min(changes, key=changes.__getitem__)
+    return name + (f", with {changes[name]} setting(s) changed" if changes[name] else "")
+
+
+def overview(job: Job, data: Dataset) -> str:
+    named = len({class_of(image_id) for image_id in data.ids} - {""})
+    unlabelled = f", {data.unlabelled} of them with no label" if data.unlabelled else ""
+    return (
+        f"{len(data.ids)} images in {named} class{'es' * (named != 1)}{unlabelled}, scored at "
+        f"{job.recipe.data.resolution} px. The preset is {_preset(job)}. {HELD_OUT[data.held_out]}"
+    )
+
+
+def summary(recipe: Recipe, data: dict[str, Any]) -> list[str]:
+    """With what a reader must know before trusting the scores."""
+    edits = (f"{name} ({recipe.generate.edit(name)})".removesuffix(" ()") for name in recipe.trained)
+    lines = [f"Methods: {', '.join(edits)}. The default is {recipe.generate.method}."]
+    if data["held_out"] == "classes":
+        lines.append(
+            "There are {seen} seen, {validation} validation and {unseen} unseen classes.".format_map(data["classes"])
+        )
+    if data["unlabelled"] or data["held_out"] == "clusters":
+        lines.append("Training pairs of images with no usable label come from clusters of their ResNet-18 features.")
+    if data["skipped"]:
+        lines.append(f"{len(data['skipped'])} unreadable file(s) were skipped: metrics.json names them.")
+    if recipe.origin:
+        lines.append(
+            f"Networks were {'fine-tuned' if recipe.origin.tuned else 'taken'} from a file: "
+            f"{', '.join(recipe.origin.networks)}. "
+            "If they were trained on the validation or unseen classes, the scores flatter them."
+        )
+    if recipe.data.train_on_validation:
+        lines.append("The validation classes are among the seen ones, and were trained on: do not tune on them.")
+    return lines
