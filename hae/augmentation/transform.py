@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -55,9 +56,9 @@ class RandomEdit(v2.Transform):
             pixels = v2.functional.pil_to_tensor(eight_bits(image, self.model.range))[None]
         else:
             pixels = (checked(image)[None] + 0.5).byte()
-        side, draw = self.model.resolution, torch.Generator().manual_seed(int(torch.randint(2**62, ())))
-        photo = Photo(resize(pixels, side, side).expand(-1, 3, -1, -1), as_frame(pixels))
         method, boxes = self.model.method(self.method), any(isinstance(t, tv_tensors.BoundingBoxes) for t in targets)
+        photo = Photo(resize(pixels, method.side, method.side).expand(-1, 3, -1, -1), as_frame(pixels))
+        draw = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
         changes: Iterable[Change] | None = method.fields(photo, 1, draw, self.edit.options, boxes)
         if changes is None and targets:
             kind = "boxes" if boxes else "masks"
@@ -65,7 +66,8 @@ class RandomEdit(v2.Transform):
                 f"{self.method} cannot move {kind}, so such samples stay as they are", HaeWarning, stacklevel=2
             )
             return None
-        return next(iter(changes or method.generate([photo], 1, draw, self.edit.options)))
+        change = next(iter(changes or method.generate([photo], 1, draw, self.edit.options)))
+        return replace(change, fast=True) if isinstance(change, Field) else change
 
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         targets = list(filter(_is_target, flat_inputs))

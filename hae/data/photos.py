@@ -22,7 +22,8 @@ def resize(pixels: Tensor, height: int, width: int) -> Tensor:
 
 def as_frame(pixels: Tensor) -> Tensor:
     """[1, C, H, W], with one channel if all are equal."""
-    grey = torch.equal(pixels[:, :-1], pixels[:, 1:])
+    # A few pixels settle it for most colour photos.
+    grey = all(torch.equal(each[:, :-1], each[:, 1:]) for each in (pixels[..., ::16, ::16], pixels))
     return pixels[:, :1].contiguous() if grey else pixels
 
 

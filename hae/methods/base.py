@@ -58,6 +58,7 @@ class Method(nn.Module):
 
     Attributes:
         Config: The frozen dataclass that a model stores for it.
+        side: Of the square that its networks read. A photo's `pixels` need be no larger.
     """
 
     Config: ClassVar[type]
@@ -65,7 +66,7 @@ class Method(nn.Module):
     def __init__(self, config: Any, resolution: int, weights: Weights) -> None:
         """Build the networks. `weights` gives only the sizes of stored tables: the caller loads it afterwards."""
         super().__init__()
-        self.config, self.resolution = config, resolution
+        self.config, self.resolution, self.side = config, resolution, resolution
 
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
         """n outputs, from references of one class in turn. All random numbers must come from `draw`."""

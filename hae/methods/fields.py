@@ -45,12 +45,14 @@ class Field:
     Attributes:
         log_gain: [3, h, w], and `offset` likewise.
         scores: [layers, h, w], where there are several.
+        fast: Resample as torchvision's own geometric transforms do: bilinearly, with no low-pass filter first.
     """
 
     layers: Sequence[Layer]
     log_gain: Tensor
     offset: Tensor
     scores: Tensor | None = None
+    fast: bool = False
 
     def flipped(self, axis: int) -> "Field":
         """With its output mirrored: left and right for axis -1, and up and down for -2."""
@@ -60,7 +62,7 @@ class Field:
 
         signs = self.offset.new_tensor([-1, 1, 1] if axis == -1 else [1, -1, 1])
         layers = [Layer(each.affine * signs, flip(each.flow), each.source, flip(each.offset)) for each in self.layers]
-        return Field(layers, flip(self.log_gain), flip(self.offset), flip(self.scores))
+        return Field(layers, flip(self.log_gain), flip(self.offset), flip(self.scores), self.fast)
 
     def relit(self, log_gain: Tensor, offset: Tensor) -> "Field":
         """Followed by another gain and offset, each [3, 1, 1] or of one value."""
@@ -69,9 +71,8 @@ class Field:
 
     def geometry(self) -> "Field":
         """It moves pixels as this does, and leaves their values."""
-        return Field(
-            [replace(each, offset=None) for each in self.layers], 0 * self.log_gain, 0 * self.offset, self.scores
-        )
+        layers = [replace(each, offset=None) for each in self.layers]
+        return replace(self, layers=layers, log_gain=0 * self.log_gain, offset=0 * self.offset)
 
 
 def affine_field(affine: Tensor) -> Field:
@@ -98,11 +99,28 @@ class _Upsampled:
     """Maps [C, h, w], bicubically upsampled across at once, and down for one band of rows at a time."""
 
     def __init__(self, maps: Tensor, height: int, width: int) -> None:
-        self._down = _bicubic(maps.shape[1], height, maps.device)
-        self._across = maps @ _bicubic(maps.shape[2], width, maps.device).T
+        self.down = _bicubic(maps.shape[1], height, maps.device)
+        self.across = maps @ _bicubic(maps.shape[2], width, maps.device).T
 
     def __getitem__(self, rows: slice) -> Tensor:
-        return self._down[rows] @ self._across
+        return self.down[rows] @ self.across
+
+
+class _Points:
+    """Where a layer reads each output pixel, [rows, W, 2]. One matrix product gives its flow plus its affine."""
+
+    def __init__(self, layer: Layer, height: int, width: int) -> None:
+        flow, (along_x, along_y, shift), device = (
+            _Upsampled(layer.flow, height, width),
+            layer.affine.T,
+            layer.flow.device,
+        )
+        self._down = torch.cat([flow.down, F.pad(centres(height, device)[:, None], (0, 1), value=1)], 1)
+        affine = torch.stack([along_y.expand(width, 2), torch.addr(shift, centres(width, device), along_x)])
+        self._across = torch.cat([flow.across.permute(1, 2, 0), affine]).flatten(1)
+
+    def __getitem__(self, rows: slice) -> Tensor:
+        return (self._down[rows] @ self._across).unflatten(1, (-1, 2))
 
 
 def _prefiltered(layer: Layer, frame: Tensor, height: int, width: int) -> Tensor:
@@ -116,11 +134,11 @@ def _prefiltered(layer: Layer, frame: Tensor, height: int, width: int) -> Tensor
     return resize(frame, *(max(round(side / span), 1) if span > LEAST_ZOOM_OUT else side for side, span in sides))
 
 
-def _sample(source: Tensor, grid: Tensor) -> Tensor:
+def _sample(source: Tensor, grid: Tensor, mode: str) -> Tensor:
     """[C, N] at the points [N, 2]. On a CPU, grid_sample shares out only its batch among the threads."""
     count, parts = len(grid), torch.get_num_threads()
-    grid = F.pad(grid, (0, 0, 0, -count % parts)).view(parts, 1, -1, 2)
-    values = F.grid_sample(source.expand(parts, -1, -1, -1), grid, "bicubic", "reflection", align_corners=False)
+    grid = (F.pad(grid, (0, 0, 0, -count % parts)) if count % parts else grid).view(parts, 1, -1, 2)
+    values = F.grid_sample(source.expand(parts, -1, -1, -1), grid, mode, "reflection", align_corners=False)
     return values.transpose(0, 1).flatten(1)[:, :count]
 
 
@@ -130,8 +148,7 @@ def apply_field(field: Field, *frames: Tensor) -> Tensor:
     Values run from 0 to 255, and the result has the frame's type: uint8, or floats, which are not rounded.
     """
     (_, channels, height, width), device = frames[0].shape, field.offset.device
-    x, y = centres(width, device), centres(height, device)[:, None]
-    rows = max(PIXELS_PER_BAND // width, 1)
+    rows, mode = max(PIXELS_PER_BAND // width, 1), "bilinear" if field.fast else "bicubic"
     bands = [slice(top, top + rows) for top in range(0, height, rows)]
 
     def like_first(maps: Tensor) -> Tensor:
@@ -145,38 +162,34 @@ def apply_field(field: Field, *frames: Tensor) -> Tensor:
         least = torch.minimum(BLENDED_SCORES * best, best - 1e-3)
         weights = torch.zeros(height, width, device=device)
     for index, layer in enumerate(field.layers):
-        source = like_first(_prefiltered(layer, frames[layer.source], height, width).to(device).float())
-        flow, affine = _Upsampled(layer.flow, height, width), layer.affine[..., None, None]
+        frame = frames[layer.source] if field.fast else _prefiltered(layer, frames[layer.source], height, width)
+        source, points = like_first(frame.to(device).float()), _Points(layer, height, width)
         score = None if field.scores is None else _Upsampled(field.scores[index, None], height, width)
         level = None if layer.offset is None else _Upsampled(127.5 * like_first(layer.offset), height, width)
         for band in bands:
-            grid = (flow[band] + affine[:, 0] * x + (affine[:, 1] * y[band] + affine[:, 2])).flatten(1).T
+            grid = points[band].flatten(0, 1)
             if score is None:
-                total[:, band].flatten(1).copy_(_sample(source, grid))
+                total[:, band].flatten(1).copy_(_sample(source, grid, mode))
                 continue
             weight = (score[band][0] - least[band]).clamp_min_(0).flatten()
             if len(shown := weight.nonzero()[:, 0]):
-                values = _sample(source, grid[shown]) + (0 if level is None else level[band].flatten(1)[:, shown])
+                values = _sample(source, grid[shown], mode)
+                values += 0 if level is None else level[band].flatten(1)[:, shown]
                 total[:, band].flatten(1).index_add_(1, shown, values.expand(channels, -1) * weight[shown])
                 weights[band].view(-1).add_(weight)
 
-    log_gain, offset = (_Upsampled(like_first(each), height, width) for each in (field.log_gain, field.offset))
+    log_gain, offset = (_Upsampled(like_first(each), height, width) for each in (field.log_gain, 127.5 * field.offset))
     result = torch.empty(height, width, channels, dtype=frames[0].dtype)
     for band in bands:
         gain = log_gain[band].exp_() if field.scores is None else log_gain[band].exp_() / weights[band]
-        values = torch.addcmul(127.5 * offset[band], total[:, band], gain).clamp_(0, 255)
+        values = offset[band].addcmul_(total[:, band], gain).clamp_(0, 255)
         result[band] = (values if result.is_floating_point() else values.round_().byte()).permute(1, 2, 0).cpu()
     return result.permute(2, 0, 1).expand(3, -1, -1)
 
 
 def read_points(field: Field, height: int, width: int) -> Tensor:
     """[H, W, 2] on the CPU: where each output pixel comes from, in the layer that shows most there."""
-    device, whole = field.offset.device, slice(None)
-    x, y = centres(width, device), centres(height, device)[:, None]
-    shown = 0 if field.scores is None else _Upsampled(field.scores, height, width)[whole].argmax(0)
-    points = torch.zeros(2, height, width, device=device)
-    for index, layer in enumerate(field.layers):
-        affine = layer.affine[..., None, None]
-        own = _Upsampled(layer.flow, height, width)[whole] + affine[:, 0] * x + affine[:, 1] * y + affine[:, 2]
-        points += own * (shown == index)
-    return points.permute(1, 2, 0).cpu()
+    whole = slice(None)
+    shown = 0 if field.scores is None else _Upsampled(field.scores, height, width)[whole].argmax(0)[..., None]
+    points = [_Points(layer, height, width)[whole] * (shown == index) for index, layer in enumerate(field.layers)]
+    return torch.stack(points).sum(0).cpu()

@@ -1,11 +1,13 @@
 """Edit a reference as the seen images nearest to it in the ball differ from other images of their class."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from hae import ball
@@ -75,9 +77,10 @@ class Warp(Method):
 
     @cached_property
     def _seen(self) -> tuple[Tensor, Tensor, SameClassSampler]:
-        """The seen images' points, their squared lengths, and their classes."""
-        points = to_ball(self.seen_codes.cpu().double())
-        return points, points.square().sum(1), SameClassSampler(self.seen_groups.cpu())
+        """The seen images' points on the hyperboloid, as sinh(radius) · direction and cosh(radius). Their classes."""
+        codes = self.seen_codes.cpu().double()
+        radii = codes.norm(dim=1)
+        return F.normalize(codes) * radii.sinh()[:, None], radii.cosh(), SameClassSampler(self.seen_groups.cpu())
 
     def codes(self, pixels: Tensor) -> Tensor:
         """[N, dim], on the networks' device."""
@@ -88,8 +91,10 @@ class Warp(Method):
 
     def neighbours(self, code: Tensor) -> Tensor:
         """The indices of the `seen_codes` nearest to a code [dim], by the ball's distance."""
-        point, (points, squares, _) = to_ball(code.cpu().double()), self._seen
-        distances = (squares - 2 * (points @ point) + point @ point) / (1 - squares)  # It rises with the ball's.
+        code, (points, heights, _) = code.cpu().double(), self._seen
+        radius = max(float(code.norm()), 1e-9)
+        # By the law of cosines, this is cosh(distance) / cosh(radius).
+        distances = torch.addmv(heights, points, code, alpha=-math.tanh(radius) / radius)
         return distances.topk(min(NEIGHBOURS, len(distances)), largest=False).indices
 
     def strength(self, options: Options) -> float:

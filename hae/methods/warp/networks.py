@@ -6,7 +6,7 @@ point's radius. An *edit* is the difference of two codes.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 
 import torch
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from hae import ball
 from hae.configs import ADDED
 from hae.errors import require, require_at_least, require_between
-from hae.methods.fields import Field, Layer
+from hae.methods.fields import Field, Layer, centres
 
 LEAK, LIGHT_KNOTS = 0.2, 8
 # A frame's extent is its width and height over its shorter side.
@@ -123,7 +123,7 @@ class Warped:
     """An edited image, and the fields that made it: images = exp(tint + shade) · moved pixels + light.
 
     Attributes:
-        images: [N, 3, H, W], unclamped.
+        moved: [N, 3, H, W].
         pose: [N, 6]: turn, zoom, two stretches and two shifts, each scaled to a like effect.
         bend: [N, 2, h, w], a smooth flow on top of the pose. The image spans -1 to 1.
         tint: [N, 3, 1, 1].
@@ -131,12 +131,18 @@ class Warped:
         light: [N, 3, h, w], smooth. It reaches where the reference is black.
     """
 
-    images: Tensor
+    moved: Tensor
     pose: Tensor
     bend: Tensor
     tint: Tensor
     shade: Tensor
     light: Tensor
+
+    @cached_property
+    def images(self) -> Tensor:
+        """[N, 3, H, W], unclamped."""
+        side = self.moved.shape[-1]
+        return (self.moved + 1) * (self.tint + resized(self.shade, side)).exp() - 1 + resized(self.light, side)
 
     def fields(self, extent: tuple[float, float]) -> Iterator[Field]:
         """Each edit, for the frame that the decoder was told of."""
@@ -158,10 +164,8 @@ def _posed(pose: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 def _sources(pose: Tensor, bend: Tensor, side: int, extent: tuple[float, float]) -> Tensor:
     """Where each pixel of the output is read, [N, side, side, 2], in a frame whose axes both span -1 to 1."""
-    line = (torch.arange(side, device=pose.device) * 2 + 1) / side - 1
-    sources = _posed(pose, line * extent[0], line[:, None] * extent[1]) + resized(bend, side, "bicubic").permute(
-        0, 2, 3, 1
-    )
+    line, flow = centres(side, pose.device), resized(bend, side, "bicubic").permute(0, 2, 3, 1)
+    sources = _posed(pose, line * extent[0], line[:, None] * extent[1]) + flow
     return sources if extent == SQUARE else sources / sources.new_tensor(extent)
 
 
@@ -214,9 +218,8 @@ class WarpDecoder(nn.Module):
             skips.insert(0, _leaky(layer(skips[0])))
 
         asked = self.read_edit(torch.cat([codes.repeat(2, 1), torch.cat([edits, -edits])], 1))
-        plan, opposite = self.plan(torch.cat([asked, self.read_image(skips[0].flatten(1)).repeat(2, 1) / 2], 1)).chunk(
-            2
-        )
+        seen = self.read_image(skips[0].flatten(1)).repeat(2, 1) / 2
+        plan, opposite = self.plan(torch.cat([asked, seen], 1)).chunk(2)
         gate = torch.tanh(2 * edits.norm(dim=1))[:, None, None, None]
         # Odd in the edit, so that the outputs lie about the reference and not all to one side of it.
         pose, tint = (3 * gate[:, 0, 0] * torch.tanh(self.whole(plan - opposite).float() / 15)).split([6, 3], 1)
@@ -235,6 +238,5 @@ class WarpDecoder(nn.Module):
         shade, light = (gate * self.relight(x).float()).split([1, 3], 1)
         tint, shade, light = 0.3 * tint[..., None, None], 2.5 * torch.tanh(shade / 5), 2 * torch.tanh(light / 8)
         # Sharp light would paint the seen classes' details onto a new one.
-        side, light = images.shape[-1], resized(resized(light, LIGHT_KNOTS), self.side, "bicubic")
-        relit = (moved + 1) * (tint + resized(shade, side)).exp() - 1 + resized(light, side)
-        return Warped(relit, pose, bend, tint, shade, light)
+        light = resized(resized(light, LIGHT_KNOTS), self.side, "bicubic")
+        return Warped(moved, pose, bend, tint, shade, light)

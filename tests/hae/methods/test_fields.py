@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -46,3 +47,10 @@ def test_zooming_out_turns_fine_stripes_grey_and_not_into_a_moire(monkeypatch):
     assert apply_field(edit, stripes)[0, 60:140, 90:210].float().std() < 6
     monkeypatch.setattr(fields, "LEAST_ZOOM_OUT", math.inf)
     assert apply_field(edit, stripes)[0, 60:140, 90:210].float().std() > 60
+
+
+def test_fast_resampling_is_bilinear_and_survives_mirroring():
+    image, halfway = noise(20, 30), replace(field(((1, 0, 1 / 30), (0, 1, 0))), fast=True)
+    means = (image[0, ..., :-1] / 2 + image[0, ..., 1:] / 2).flip(-1)
+    assert (apply_field(halfway.flipped(-1).geometry(), image)[..., 1:] - means).abs().max() <= 0.51
+    assert (apply_field(replace(halfway, fast=False).flipped(-1), image)[..., 1:] - means).abs().max() > 10

@@ -9,6 +9,7 @@ from PIL import Image
 from torch.testing import assert_close
 
 import hae
+from hae import ball
 from hae.cli import main
 from hae.data.dataset import Dataset, TrainingImages
 from hae.data.glyphs import render_glyph
@@ -18,7 +19,7 @@ from hae.data.same_class import SameClassSampler
 from hae.errors import HaeError
 from hae.methods.calibration import Calibration
 from hae.methods.warp.hierarchy import families
-from hae.methods.warp.networks import WarpDecoder, WarpNetworkConfig
+from hae.methods.warp.networks import WarpDecoder, WarpNetworkConfig, to_ball
 from hae.methods.warp.pairs import Pairs
 from hae.metrics.calibration import CalibrateConfig, calibrate
 from hae.recipes.presets import SMOKE
@@ -78,6 +79,8 @@ def test_no_edit_gives_the_image_back_at_any_size(resolution, channels):
 def test_edits_are_differences_within_a_class_near_the_reference(warp):
     code = warp.codes(PIXELS[:1])[0]
     near = warp.neighbours(code)
+    distances = ball.distance(to_ball(code.double()), to_ball(warp.seen_codes.double()))
+    assert_close(distances[near], distances.sort().values[: len(near)])
     same = warp.seen_groups[near, None] == warp.seen_groups
     allowed = (warp.seen_codes - warp.seen_codes[near, None])[same]
     edits = warp.edits(code, 50, 0.5, stream(0)) / 0.5
