@@ -15,6 +15,19 @@ NEIGHBOURS = 3
 MOST_PAIRED, BLOCK = 5000, 500
 
 
+class RowBuffer:
+    """`count` rows, added in batches. Thousands of small tensors between large passing ones would fragment the heap."""
+
+    def __init__(self, count: int, dtype: torch.dtype = torch.float32) -> None:
+        self.rows, self._filled = torch.empty(count, 0, dtype=dtype), 0
+
+    def add(self, batch: Tensor) -> None:
+        if not self.rows.numel():
+            self.rows = self.rows.new_empty(len(self.rows), batch.shape[1])
+        self.rows[self._filled : self._filled + len(batch)] = batch
+        self._filled += len(batch)
+
+
 class FeatureSet:
     """All that the scores need of `count` rows, in memory that does not grow with them.
 
@@ -27,12 +40,12 @@ class FeatureSet:
         self.count, self.parts, self.moments = len(parts_of_rows), parts, Moments(parts)
         chosen = torch.zeros(self.count, dtype=torch.bool)
         chosen[torch.randperm(self.count, generator=stream("paired"))[:MOST_PAIRED]] = True
-        first, sample = 0, []
+        first, sample = 0, RowBuffer(int(chosen.sum()), torch.float64)
         for batch in batches:
             rows = slice(first, first := first + len(batch))
             self.moments.add(batch, parts_of_rows[rows])
-            sample.append(batch[chosen[rows]])
-        self.sample = torch.cat(sample).double()
+            sample.add(batch[chosen[rows]])
+        self.sample = sample.rows
         self.masks = parts_of_rows[chosen] != torch.arange(-1, parts)[:, None]
         self.masks[self.masks.sum(1) < 2] = True
         self.sizes = self.masks.sum(1)

@@ -20,7 +20,8 @@ class Gaussian:
 class Moments:
     """Features [N, D] in numbered parts, added a batch at a time, from which any part can be left out.
 
-    The rows themselves are kept while they are fewer than D, which is exact. After that, only each part's sums are.
+    The rows themselves are kept while they are fewer than D, which is exact. After that, only each part's sums are,
+    with the upper triangle of its products.
     """
 
     def __init__(self, parts: int) -> None:
@@ -36,12 +37,14 @@ class Moments:
         if not len(self._products):
             self._shift = self._rows[0][0].double().mean(0)  # Near the mean, so that little cancels later.
             self._sums = self._shift.new_zeros(len(self.counts), len(self._shift))
-            self._products = self._shift.new_zeros(*self._sums.shape, len(self._shift))
+            self._upper = torch.ones(2 * self._shift.shape, dtype=torch.bool).triu().flatten().nonzero()[:, 0].int()
+            self._products = self._shift.new_zeros(len(self.counts), len(self._upper))
         features, parts = map(torch.cat, zip(*self._rows, strict=True))
+        square = self._shift.new_empty(2 * self._shift.shape)
         for part, (total, product) in enumerate(zip(self._sums, self._products, strict=True)):
             rows = features[parts == part].double() - self._shift
             total += rows.sum(0)
-            product.addmm_(rows.T, rows)
+            product += torch.mm(rows.T, rows, out=square).flatten().index_select(0, self._upper)
         self._rows = []
 
     def gaussian(self, without: int = -1) -> Gaussian:
@@ -54,7 +57,10 @@ class Moments:
             return Gaussian(rows.mean(0), (rows - rows.mean(0)) / (count - 1) ** 0.5)
         if self._rows:
             self._fold()
-        mean, products = kept.double() @ self._sums / count, torch.tensordot(kept.double(), self._products, 1)
+        mean = kept.double() @ self._sums / count
+        products = mean.new_zeros(2 * mean.shape)
+        products.view(-1).index_add_(0, self._upper, kept.double() @ self._products)
+        products += products.triu(1).T
         covariance = products.addr_(mean, mean, alpha=-count).div_(count - 1)
         root, singular = torch.linalg.cholesky_ex(covariance, upper=True)
         if singular:

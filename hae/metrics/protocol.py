@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
 from torch import Tensor
 
 from hae.data.dataset import Dataset
@@ -13,7 +12,7 @@ from hae.metrics.references import GenerateConfig, reference_rows
 from hae.networks.extractors import require_patches
 from hae.networks.perceptual import SCORE_SUFFIX, PerceptualName
 from hae.networks.pretrained import Pretrained
-from hae.seeding import stream
+from hae.seeding import shuffled
 
 Protocol = Literal["standard", "field", "field-lite"]
 FIELD_OUTPUTS = 128
@@ -92,7 +91,7 @@ def held_out(data: Dataset, role: Role, generate: GenerateConfig, metrics: Metri
         real = data.others(name, references)
         if standard:
             outputs = [generate.outputs] * len(references)
-            real = real[torch.randperm(len(real), generator=stream(seed, "real", name))[: metrics.real_images]]
+            real = shuffled(real, seed, "real", name)[: metrics.real_images]
         else:
             outputs = [len(range(first, FIELD_OUTPUTS, len(references))) for first in range(len(references))]
         classes.append(HeldOut(name, references, outputs, real))

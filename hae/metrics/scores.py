@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from hae.compute import Compute
 from hae.data.images import to_signed
 from hae.data.same_class import labels_of
-from hae.metrics.distribution import compare, parts_for, real_set
+from hae.metrics.distribution import RowBuffer, compare, parts_for, real_set
 from hae.metrics.diversity import as_the_field_sees, mean_pair_distance
 from hae.metrics.intervals import Estimate, mean_of, share_of
 from hae.metrics.one_shot import one_shot_hits
@@ -88,17 +88,19 @@ class Scorer:
 
     def __init__(self, config: MetricsConfig, real: Iterable[Features], counts: Sequence[int], references: int) -> None:
         """`real` is read once and not kept. `counts` has each class's size, and `references` is their total."""
-        self.config, self.tests, probed = config, list[Tensor](), list[Tensor]()
-        most = max(MOST_PROBED // len(counts), 2) if sum(counts) > MOST_PROBED else None
+        most = max(MOST_PROBED // len(counts), 2) if sum(counts) > MOST_PROBED else max(counts)
+        sizes = [min(count, most) for count in counts]
+        self.config, probed, tests = config, RowBuffer(sum(sizes)), RowBuffer(sum(sizes))
 
         def batches() -> Iterator[Tensor]:
             for features in real:
-                probed.append(features["dinov2"][:most].clone())
-                self.tests.append(features["resnet18"][:most].clone())
+                probed.add(features["dinov2"][:most])
+                tests.add(features["resnet18"][:most])
                 yield features[config.feature_network]
 
         self.real = real_set(batches(), sum(counts), parts_for(references))
-        self.probe = LinearProbe(torch.cat(probed), labels_of(probed))
+        self.tests = tests.rows.split(sizes)
+        self.probe = LinearProbe(probed.rows, labels_of(self.tests))
 
     def scores(self, made: Sequence[Measured]) -> dict[str, Any]:
         """Each score by name, with its `intervals` and its `sizes`: the generated and the real images behind it."""
