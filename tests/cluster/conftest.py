@@ -10,6 +10,14 @@ from tests.cluster.running import Running, alive, family, kill
 from tests.helpers import run
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests that share `services` run in order in one process, and all others beside them."""
+    for item in items:
+        if "services" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("services"))
+
+
 @pytest.fixture(scope="session")
 def services(tmp_path_factory):
     """What `make up` starts, with this process's environment pointing at it."""

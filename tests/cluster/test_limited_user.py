@@ -8,7 +8,7 @@ import boto3
 import pytest
 from botocore.exceptions import ClientError
 
-from infra.services import Services
+from infra.services import PORTS, Services
 from tests.cluster.running import eventually
 from tests.helpers import SWEEPS
 
@@ -18,8 +18,9 @@ KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 
 
 @pytest.fixture
-def limited(tmp_path):
+def limited(tmp_path, monkeypatch):
     """That user's environment, for an S3 server of this test's own."""
+    monkeypatch.setattr("infra.services.PORTS", dict.fromkeys(PORTS, 0))
     server, key, secret = Services(tmp_path), secrets.token_hex(10), secrets.token_hex(20)
     owner = server.environment()
     identities = [

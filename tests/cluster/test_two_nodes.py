@@ -66,7 +66,9 @@ def test_the_run_ends_though_the_second_node_is_pre_empted_and_its_replacement_k
     env = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "HAE_"))}
     env |= {"GLOO_SOCKET_IFNAME": "net0", "HF_HUB_OFFLINE": "1", "RAY_USAGE_STATS_ENABLED": "0", "no_proxy": "*"}
     env |= {"HAE_CACHE": str(head / "cache")}
-    up = f"from infra.services import *; Services(Path({str(services.folder)!r}), {HEAD!r}, cpus=1).up()"
+    # SeaweedFS names a socket file after its port, and the namespace shares its files with other tests' servers.
+    up = "from infra.services import *; PORTS['s3'] = 0; "
+    up += f"Services(Path({str(services.folder)!r}), {HEAD!r}, cpus=1).up()"
     try:
         start([*inside[HEAD], sys.executable, "-c", up], env).ends()
         env |= services.environment()
@@ -91,7 +93,7 @@ def test_the_run_ends_though_the_second_node_is_pre_empted_and_its_replacement_k
         uploaded = start([*inside[HEAD], *PIPELINE, "upload", "--preset", "smoke", "--data", data], env).ends()
         shutil.rmtree(data)
         flags = "--out s3://hae/out --stylegan2.steps 150 --generate.method geodesic --cluster.workers 2"
-        flags += " --cluster.wait_seconds 20 --cluster.checkpoint_seconds 3600"
+        flags += " --cluster.wait_seconds 40 --cluster.checkpoint_seconds 3600"
         command = [*shlex.split(uploaded.splitlines()[-1]), *flags.split()]
         job = start([*inside[HEAD], PROGRAMS / "ray", "job", "submit", "--", *command], env)
         job.says("training on 2 worker")

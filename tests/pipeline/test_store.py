@@ -2,6 +2,7 @@ import pytest
 
 from hae.errors import HaeError
 from hae.recipes.presets import SMOKE
+from pipeline.cli.progress import Display
 from pipeline.graph import STAGES, stages_for
 from pipeline.store.artifacts import Attempt, Store
 from pipeline.store.backends import Folder
@@ -97,3 +98,7 @@ def test_skipping_a_stage_whose_code_has_changed_names_redo(built, caplog, monke
     monkeypatch.setattr("pipeline.execution.plan.source_digest", lambda module: "edited")
     assert built.plan("latents").reusable() == built.artifacts["latents"]
     assert "--redo latents" in caplog.text
+    with (display := Display()).console.capture() as screen:
+        for record in 3 * caplog.records:
+            display.emit(record)
+    assert screen.get().count("--redo latents") == 1
