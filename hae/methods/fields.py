@@ -174,7 +174,7 @@ def apply_field(field: Field, *frames: Tensor) -> Tensor:
             weight = (score[band][0] - least[band]).clamp_min_(0).flatten()
             if len(shown := weight.nonzero()[:, 0]):
                 values = _sample(source, grid[shown], mode)
-                values += 0 if level is None else level[band].flatten(1)[:, shown]
+                values = values if level is None else values + level[band].flatten(1)[:, shown]
                 total[:, band].flatten(1).index_add_(1, shown, values.expand(channels, -1) * weight[shown])
                 weights[band].view(-1).add_(weight)
 

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from hae import ball
 from hae.geometry.config import SurveyConfig
-from hae.methods.geodesic.survey import Survey, _ball_distances
+from hae.methods.geodesic.survey import Survey
 from hae.recipes.presets import SMOKE
 from hae.seeding import stream
 from pipeline.graph import stages_for
@@ -34,7 +34,7 @@ def linear(hyperbolic):
 
 def test_ball_distances_at_the_rim():
     z = ball.rescale(torch.randn(5, 8, generator=stream(0), dtype=torch.float64), ball.BOUNDARY)
-    assert_close(_ball_distances(z), ball.distance(z[:, None], z), atol=1e-6, rtol=1e-6)
+    assert_close(ball.distances(z), ball.distance(z[:, None], z), atol=1e-6, rtol=1e-6)
 
 
 def test_a_linear_decoder_gives_the_closed_forms():
