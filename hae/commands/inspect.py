@@ -69,6 +69,7 @@ def _summary(listing: "Listing", audit: "Audit", roles: "dict[str, Role]", rare_
         if counts
         else "Classes  none",
         f"Split    the data {' and '.join(carried) or 'carries none'}",
+        *["         by image: some images of each class are held out, to tune and score on"] * ("by image" in sizes),
         "",
         "Images  Role        Class",
     ]

@@ -57,9 +57,10 @@ def score_sections(metrics: dict[str, Any]) -> list[Section]:
         for name, row in study["conditions"].items()
     ]
     guide = GUIDE.format(within="reference" if protocol == "standard" else "class", protocol=protocol)
+    shared = "The real images include seen ones of the same class. " * (metrics["data"]["held_out"] != "classes")
     return [
-        _scores("unseen", metrics["unseen"], labels, guide),
-        _scores("validation", metrics["validation"], labels, "Tune on this table, never on the one above. "),
+        _scores("unseen", metrics["unseen"], labels, guide + shared),
+        _scores("validation", metrics["validation"], labels, "Tune on this table, never on the one above. " + shared),
         Section(
             "Do the images help a classifier?",
             f"A ResNet-18 is fine-tuned on a few unseen images, and tested on {study['test_images']} other real "

@@ -58,12 +58,17 @@ def _against_baselines(scores: dict[str, Any], method: str) -> str:
     )
 
 
-def _classifier(conditions: dict[str, Any]) -> str:
+def _classifier(study: dict[str, Any]) -> str:
+    conditions = study["conditions"]
     best = max((name for name in conditions if not name.startswith("hae")), key=lambda name: conditions[name]["mean"])
     pairs = zip(conditions["hae"]["accuracies"], conditions[best]["accuracies"], strict=True)
     gain = mean_of([100 * (ours - theirs) for ours, theirs in pairs])
     said = "helped" if (gain.low or 0) > 0 else "hurt" if (gain.high or 0) < 0 else "made no clear difference to"
-    return f"The new images {said} a fine-tuned classifier: {gain.value:+.1f} points over the best baseline."
+    return (
+        f"The new images {said} a fine-tuned classifier: {gain.value:+.1f} points (95% interval {gain.low:+.1f} to "
+        f"{gain.high:+.1f}) on {study['test_images']} test images, against the best baseline, "
+        f"{BASELINES.get(best, 'real images alone')}."
+    )
 
 
 def _next_step(metrics: dict[str, Any], scores: dict[str, Any], method: str) -> str:
@@ -86,6 +91,6 @@ def verdict(metrics: dict[str, Any]) -> list[str]:
     methods = sorted((name for name in scores if name in METHODS), key=lambda name: name != default)
     return [
         *(_against_baselines(scores, name) for name in methods),
-        _classifier(metrics["classifier"]["conditions"]),
+        _classifier(metrics["classifier"]),
         _next_step(metrics, scores, default),
     ]

@@ -27,7 +27,7 @@ def section(method: Auto, data: Dataset, recipe: Recipe, findings: Mapping[str, 
     return Section(
         "the mixture",
         f"Each output comes from one of these edits. The shares are those for a keep of {keep:g}. They gave the best "
-        f"one-shot accuracy and Fréchet distance on {findings['references']} validation images. The other columns "
+        f"one-shot accuracy and Fréchet distance for {findings['references']} validation references. The other columns "
         f"score each edit alone. {MIRRORING[config.mirror]}",
         Table(rows),
     )
