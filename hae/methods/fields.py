@@ -110,11 +110,8 @@ class _Points:
     """Where a layer reads each output pixel, [rows, W, 2]. One matrix product gives its flow plus its affine."""
 
     def __init__(self, layer: Layer, height: int, width: int) -> None:
-        flow, (along_x, along_y, shift), device = (
-            _Upsampled(layer.flow, height, width),
-            layer.affine.T,
-            layer.flow.device,
-        )
+        flow, device = _Upsampled(layer.flow, height, width), layer.flow.device
+        along_x, along_y, shift = layer.affine.T
         self._down = torch.cat([flow.down, F.pad(centres(height, device)[:, None], (0, 1), value=1)], 1)
         affine = torch.stack([along_y.expand(width, 2), torch.addr(shift, centres(width, device), along_x)])
         self._across = torch.cat([flow.across.permute(1, 2, 0), affine]).flatten(1)

@@ -16,7 +16,7 @@ MOST_PAIRED, BLOCK = 5000, 500
 
 
 class RowBuffer:
-    """`count` rows, added in batches. Thousands of small tensors between large passing ones would fragment the heap."""
+    """`count` rows, added in batches to one tensor. A list of small tensors would fragment the heap."""
 
     def __init__(self, count: int, dtype: torch.dtype = torch.float32) -> None:
         self.rows, self._filled = torch.empty(count, 0, dtype=dtype), 0

@@ -34,13 +34,14 @@ class Moments:
             self._fold()
 
     def _fold(self) -> None:
+        width = self._rows[0][0].shape[1]
         if not len(self._products):
             self._shift = self._rows[0][0].double().mean(0)  # Near the mean, so that little cancels later.
-            self._sums = self._shift.new_zeros(len(self.counts), len(self._shift))
-            self._upper = torch.ones(2 * self._shift.shape, dtype=torch.bool).triu().flatten().nonzero()[:, 0].int()
+            self._sums = self._shift.new_zeros(len(self.counts), width)
+            self._upper = torch.ones(width, width, dtype=torch.bool).triu().flatten().nonzero()[:, 0].int()
             self._products = self._shift.new_zeros(len(self.counts), len(self._upper))
         features, parts = map(torch.cat, zip(*self._rows, strict=True))
-        square = self._shift.new_empty(2 * self._shift.shape)
+        square = self._shift.new_empty(width, width)
         for part, (total, product) in enumerate(zip(self._sums, self._products, strict=True)):
             rows = features[parts == part].double() - self._shift
             total += rows.sum(0)
@@ -58,7 +59,7 @@ class Moments:
         if self._rows:
             self._fold()
         mean = kept.double() @ self._sums / count
-        products = mean.new_zeros(2 * mean.shape)
+        products = mean.new_zeros(len(mean), len(mean))
         products.view(-1).index_add_(0, self._upper, kept.double() @ self._products)
         products += products.triu(1).T
         covariance = products.addr_(mean, mean, alpha=-count).div_(count - 1)
