@@ -4,6 +4,7 @@ import random
 import re
 import shutil
 import statistics
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import astuple, dataclass, fields, replace
@@ -50,6 +51,13 @@ class Entry:
     source: str
 
 
+def weights(entries: list[Entry]) -> list[float]:
+    """Sampling weights that sum to 1 in each class, of which its real images have half if it has others."""
+    counts = Counter((entry.label, entry.kind) for entry in entries)
+    kinds = Counter(label for label, _ in counts)
+    return [1 / (kinds[entry.label] * counts[entry.label, entry.kind]) for entry in entries]
+
+
 @dataclass(frozen=True)
 class Form:
     """How the images are written: as squares of `side` px if the size is "resolution", and else as whole frames."""
@@ -89,7 +97,7 @@ class Filling:
     def __init__(
         self, dataset: Path, out: Path, count: int | None, opened: ExitStack, config: SourceConfig | None = None
     ) -> None:
-        """The data set stays open as long as `opened` does. `count` is by default the largest class's."""
+        """The data set stays open as long as `opened` does. `count` is by default twice the largest class's."""
         config = config or SourceConfig()
         self._listing = opened.enter_context(open_source(dataset, config))
         folders = {record.name.rpartition("/")[0] for record in self._listing.records.values()}
@@ -109,9 +117,11 @@ class Filling:
         self._parts = {label: record.part for label, record in records}
 
         self.largest = max(map(len, self.classes.values()))
-        self.count = self.largest if count is None else count
+        self.count = 2 * self.largest if count is None else count
         require_at_least(1, **{"--count": self.count})
         self.added = {label: max(self.count - len(files), 0) for label, files in self.classes.items()}
+        if count is None:
+            self.added = {label: min(added, MOST_ADDED) for label, added in self.added.items()}
         most = max(self.added.values())
         require(most, f"every class of {dataset} has {self.count} images or more: pass a higher --count")
         require(most <= MOST_ADDED, f"at most {MOST_ADDED} images can be added to a class, not {most}: lower --count")
@@ -162,8 +172,10 @@ class Filling:
                     self.test_entries.append(self._copy(root, folder, label, name, form))
                 except UnreadableError as error:
                     self.problems.append(f"skipped a test image: {error}")
-        header = [field.name for field in fields(Entry)]
-        write_whole(root / MANIFEST, csv_file([header, *map(astuple, self.entries + self.test_entries)]))
+        header = [*(field.name for field in fields(Entry)), "weight"]
+        rows = [(*astuple(entry), weight) for entry, weight in zip(self.entries, weights(self.entries), strict=True)]
+        rows += [(*astuple(entry), 0) for entry in self.test_entries]
+        write_whole(root / MANIFEST, csv_file([header, *rows]))
 
     def _free(self, folder: str | None, stem: str, suffix: str = "") -> str:
         """A path that differs from all before it, on a disk that ignores case too. Suffixes do not set two apart."""

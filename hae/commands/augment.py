@@ -23,7 +23,7 @@ def flags(command: argparse.ArgumentParser) -> None:
     model_argument(command)
     command.add_argument("dataset", type=Path, metavar="DATASET", help=DATA_HELP)
     command.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new or empty folder")
-    command.add_argument("--count", type=int, help="images that a class should reach (default: the largest class's)")
+    command.add_argument("--count", type=int, help="images that a class should reach (default: twice the largest)")
     edit_flags(command)
     source_flags(command)
     command.add_argument("--compare", action="store_true", help="test whether the new images beat TrivialAugmentWide")

@@ -56,7 +56,7 @@ def test_copies_of_the_references_give_no_gain(model_folder, data, monkeypatch, 
 
 def test_images_of_the_wrong_class_give_a_loss(model_folder, data, monkeypatch):
     making_copies(monkeypatch, lambda reference, index: reference.parent.with_name("a") / f"{index}.png")
-    found = compare(model_folder, data)
+    found = compare(model_folder, data, "--count", 20)
     assert found["means"]["All rare classes"]["Gain over TrivialAugmentWide"]["high"] < 0
     assert "lowered" in found["verdict"]
 
@@ -100,7 +100,7 @@ def test_what_cannot_be_compared_gets_one_line_before_any_work(model_folder, tmp
     assert message in line and not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(("flags", "advised"), [((), True), (("--count", "40"), False)])
+@pytest.mark.parametrize(("flags", "advised"), [(("--count", "20"), True), ((), False)])
 def test_filling_all_is_advised_and_keeps_the_rare_classes(model_folder, data, monkeypatch, capsys, flags, advised):
     making_copies(monkeypatch, lambda reference, _: reference)
     assert list(compare(model_folder, data, *flags)["rare_classes"]) == ["c", "d"]

@@ -78,16 +78,29 @@ def test_every_sample_format_is_filled(shared, model_folder, tmp_path):
 
 def test_a_killed_run_goes_on_and_ends_as_a_calm_one(model_folder, tmp_path, capsys):
     data, out = write_classes(tmp_path / "data", {"a": 150, "b": 25, "c": 25}), tmp_path / "out"
-    command = [sys.executable, "-m", "hae", "augment", model_folder, data, "--out", out, "--size", "original"]
+    command = [
+        sys.executable,
+        "-m",
+        "hae",
+        "augment",
+        model_folder,
+        data,
+        "--out",
+        out,
+        "--size",
+        "original",
+        "--count",
+        "150",
+    ]
     with subprocess.Popen(command) as killed:
         while killed.poll() is None and len(list(out.glob(f"{UNFINISHED}/data/b/*-004.png"))) < 2:
             time.sleep(0.01)
         killed.kill()
     assert [each.name for each in out.iterdir()] == [UNFINISHED]
     (out / f"{UNFINISHED}-of-an-earlier-release").mkdir()
-    assert augment(model_folder, data, out) == 0
+    assert augment(model_folder, data, out, "--count", 150) == 0
     assert "going on after" in capsys.readouterr().out
-    assert augment(model_folder, data, tmp_path / "calm") == 0
+    assert augment(model_folder, data, tmp_path / "calm", "--count", 150) == 0
     assert contents(out) == contents(tmp_path / "calm") and not list(out.glob(".*"))
 
 

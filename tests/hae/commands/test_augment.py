@@ -44,7 +44,7 @@ def manifest(folder):
 def test_rare_classes_are_filled_from_the_files_that_the_manifest_names(augment, model_folder, tmp_path, capsys):
     data, out = write_classes(tmp_path / "data", {"common": 5, "rare": 2, "rosé, wild": 1}), tmp_path / "out"
     before = contents(data)
-    assert augment(data, "--step", 0) == 0
+    assert augment(data, "--step", 0, "--count", 5) == 0
     assert contents(data) == before
     assert capsys.readouterr().err == ""
 
@@ -123,7 +123,7 @@ def test_test_images_are_copied_and_nothing_is_made_from_them(augment, tmp_path,
     data = write_classes(tmp_path / "data", {"train/a": 3, "train/b": 1, "test/a": 1, "test/b": 9})
     for name in ("train/b/broken.png", "test/a/broken.png"):
         (data / name).write_bytes(b"")
-    assert augment(data) == 0
+    assert augment(data, "--count", 3) == 0
     rows, warned = manifest(tmp_path / "out"), capsys.readouterr().err
     assert Counter((row["file"].rpartition("/")[0], row["kind"]) for row in rows) == {
         ("train/a", "real"): 3,
@@ -221,3 +221,14 @@ def test_with_a_count_a_lone_folder_is_one_class_whatever_its_files_are_named(tm
         assert filling.added == {"orchid": 1} and "first_underscore" in filling.problems[0]
         named = Filling(folder.parent, tmp_path / "out", 5, opened, SourceConfig(layout="first_underscore"))
         assert named.added == {"front": 3, "side": 3}
+
+
+def test_by_default_every_class_is_edited_and_its_real_images_weigh_half(augment, tmp_path):
+    assert augment(write_classes(tmp_path / "data", {"train/a": 3, "train/b": 1, "test/a": 1})) == 0
+    rows = manifest(tmp_path / "out")
+    weights = Counter()
+    for row in rows:
+        weights[row["file"].rpartition("/")[0], row["kind"]] += float(row["weight"])
+    halves = {(folder, kind): 0.5 for folder in ("train/a", "train/b") for kind in ("real", "generated")}
+    assert weights == pytest.approx(halves | {("test/a", "real"): 0})
+    assert Counter(row["label"] for row in rows if row["kind"] == "generated") == {"a": 3, "b": 5}
