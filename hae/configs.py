@@ -1,27 +1,15 @@
 """Config dataclasses to and from the plain values that JSON, YAML and flags give."""
 
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from hae.errors import HaeError
 
 Config = TypeVar("Config")
 
-# The metadata of a setting that is newer than stored results, and whose default keeps the old behaviour.
-ADDED = {"added": True}
 # Of one part of a network. Even a network with no weights takes memory for each.
 MOST_LAYERS = 256
-
-
-def stored_values(config: Any) -> dict[str, Any]:
-    """As `dataclasses.asdict`, without an `ADDED` setting at its default, so that old keys and digests hold."""
-    values = {f: getattr(config, f.name) for f in fields(config)}
-    return {
-        f.name: stored_values(value) if is_dataclass(value) else value
-        for f, value in values.items()
-        if not (f.metadata == ADDED and value == f.default)
-    }
 
 
 def build(kind: type[Config], values: Mapping[str, Any], prefix: str = "") -> Config:

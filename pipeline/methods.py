@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 
+from hae import legacy
 from hae.data import fingerprints
 from hae.data.sizes import as_size
 from hae.methods import METHODS, PAPERS_METHOD, with_mixed
 from hae.methods.base import Method, Weights
 from hae.model import Model, built
 from hae.recipes.recipe import Recipe
-from hae.saving.config import ModelConfig, needs_newest_format
+from hae.saving.config import ModelConfig
 from hae.saving.folder import write_model
 from pipeline.execution.job import Job
 from pipeline.execution.stage import Stage
@@ -130,8 +131,7 @@ def model_stages(recipe: Recipe) -> tuple[str, ...]:
 
 
 def model_sections(recipe: Recipe) -> tuple[str, ...]:
-    """`methods` counts only where it says more than its default does, so that naming the same ones changes no key."""
-    named = () if set(recipe.trained) == {PAPERS_METHOD, recipe.generate.method} else ("methods",)
+    named = ("methods",) if legacy.methods_are_keyed(recipe.trained, recipe.generate.method) else ()
     return (*named, *(section for name in recipe.trained for section in METHOD_STAGES[name].sections))
 
 
@@ -165,8 +165,8 @@ def load_model(job: Job, methods: Sequence[str] = (), folder: Path | None = None
 
 def save_model(job: Job, folder: Path) -> None:
     config, weights = model_parts(job)
-    if needs_newest_format(config):
-        data = training_images(job)
-        found = [fingerprints.fingerprints(data.pixels(part)) for part in torch.arange(len(data.rows)).split(256)]
-        weights[fingerprints.GROUP] = {fingerprints.NAME: torch.cat(found).unique()}
+    data = training_images(job)
+    batches = torch.arange(len(data.rows)).split(256)
+    trained_on = torch.cat([fingerprints.fingerprints(data.pixels(batch)) for batch in batches])
+    weights[fingerprints.GROUP] = {fingerprints.NAME: trained_on.unique()}
     write_model(config, weights, folder)

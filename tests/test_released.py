@@ -11,12 +11,13 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import hae
+from hae import legacy
 from hae.configs import build, flatten
 from hae.data.dataset import Dataset
 from hae.data.images import to_pil, to_pixels
 from hae.metrics.samples import Samples
 from hae.recipes.recipe import Recipe
-from hae.training.distributed import ProcessGroup as Team
+from hae.training.distributed import ProcessGroup
 from pipeline.graph import STAGES
 from pipeline.inputs.data import read_source
 from pipeline.store.artifacts import Store
@@ -30,7 +31,8 @@ def old(request, tmp_path_factory):
     shutil.unpack_archive(request.param, store.storage.root)
     store.check_format()
     artifacts = {name: next(store.history(name)) for name in STAGES if store.storage.listing(f"{name}/")}
-    recipe = build(Recipe, json.loads((store.fetch(artifacts["report"]) / "metrics.json").read_text())["config"])
+    settings = json.loads((store.fetch(artifacts["report"]) / "metrics.json").read_text())["config"]
+    recipe = build(Recipe, legacy.upgrade_recipe(settings))
     return Built(recipe, store, read_source(None, None, recipe.data, recipe.seed), artifacts)
 
 
@@ -41,8 +43,8 @@ def test_every_stage_is_found_under_its_key_or_is_rebuilt_into_the_same_model(ol
     assert set(rebuilt) <= {"metrics", "report"}
     for name in rebuilt:
         now.artifacts[name] = now.build(name)
-    for file in ("model/config.json", "model/model.safetensors"):
-        assert now.artifacts["report"].files[file] == old.artifacts["report"].files[file]
+    before, after = (load_file(each.folder("report") / "model/model.safetensors") for each in (old, now))
+    assert_close({name: after[name] for name in before}, before, atol=0, rtol=0)
     before, after = (json.loads((each.folder("report") / "metrics.json").read_text()) for each in (old, now))
     assert flatten(before).keys() <= flatten(after).keys()
 
@@ -62,7 +64,7 @@ def test_a_checkpoint_is_restored_whole_and_trains_on(old, stage):
     steps = getattr(old.recipe, stage).steps
     longer = changed(old.recipe, f"{stage}.steps", steps + 1)
     file = old.store.storage.root / old.plan(stage, longer).checkpoint(1).name
-    training = STAGES[stage].train(old.job(stage, longer), Team())
+    training = STAGES[stage].train(old.job(stage, longer), ProcessGroup())
     training.state.restore(file)
     assert_close(training.state.tensors(), load_file(file), atol=0, rtol=0, check_stride=False)
     assert len(list(training.losses)) == 1

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +12,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from hae.configs import ADDED
 from hae.data import glyphs
 from hae.data.images import Fit, require_fit
 from hae.data.photos import resize
@@ -41,8 +40,8 @@ class DataConfig(SourceConfig):
     mirror: bool | Literal["auto"] | None = None
     glyph_classes: int = len(glyphs.CHARACTERS)
     glyph_images: int = 48
-    fit: Fit = field(default="crop", metadata=ADDED)
-    train_on_validation: bool = field(default=False, metadata=ADDED)
+    fit: Fit = "crop"
+    train_on_validation: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,9 +1,8 @@
 """How a user's data set is read."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, get_args
 
-from hae.configs import ADDED
 from hae.data.depth import Range, require_range
 from hae.data.splits import SplitConfig
 from hae.errors import require, require_between
@@ -28,12 +27,12 @@ class SourceConfig(SplitConfig):
         range: The values of black and white, such as [0, 4095], in arrays and in images of more than 8 bits.
     """
 
-    layout: Layout = field(default="auto", metadata=ADDED)
-    split: Split = field(default="auto", metadata=ADDED)
-    skip_share: float = field(default=0.1, metadata=ADDED)
-    label_column: str | None = field(default=None, metadata=ADDED)
-    path_column: str | None = field(default=None, metadata=ADDED)
-    range: Range | None = field(default=None, metadata=ADDED)
+    layout: Layout = "auto"
+    split: Split = "auto"
+    skip_share: float = 0.1
+    label_column: str | None = None
+    path_column: str | None = None
+    range: Range | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

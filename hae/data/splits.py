@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final, Literal, get_args
 
-from hae.configs import ADDED
 from hae.errors import HaeError, NeedsClasses, require, require_at_least, require_between
 from hae.iterables import grouped
 from hae.seeding import derive_seed
@@ -34,7 +33,7 @@ class SplitConfig:
     unseen_share: float = 1 / 6
     validation_share: float = 0.1
     rare_below: int = 20
-    hold_out: HoldOut = field(default="classes", kw_only=True, metadata=ADDED)
+    hold_out: HoldOut = field(default="classes", kw_only=True)
 
     def __post_init__(self) -> None:
         require_between(0, 1, unseen_share=self.unseen_share, validation_share=self.validation_share)

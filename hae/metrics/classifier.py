@@ -2,14 +2,13 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hae.compute import Compute
-from hae.configs import ADDED
 from hae.data.dataset import TrainingImages
 from hae.data.images import to_signed
 from hae.data.same_class import labels_of
@@ -49,8 +48,8 @@ class ClassifyConfig:
     added: int = 3
     checks: int = 20
     seeds: int = 5
-    combined: bool = field(default=False, metadata=ADDED)
-    trivial: bool = field(default=False, metadata=ADDED)
+    combined: bool = False
+    trivial: bool = False
 
     def __post_init__(self) -> None:
         require_at_least(32, size=self.size)

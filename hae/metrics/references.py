@@ -1,10 +1,9 @@
 """The references that a model is shown and scored on, and the edit that it makes of them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from torch import Tensor
 
-from hae.configs import ADDED
 from hae.data.dataset import Dataset
 from hae.data.sizes import as_size
 from hae.errors import require, require_at_least
@@ -35,11 +34,11 @@ class GenerateConfig:
     method: str = PAPERS_METHOD
     radius: float = RADIUS.default
     step: float = STEP.default
-    keep: float = field(default=KEEP.default, metadata=ADDED)
+    keep: float = KEEP.default
     references: int = 10
     outputs: int = 16
     radii: tuple[float, ...] = (6.21, 5.5, 5.0, 4.5)
-    size: int | str = field(default="resolution", metadata=ADDED)
+    size: int | str = "resolution"
 
     def __post_init__(self) -> None:
         require_method(self.method)

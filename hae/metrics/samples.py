@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hae import legacy
 from hae.data.dataset import Dataset
 from hae.data.table import Shards, write_shards
 from hae.metrics.references import reference_rows
@@ -45,8 +46,9 @@ class Samples:
     def __init__(self, folder: Path) -> None:
         description = json.loads((folder / "references.json").read_text())
         self.references = [Reference(**entry) for entry in description["references"]]
-        first = description.get("first", 2)  # Older stores have two inversions before the outputs.
-        self._table, self._columns = Shards(folder / "samples"), slice(first, first + description["outputs"])
+        first = description.get("first", legacy.FIRST_OUTPUT_COLUMN)
+        self._table = Shards(folder / "samples")
+        self._columns = slice(first, first + description["outputs"])
 
     def places(self, group: str) -> Tensor:
         return torch.tensor([i for i, r in enumerate(self.references) if r.group == group], dtype=torch.long)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from hae.configs import ADDED
 from hae.data.dataset import DataConfig
 from hae.disentangling.training import DisentangleConfig
 from hae.errors import require, require_at_least
@@ -47,8 +46,8 @@ class Recipe:
     survey: SurveyConfig = field(default_factory=SurveyConfig)
     analogy: AnalogyConfig = field(default_factory=AnalogyConfig)
     auto: AutoConfig = field(default_factory=AutoConfig)
-    methods: tuple[str, ...] | None = field(default=None, metadata=ADDED)
-    origin: Origin | None = field(default=None, metadata=ADDED)
+    methods: tuple[str, ...] | None = None
+    origin: Origin | None = None
 
     def __post_init__(self) -> None:
         require_at_least(0, seed=self.seed)

@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hae.configs import flatten, stored_values
+from hae import legacy
+from hae.configs import flatten
 from hae.networks.pretrained import Pretrained
 from hae.recipes.recipe import Recipe
 from hae.training.batches import LoopConfig
@@ -81,4 +82,6 @@ class Stage:
 
 
 def settings_of(recipe: Recipe, sections: tuple[str, ...]) -> dict[str, Any]:
-    return flatten({name: value for name, value in stored_values(recipe).items() if name in ("seed", *sections)})
+    """The seed and the sections' settings under their dotted names, as a key holds them."""
+    covered = {name: value for name, value in asdict(recipe).items() if name in ("seed", *sections)}
+    return legacy.keyed_settings(flatten(covered))

@@ -16,8 +16,6 @@ from pipeline.pages.gallery import CLASSES_SHOWN, gallery
 from pipeline.pages.overview import overview, summary
 from pipeline.pages.scores import score_sections
 from pipeline.pages.verdict import verdict
-from pipeline.store.artifacts import parse_record
-from pipeline.store.backends import sha256
 
 
 def _illustrations(metrics: dict[str, Any], job: Job) -> tuple[dict[str, Any], list[Section]]:
@@ -41,21 +39,9 @@ def _training(job: Job, stage: str, caption: str) -> Section:
     return Section(f"Training: {stage}", notes, None, curves, {caption: (folder / "picture.png").read_bytes()}, True)
 
 
-def _write_model(job: Job, folder: Path) -> None:
-    """An earlier config.json of the same weights is kept if it only lacks optional entries: a new digest would be
-    registered as another version."""
-    save_model(job, folder)
-    config, digest = json.loads((folder / "config.json").read_bytes()), sha256(folder / "model.safetensors")
-    for earlier in job.store.history("report"):
-        if earlier.files["model/model.safetensors"] == digest:
-            stored = job.store.storage.read(earlier.name_of("model/config.json"))
-            if stored and (values := parse_record(stored)) and config | values == config != values:
-                (folder / "config.json").write_bytes(stored)
-
-
 def run(job: Job, out: Path) -> None:
     recipe, data = job.recipe, Dataset(job.input("data"))
-    _write_model(job, out / "model")
+    save_model(job, out / "model")
     metrics = json.loads((job.input("metrics") / "scores.json").read_text()) | {
         "classifier": json.loads((job.input("classify") / "classifier.json").read_text()),
         "data": {

@@ -78,7 +78,7 @@ def model_folder(model_folder, tmp_path):
     """With a warp whose strongest edit loses the class, or Keep would have no effect and no slider."""
     file = shutil.copytree(model_folder, tmp_path / "model") / "config.json"
     config = json.loads(file.read_text())
-    config["calibration"]["retentions"][-1] = 0.615
+    config["methods"]["warp"]["calibration"]["retentions"][-1] = 0.615
     file.write_text(json.dumps(config))
     return file.parent
 

@@ -33,8 +33,9 @@ def final(built, tmp_path_factory):
 def test_the_final_model_is_trained_on_every_image_and_keeps_the_choosing_runs_settings_and_scores(built, final):
     data = Dataset(final.folder("data"))
     assert data.training().rows.tolist() == list(range(len(data.ids)))
-    every_class = {"warp_classes": sorted(built.source.roles)}
-    assert read(final, "final", "model/config.json") == read(built, "report", "model/config.json") | every_class
+    expected = read(built, "report", "model/config.json")
+    expected["methods"]["warp"]["classes"] = sorted(built.source.roles)
+    assert read(final, "final", "model/config.json") == expected
     weights = "model/model.safetensors"
     assert final.artifacts["final"].files[weights] != built.artifacts["report"].files[weights]
     for stage in ("stylegan2", "psp", "hae", "warp"):

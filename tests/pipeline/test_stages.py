@@ -40,7 +40,9 @@ def test_no_unseen_or_validation_image_affects_the_weights(photos, tmp_path):
     assert ours["metrics.json"] != theirs["metrics.json"]
     assert ours["model/model.safetensors"] == theirs["model/model.safetensors"]
     configs = [json.loads((each.folder("report") / "model/config.json").read_text()) for each in (photos, other)]
-    assert configs[0] | {"calibration": None} == configs[1] | {"calibration": None}
+    for config in configs:
+        del config["methods"]["warp"]["calibration"]
+    assert configs[0] == configs[1]
 
     Image.new("RGB", (32, 32)).save(data / RARE / "0.png")
     control = build_in_process(SMOKE, tmp_path / "control", "stylegan2", data, tmp_path / "unseen.txt")

@@ -100,7 +100,7 @@ def test_sampling_scores_as_the_pipeline_does_loads_one_model_and_applies_its_ch
     assert hae.load("models:/hae/1").generate(image) == hae.load(copy.folder("report") / "model").generate(
         image, radius=4
     )
-    assert json.loads((folder.parents[1] / "model/config.json").read_text())["sampling"]["radius"] == 4
+    assert json.loads((folder.parents[1] / "model/config.json").read_text())["options"]["radius"] == 4
 
     sweep("sampling", "--sampling.radii", "[6.21]", "--sampling.steps", "[8]", "--redo", "trials")
     assert sweep.ran == [{"radius": 6.21, "step": 8}]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hae import ball
-from hae.configs import ADDED
 from hae.data.images import quantise, to_signed
 from hae.data.photos import Photo, resize
 from hae.data.same_class import SameClassSampler
@@ -37,7 +36,7 @@ class WarpModelConfig:
 
     network: WarpNetworkConfig
     calibration: Calibration | None = None
-    classes: tuple[str, ...] = field(default=(), metadata=ADDED)
+    classes: tuple[str, ...] = ()
 
 
 class Warp(Method):

@@ -5,7 +5,7 @@ point's radius. An *edit* is the difference of two codes.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
 
@@ -14,7 +14,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hae import ball
-from hae.configs import ADDED
 from hae.errors import require, require_at_least, require_between
 from hae.methods.fields import Field, Layer, centres
 
@@ -39,7 +38,7 @@ class WarpNetworkConfig:
     radius: float = 6.0
     channels: tuple[int, ...] = (96, 64, 32, 16)
     width: int = 256
-    resolution: int | None = field(default=None, metadata=ADDED)
+    resolution: int | None = None
 
     def __post_init__(self) -> None:
         require_at_least(2, dim=self.dim, width=self.width)

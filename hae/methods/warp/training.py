@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from hae.ball import HyperbolicMlr
 from hae.compute import Compute, send
-from hae.configs import ADDED
 from hae.data.images import to_signed
 from hae.data.same_class import partners
 from hae.errors import require_at_least, require_between
@@ -71,7 +70,7 @@ class WarpConfig(DecayingLoopConfig):
     stray_weight: float = 2.0
     smooth_weight: float = 2.0
     disguise: float = 1.0
-    diversity_threshold: float = field(default=0.47, metadata=ADDED)
+    diversity_threshold: float = 0.47
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -51,10 +51,13 @@ def put_nan(folder):
     save_file(weights, folder / "model.safetensors")
 
 
-def edited(**changes):
+def edited(setting, value):
     def edit(folder):
-        values = json.loads((folder / "config.json").read_text())
-        values |= {key: values[key] | new if isinstance(new, dict) else new for key, new in changes.items()}
+        values = section = json.loads((folder / "config.json").read_text())
+        *path, name = setting.split(".")
+        for part in path:
+            section = section[part]
+        section[name] = value
         (folder / "config.json").write_text(json.dumps(values))
 
     return edit
@@ -65,11 +68,11 @@ def edited(**changes):
     [
         (zero_half, "is all zeros"),
         (put_nan, "seen_codes is not finite"),
-        (edited(warp=True), "must hold settings"),
-        (edited(sampling=3), "is damaged"),
-        (edited(resolution=1 << 40), "resolution must be"),
-        (edited(generator={"mapping_layers": 10_000_000}), "mapping_layers must be between 1 and 256"),
-        (edited(encoder={"units": [10**7] * 4}), "units must be between"),
+        (edited("methods.warp.network", True), "must hold settings"),
+        (edited("methods", 3), "is damaged"),
+        (edited("resolution", 1 << 40), "resolution must be"),
+        (edited("methods.geodesic.generator.mapping_layers", 10**7), "mapping_layers must be between 1 and 256"),
+        (edited("methods.geodesic.encoder.units", [10**7] * 4), "units must be between"),
     ],
 )
 def test_a_damaged_model_gets_one_line(model_folder, photos, tmp_path, capsys, damage, message):

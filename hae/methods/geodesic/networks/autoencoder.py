@@ -1,6 +1,6 @@
 """The hyperbolic autoencoder: W+ to the ball and back (Eqs. 4 and 5)."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from hae import ball
-from hae.configs import ADDED, MOST_LAYERS
+from hae.configs import MOST_LAYERS
 from hae.errors import require, require_at_least, require_between
 from hae.methods.geodesic.networks.encoder import row_groups
 
@@ -33,7 +33,7 @@ class AutoencoderConfig:
     medium: tuple[int, ...] = (1536, 1024, 512, 512, 256, 128)
     fine: tuple[int, ...] = (4096, 3072, 2048, 1024, 512, 512, 512, 256)
     geometry: Literal["hyperbolic", "euclidean"] = "hyperbolic"
-    curvature: float = field(default=1.0, metadata=ADDED)
+    curvature: float = 1.0
 
     def __post_init__(self) -> None:
         require_between(0.001, 1000, curvature=self.curvature)

@@ -1,7 +1,7 @@
 """StyleGAN2's mapping network and skip generator."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from hae.configs import ADDED, MOST_LAYERS
+from hae.configs import MOST_LAYERS
 from hae.errors import require, require_at_least, require_between
 from hae.methods.geodesic.networks.layers import ACTIVATION_GAIN, EqualLinear, activate, blur, upsample
 
@@ -32,7 +32,7 @@ class GeneratorConfig:
     mapping_layers: int = 8
     channels: tuple[int, ...] = (512, 512, 512, 512, 512, 256, 128, 64, 32)
     antialias: bool = True
-    size: int | None = field(default=None, metadata=ADDED)
+    size: int | None = None
 
     def __post_init__(self) -> None:
         require_at_least(1, width=self.width)

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from hae import ball
 from hae.compute import Compute
-from hae.configs import ADDED
 from hae.data.dataset import TrainingImages
 from hae.data.images import to_signed
 from hae.data.table import Shards
@@ -57,14 +56,14 @@ class HaeConfig(InvertingLoopConfig):
     lambda1: float = 1.0
     lambda2: float = 1.0
     adaptive_lambda2: bool = True
-    lambda2_band: float = field(default=0.6, metadata=ADDED)
+    lambda2_band: float = 0.6
     lambda3: float = 0.3
     rendered: float = 1.0
     principal_start: bool = False
-    rim_start: bool = field(default=False, metadata=ADDED)
-    classifier_lr: float | None = field(default=None, metadata=ADDED)
-    inner_start: bool = field(default=False, metadata=ADDED)
-    rendered_steps: int | None = field(default=None, metadata=ADDED)
+    rim_start: bool = False
+    classifier_lr: float | None = None
+    inner_start: bool = False
+    rendered_steps: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,12 +1,11 @@
 """What the loops of pSp and the autoencoder share: both draw an image from W+, and compare it with the real one."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hae.configs import ADDED
 from hae.methods.geodesic.training.optimisers import OptimiserName
 from hae.training.batches import DecayingLoopConfig
 
@@ -21,9 +20,9 @@ class InvertingLoopConfig(DecayingLoopConfig):
         clamp: Compare an image as a saved file would hold it, clamped to [-1, 1]. The authors do not.
     """
 
-    optimiser: OptimiserName = field(default="adam", metadata=ADDED)
-    fresh_noise: bool = field(default=False, metadata=ADDED)
-    clamp: bool = field(default=True, metadata=ADDED)
+    optimiser: OptimiserName = "adam"
+    fresh_noise: bool = False
+    clamp: bool = True
 
     def pixel_loss(self, drawn: Tensor, real: Tensor) -> Tensor:
         return pixel_loss(drawn, real) if self.clamp else F.mse_loss(drawn, real)

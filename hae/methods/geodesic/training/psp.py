@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from hae.compute import Compute
-from hae.configs import ADDED
 from hae.data.dataset import TrainingImages
 from hae.data.images import to_signed
 from hae.errors import HaeError, require, require_at_least, require_between
@@ -61,10 +60,10 @@ class PspConfig(InvertingLoopConfig):
     adversary_lr: float = 0.0025
     adversarial_weight: float = 0.01
     blend: float = 0.0
-    arcface_start: bool = field(default=False, metadata=ADDED)
-    identity: Literal["none", "arcface", "moco"] = field(default="none", metadata=ADDED)
-    identity_weight: float | None = field(default=None, metadata=ADDED)
-    perceptual_steps: int | None = field(default=None, metadata=ADDED)
+    arcface_start: bool = False
+    identity: Literal["none", "arcface", "moco"] = "none"
+    identity_weight: float | None = None
+    perceptual_steps: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from hae.compute import Compute, send
-from hae.configs import ADDED
 from hae.data.dataset import TrainingImages
 from hae.data.images import to_signed
 from hae.errors import require_at_least, require_between
@@ -39,7 +38,7 @@ class StyleGan2Config(LoopConfig):
     path_weight: float = 2.0
     path_every: int = 4
     ema_images: int = 10_000
-    frechet_every: int = field(default=0, metadata=ADDED)
+    frechet_every: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -82,7 +82,7 @@ def test_a_method_that_needs_what_the_file_lacks_says_so(files, kind, method, me
 def test_the_command_writes_the_model_and_overwrites_nothing(files, tmp_path, capsys, kind):
     command, w_plus = ["import", str(files[kind]), "--out", str(tmp_path / "a/model")], torch.ones(1, 10, 8)
     assert cli.main(command) == 0
-    assert json.loads((tmp_path / "a/model/config.json").read_text())["format"] == 2
+    assert json.loads((tmp_path / "a/model/config.json").read_text())["format"] == 3
     models = hae.load(tmp_path / "a/model", "cpu"), hae.import_checkpoint(files[kind], "cpu")
     assert torch.equal(*(model.synthesize(w_plus) for model in models))
     assert cli.main(command) == 1
@@ -109,6 +109,7 @@ def test_a_whole_hae_is_kept_as_it_is_with_seen_codes_from_the_data(built, files
     built.artifacts["report"] = built.build("report")
     weights = load_file(built.folder("report") / "model/model.safetensors")
     codes, imported = weights.pop("seen_codes"), hae.methods.geodesic.importing.read_checkpoint(files["hae"])
+    del weights["data.fingerprints"]
     assert_same(weights, imported.weights)
     data = Dataset(built.folder("data")).training()
     seen = to_pil(data.pixels(partner_items(len(data), 0)))

@@ -10,7 +10,6 @@ from torchvision.models import resnet50
 
 from hae import ball
 from hae.compute import Compute
-from hae.configs import stored_values
 from hae.data.dataset import TrainingImages
 from hae.data.table import Shards, write_shards
 from hae.errors import HaeError
@@ -78,13 +77,6 @@ def test_paper_small_has_none_of_the_other_small_presets_shortcuts():
     assert not (recipe.psp.tune_generator or recipe.psp.encoder.shortcut or recipe.hae.principal_start)
     assert recipe.psp.perceptual == recipe.hae.perceptual == recipe.metrics.diversity == "vgg16"
     assert recipe.hae.starts_inside
-
-
-def test_the_new_settings_stay_out_of_old_keys():
-    stored = stored_values(psp.PspConfig()) | stored_values(autoencoder.HaeConfig()) | stored_values(GeneratorConfig())
-    assert stored.keys().isdisjoint(
-        ["size", "optimiser", "fresh_noise", "clamp", "rim_start", "arcface_start", "identity", "identity_weight"]
-    )
 
 
 def test_ranger_is_radam_on_centred_gradients_that_looks_back_every_six_steps():

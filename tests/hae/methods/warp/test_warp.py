@@ -206,7 +206,7 @@ def test_the_command_shows_inversions_and_warns_of_poor_ones(model_folder, tmp_p
     assert "a.png inverts poorly" in capsys.readouterr().err
     with Image.open(tmp_path / "paper/a-inversion.png") as inversion:
         assert inversion.tobytes() == hae.load(model_folder).reconstruct([A])[0].tobytes()
-    assert json.loads((model_folder / "config.json").read_text())["format"] == 2
+    assert json.loads((model_folder / "config.json").read_text())["format"] == 3
 
 
 def test_the_warp_alone_needs_none_of_the_papers_stages_or_sizes(built):

@@ -1,0 +1,144 @@
+"""What earlier releases stored: their settings, formats and names. No other module knows of them.
+
+A row is frozen once it is released. Rows go by the dotted names of settings, so classes and modules are free to move,
+and defaults are free to change.
+"""
+
+import copy
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from hae.configs import flatten
+
+# Each setting that is newer than some stored result, with the value that such a result was made with.
+# A key leaves the setting out at this value, so the result is still found. A reader fills it in where a file lacks it.
+OLD_VALUES: dict[str, Any] = {
+    "data.hold_out": "classes",
+    "data.layout": "auto",
+    "data.split": "auto",
+    "data.skip_share": 0.1,
+    "data.label_column": None,
+    "data.path_column": None,
+    "data.range": None,
+    "data.fit": "crop",
+    "data.train_on_validation": False,
+    "stylegan2.generator.size": None,
+    "stylegan2.frechet_every": 0,
+    "psp.optimiser": "adam",
+    "psp.fresh_noise": False,
+    "psp.clamp": True,
+    "psp.arcface_start": False,
+    "psp.identity": "none",
+    "psp.identity_weight": None,
+    "psp.perceptual_steps": None,
+    "hae.optimiser": "adam",
+    "hae.fresh_noise": False,
+    "hae.clamp": True,
+    "hae.network.curvature": 1.0,
+    "hae.lambda2_band": 0.6,
+    "hae.rim_start": False,
+    "hae.classifier_lr": None,
+    "hae.inner_start": False,
+    "hae.rendered_steps": None,
+    "warp.network.resolution": None,
+    "warp.diversity_threshold": 0.47,
+    "generate.keep": 0.9,
+    "generate.size": "resolution",
+    "classify.combined": False,
+    "classify.trivial": False,
+    "origin": None,
+}
+
+# The same for what only a model's config.json holds.
+OLD_MODEL_VALUES: dict[str, Any] = {
+    "fit": "crop",
+    "size": "resolution",
+    "range": None,
+    "methods.warp.classes": [],
+}
+
+# The places that hold a copy of a recipe's section, so that its rows in OLD_VALUES apply there too.
+_COPIES_IN_RECIPE = {"origin.encoder": "psp.encoder", "origin.hae": "hae"}
+_COPIES_IN_MODEL = {
+    "methods.geodesic.generator": "stylegan2.generator",
+    "methods.geodesic.encoder": "psp.encoder",
+    "methods.geodesic.autoencoder": "hae.network",
+    "methods.warp.network": "warp.network",
+}
+
+# Model formats 1 and 2 have each method's settings at the top level: the name there, then the present one.
+_FLAT_MODEL_NAMES = {
+    "geodesic": {"generator": "generator", "encoder": "encoder", "autoencoder": "autoencoder"},
+    "warp": {"warp": "network", "calibration": "calibration", "warp_classes": "classes"},
+}
+
+# Where references.json has no `first`, each row of samples starts with two inversions.
+FIRST_OUTPUT_COLUMN = 2
+
+
+def keyed_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The dotted settings that go into a key: all but those at their old values."""
+    old_values = flatten(OLD_VALUES | _rows_for(_COPIES_IN_RECIPE))
+    return {name: value for name, value in settings.items() if name not in old_values or value != old_values[name]}
+
+
+def methods_are_keyed(methods: Collection[str], default_method: str) -> bool:
+    """Whether a key lists the methods. Keys with no list stand for the paper's method and the default one."""
+    return set(methods) != {"geodesic", default_method}
+
+
+def upgrade_recipe(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The nested settings that a result was stored with, as this release would spell them."""
+    recipe = _fill_in(stored, OLD_VALUES | _rows_for(_COPIES_IN_RECIPE))
+    if not recipe.get("methods"):
+        recipe["methods"] = list(dict.fromkeys(["geodesic", recipe["generate"]["method"]]))
+    return recipe
+
+
+def upgrade_model(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
+    """A model's config.json, of any format, as this release would write it."""
+    if version < 3:
+        stored = _nest_methods(stored)
+    return _fill_in(stored, OLD_MODEL_VALUES | _rows_for(_COPIES_IN_MODEL))
+
+
+def upgrade_method(method: str, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """One method's part of config.json, which a stage may have stored."""
+    return upgrade_model({"methods": {method: stored}}, version=3)["methods"][method]
+
+
+def _nest_methods(flat: Mapping[str, Any]) -> dict[str, Any]:
+    values = dict(flat)
+    methods = {}
+    for method, names in _FLAT_MODEL_NAMES.items():
+        settings = {new: values.pop(old) for old, new in names.items() if old in values}
+        if settings:
+            methods[method] = settings
+    options = dict(values.pop("sampling"))
+    default_method = options.pop("method")
+    if "warp" in methods:
+        options.setdefault("keep", OLD_VALUES["generate.keep"])
+    return values | {"methods": methods, "method": default_method, "options": options}
+
+
+def _rows_for(copies: Mapping[str, str]) -> dict[str, Any]:
+    """The rows of OLD_VALUES, under the names that they have in copies of their sections."""
+    return {
+        place + name.removeprefix(section): value
+        for place, section in copies.items()
+        for name, value in OLD_VALUES.items()
+        if name.startswith(f"{section}.")
+    }
+
+
+def _fill_in(stored: Mapping[str, Any], rows: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy with each row's value where its section is present and lacks it."""
+    filled = copy.deepcopy(dict(stored))
+    for name, value in rows.items():
+        *path, last = name.split(".")
+        section: Any = filled
+        for part in path:
+            section = section.get(part) if isinstance(section, dict) else None
+        if isinstance(section, dict):
+            section.setdefault(last, value)
+    return filled
