@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from hae.data.dataset import DataConfig
-from hae.disentangling.training import DisentangleConfig
 from hae.errors import require
 from hae.geometry.config import SurveyConfig
+from hae.geometry.disentangling.training import DisentangleConfig
 from hae.methods.analogy.guides import AnalogyConfig
 from hae.methods.auto.calibration import AutoConfig
 from hae.methods.geodesic.networks.autoencoder import AutoencoderConfig

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from hae.data.dataset import DataConfig
-from hae.disentangling.training import DisentangleConfig
 from hae.errors import require, require_at_least
 from hae.geometry.config import SurveyConfig
+from hae.geometry.disentangling.training import DisentangleConfig
 from hae.methods import METHODS, PAPERS_METHOD, require_method
 from hae.methods.analogy.guides import AnalogyConfig
 from hae.methods.auto.calibration import AutoConfig

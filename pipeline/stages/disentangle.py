@@ -7,9 +7,9 @@ from PIL import Image
 
 from hae.data.dataset import Dataset
 from hae.data.holdout import Holdout
-from hae.disentangling import training as disentangle
-from hae.disentangling.figures import to_rgb
 from hae.figures.grids import grid
+from hae.geometry.disentangling import training as disentangle
+from hae.geometry.disentangling.figures import to_rgb
 from hae.saving.folder import save_weights
 from hae.training.distributed import ProcessGroup
 from pipeline.execution.job import Job, Training

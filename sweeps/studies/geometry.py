@@ -11,10 +11,10 @@ from safetensors.torch import load_file
 
 from hae.data.holdout import LEAST_IMAGES
 from hae.data.splits import Role, SplitConfig, class_of, require_known
-from hae.disentangling.analysis import RANK_TOLERANCE, LatentAnalysis
-from hae.disentangling.figures import pictures
-from hae.disentangling.networks import Activation, Kind
 from hae.errors import require
+from hae.geometry.disentangling.analysis import RANK_TOLERANCE, LatentAnalysis
+from hae.geometry.disentangling.figures import pictures
+from hae.geometry.disentangling.networks import Activation, Kind
 from hae.geometry.measures import rank_of
 from hae.seeding import seeded
 from hae.text import some

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from hae.disentangling.analysis import RANK_TOLERANCE
 from hae.figures.sections import Cell, Section, Table
+from hae.geometry.disentangling.analysis import RANK_TOLERANCE
 from hae.metrics.intervals import Estimate
 from sweeps.execution.trials import Result, finished
 from sweeps.results import plots

@@ -11,10 +11,10 @@ from torch.testing import assert_close
 from hae.compute import Compute
 from hae.data.dataset import Dataset
 from hae.data.holdout import Holdout
-from hae.disentangling import training as disentangle
-from hae.disentangling.networks import Disentangler, Elu
 from hae.geometry import pullback_metric
 from hae.geometry.config import pairs_of, some_of
+from hae.geometry.disentangling import training as disentangle
+from hae.geometry.disentangling.networks import Disentangler, Elu
 from hae.geometry.probes import probe_accuracy
 from hae.recipes.presets import SMOKE
 from hae.seeding import stream

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from hae.data.images import quantise
 from hae.data.splits import class_of
-from hae.disentangling.analysis import LatentAnalysis, at_style
 from hae.figures.sheets import sheet
 from hae.geometry.decoding import Decode, resampled
+from hae.geometry.disentangling.analysis import LatentAnalysis, at_style
 from hae.seeding import stream
 
 FRAMES, MANY_FRAMES, SHOWN = 9, 15, 6

@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hae.data.holdout import Holdout
-from hae.disentangling.networks import Codes, Disentangler
-from hae.disentangling.training import reparameterised
 from hae.geometry import measures
 from hae.geometry.config import SurveyConfig, pairs_of, some_of
 from hae.geometry.decoding import Decode, path_length
+from hae.geometry.disentangling.networks import Codes, Disentangler
+from hae.geometry.disentangling.training import reparameterised
 from hae.geometry.distances import pairwise_distances
 from hae.geometry.jacobians import jacobian_spectrum
 from hae.geometry.measures import Measure

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from hae.compute import Compute
 from hae.data.holdout import Holdout
 from hae.data.same_class import SameClassSampler, partners
-from hae.disentangling.networks import Activation, Codes, Disentangler, Kind, reader
 from hae.errors import require_at_least, require_between
+from hae.geometry.disentangling.networks import Activation, Codes, Disentangler, Kind, reader
 from hae.seeding import seeded
 from hae.training.batches import DecayingLoopConfig, micro_batches
 from hae.training.distributed import MetricMeter, ProcessGroup
