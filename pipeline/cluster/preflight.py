@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -13,6 +14,7 @@ from hae.errors import HaeError, require
 from pipeline.cluster.resources import Node, live_nodes
 from pipeline.execution.code import code_version
 from pipeline.store.artifacts import Store
+from pipeline.store.backends import Bucket
 
 # A node's first task waits for the job's dependencies to be installed there.
 INSTALL_SECONDS = 1800
@@ -31,7 +33,10 @@ def _inspect(store: Store, store_id: str, version: str, device: DeviceName, prec
     require(
         code_version() == version, f"it has code {code_version()} and the driver {version}: submit with --working-dir"
     )
-    found = store.storage.read("store.json") or b""
+    storage = store.storage
+    if isinstance(storage, Bucket):  # This node may have no route to it, which is no outage to wait out.
+        storage = replace(storage, reached=False)
+    found = storage.read("store.json") or b""
     cure = "pass --store s3://..., or a folder that all nodes share"
     require(store_id.encode() in found, f"it does not see the same store at {store.storage.uri}: {cure}")
     if device != "cuda":

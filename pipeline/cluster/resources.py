@@ -24,7 +24,7 @@ class ClusterConfig:
         autoscales: Ask for missing nodes and wait for them, where a fixed cluster would refuse at once.
         wait_seconds: How long to wait for new nodes, a lost one's replacement, or what other work holds.
         hang_seconds: A worker that takes no step for this long is restarted. Its first step may take ten times as long.
-        checkpoint_seconds: Time between checkpoints, or ten times as long as one takes to write if that is more.
+        checkpoint_seconds: The least time between checkpoints. In S3, it is for each 250 MB of a checkpoint.
         grace_seconds: How long a stopped run waits for its last checkpoint.
         restarts: Failures in a row, with no new checkpoint between them, before a stage gives up.
         compile: Pass the networks of `psp` and `hae` through torch.compile, which takes minutes at each start.

@@ -22,9 +22,9 @@ from pipeline.cluster.session import Cluster
 from pipeline.execution.job import Job
 from pipeline.execution.memory import PeakMemory
 from pipeline.execution.stage import Stage
-from pipeline.execution.training import Timer
 from pipeline.store.artifacts import Artifact, Attempt
-from pipeline.store.record import ProgressWriter, Record, SystemMeter
+from pipeline.store.background import StatusWriter
+from pipeline.store.record import Record, SystemMeter
 
 # A task loads its networks once, for at most so many items.
 MOST_ITEMS_PER_TASK = 256
@@ -69,17 +69,19 @@ def _map_on_ray(
     task, shared = ray.remote(num_cpus=1, num_gpus=int(gpu))(_apply), ray.put(prepare)
     waiting = deque(batched(items, size))
     running: deque[tuple[Any, int]] = deque()
-    progress, due, done = ProgressWriter(job.store, attempt, len(items)), Timer(1.0), 0
-    while waiting or running:
-        while waiting and len(running) < (slots if job.device == "mps" else 2 * slots):
-            running.append((task.remote(job, shared, waiting[0]), len(waiting.popleft())))
-        for result, used in _results(*running.popleft(), attempt.stage, gpu, wait_seconds):
-            facts["work_seconds"] = facts.get("work_seconds", 0) + used.pop("work_seconds") / min(slots, len(items))
-            facts |= {name: max(peak, facts.get(name, 0)) for name, peak in used.items()}
-            done += 1
-            if due.due():
-                progress.write(done)
-            yield result
+    done = 0
+    with StatusWriter(job.store, attempt, len(items)) as status:
+        while waiting or running:
+            while waiting and len(running) < (slots if job.device == "mps" else 2 * slots):
+                batch = waiting.popleft()
+                running.append((task.remote(job, shared, batch), len(batch)))
+            for result, used in _results(*running.popleft(), attempt.stage, gpu, wait_seconds):
+                share = used.pop("work_seconds") / min(slots, len(items))
+                facts["work_seconds"] = facts.get("work_seconds", 0) + share
+                facts |= {name: max(peak, facts.get(name, 0)) for name, peak in used.items()}
+                done += 1
+                status.progress(done)
+                yield result
 
 
 def _run_stage(
@@ -88,7 +90,7 @@ def _run_stage(
     meter, used = SystemMeter(), Facts()
     with tempfile.TemporaryDirectory() as out, PeakMemory() as memory:
         run(replace(job, mapper=partial(_map_on_ray, attempt, wait_seconds, used)), Path(out))
-        Record(system=[meter.read(0)]).write(job.store, attempt)
+        Record(system=[meter.read(0)]).write(job.store.storage, attempt)
         used["head_memory_mb"] = memory.facts()["peak_memory_mb"]
         return job.store.stage_outputs(attempt, Path(out), facts | used)
 

@@ -5,7 +5,6 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 import ray
 from ray import train
@@ -32,9 +31,14 @@ def _run_alone(cluster: Cluster, assignment: Assignment, cpus: int) -> Artifact 
     task = ray.remote(num_cpus=cpus, max_retries=0)(train_alone).remote(assignment, patience, cpus)
     progress, since = None, time.monotonic()
     while not ray.wait([task], timeout=1)[0]:
-        with suppress(StorageError):  # The worker meets the same failure, and reports it.
-            if (now := Progress.read(store, assignment.attempt)) != progress:
-                progress, since = now, time.monotonic()
+        try:
+            latest = Progress.read(store, assignment.attempt)
+        except StorageError:  # In an outage, a worker's silence says nothing.
+            since = time.monotonic()
+            continue
+        if latest != progress:
+            progress = latest
+            since = time.monotonic()
         if time.monotonic() - since > patience * (PATIENCE_AT_THE_ENDS + 1):
             ray.cancel(task, force=True)
             raise TimeoutError("the worker does not answer")

@@ -1,16 +1,18 @@
 """End a worker whose training has stopped moving. Ray's own poll is answered by another thread, and cannot see it."""
 
+import math
 import os
 import sys
 import threading
 import time
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from pipeline.store.artifacts import Attempt, Store
 from pipeline.store.backends import StorageError
 
-# Before the first step, which waits for downloads and compilation, and after the last, which waits for the upload.
+# Before the first step, which waits for downloads and compilation, and after the last, which waits for the export.
 PATIENCE_AT_THE_ENDS = 10
 
 
@@ -36,6 +38,15 @@ class Watchdog:
     def beat(self, between_steps: bool) -> None:
         self._last = time.monotonic(), self.seconds * (1 if between_steps else PATIENCE_AT_THE_ENDS)
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For a transfer, which may be slow at any length, and which gives up by itself when the store is gone."""
+        self._last = time.monotonic(), math.inf
+        try:
+            yield
+        finally:
+            self.beat(between_steps=False)
+
     def _watch(self, thread: int) -> None:
         while not self._ended.wait(min(self.seconds / 4, 1)):
             since, allowed = self._last
@@ -43,5 +54,5 @@ class Watchdog:
                 where = traceback.extract_stack(sys._current_frames()[thread])[-1]
                 note = f"no step for {allowed:g} s (--cluster.hang_seconds), in {where.name} of {where.filename}"
                 with suppress(StorageError):
-                    self.store.storage.write(stall_note(self.attempt), note.encode())
+                    self.store.storage.impatient().write(stall_note(self.attempt), note.encode())
                 os._exit(1)  # A thread that is stuck in a collective or a kernel cannot be interrupted.

@@ -29,7 +29,9 @@ def _train(
     job, attempt = assignment.job, assignment.attempt
     steps = EVERY_STAGE[attempt.stage].loop(job.recipe).steps
     with Watchdog(hang_seconds, job.store, attempt) as watchdog, PeakMemory() as memory:
-        made = train_stage(assignment, group, must_stop, lambda training: watchdog.beat(training.state.step < steps))
+        made = train_stage(
+            assignment, group, must_stop, lambda training: watchdog.beat(training.state.step < steps), watchdog.paused
+        )
     return made and replace(made, facts=made.facts | memory.facts())
 
 

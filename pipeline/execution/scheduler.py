@@ -1,9 +1,8 @@
 """Build the stages that the store lacks, side by side where they do not depend on each other."""
 
 import logging
-import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,10 +15,11 @@ from pipeline.cluster.session import Cluster
 from pipeline.execution.job import Job, Source
 from pipeline.execution.plan import Plan, warn_if_outdated
 from pipeline.execution.stage import Stage
-from pipeline.execution.training import Assignment, stop_request
+from pipeline.execution.training import Assignment
 from pipeline.graph import with_skipped
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.backends import StorageError
+from pipeline.store.background import in_thread, stop_request
 from pipeline.store.checkpoints import prune
 from pipeline.store.record import Progress
 
@@ -36,20 +36,6 @@ class Build:
     attempt: Attempt
     facts: dict
     artifact: Artifact | None = None
-
-
-def _in_thread(work: Callable[[], Artifact | None]) -> Future[Artifact | None]:
-    """A daemon thread, unlike a pool's, cannot keep a stopped run from exiting."""
-    future: Future[Artifact | None] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 class Scheduler:
@@ -92,7 +78,7 @@ class Scheduler:
                     log.info("%s: already done", stage.name)
                     self._finish(found)
                     continue
-                running[_in_thread(partial(self._build, plan, self.lease.cluster()))] = stage.name
+                running[in_thread(partial(self._build, plan, self.lease.cluster()))] = stage.name
             for future in wait(running, 0.5, FIRST_COMPLETED).done:
                 display.remove(running.pop(future))
                 # A stage that runs beside a failed one is left to finish: its work is kept.
@@ -116,7 +102,7 @@ class Scheduler:
         self.artifacts[artifact.attempt.stage] = artifact
 
     def _show(self, name: str, display: Display) -> None:
-        with suppress(StorageError):  # The stage meets the same failure, and reports it.
+        with suppress(StorageError):  # The stage waits out an outage, or reports it.
             if (build := self.builds.get(name)) and (progress := Progress.read(self.store, build.attempt)):
                 display.update(name, progress)
                 if progress.exchange_share > 0.5 and progress.seconds > SETTLED_SECONDS and name not in self._warned:
@@ -131,7 +117,8 @@ class Scheduler:
         log.info("stopping: waiting up to %g s for a checkpoint", self.options.cluster.grace_seconds)
         for name in running.values():
             if build := self.builds.get(name):
-                self.store.storage.write(stop_request(build.attempt), b"")
+                # Not on this thread, where an outage would outlast the grace.
+                in_thread(partial(self.store.storage.write, stop_request(build.attempt), b""))
         wait(running, self.options.cluster.grace_seconds)
         raise Interrupted(self.lease.signal, sorted(self.options.redo & self.artifacts.keys()))
 

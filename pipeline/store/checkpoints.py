@@ -52,7 +52,7 @@ def newest_valid(store: Store, checkpoints: list[Checkpoint]) -> Checkpoint | No
 def prune(store: Store, prefix: str, keep: int) -> None:
     for checkpoint in list_checkpoints(store, prefix)[keep:]:
         store.storage.delete(f"{checkpoint.name}.sha256")
-        store.storage.delete(checkpoint.name)
+        store.storage.purge(checkpoint.name)
 
 
 def save_checkpoint(store: Store, attempt: Attempt, step: int, file: Path) -> None:

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from dataclasses import asdict, dataclass, field
+from typing import Protocol
 
 import psutil
 import torch
@@ -11,6 +12,12 @@ from PIL import Image
 
 from hae.data.images import png
 from pipeline.store.artifacts import Attempt, Store, parse_record
+
+
+class Writer(Protocol):
+    """A storage, or a `StatusWriter` in front of one."""
+
+    def write(self, name: str, data: bytes) -> None: ...
 
 
 @dataclass
@@ -38,12 +45,13 @@ class Record:
         self.curves.append({"step": step} | {name: total / count for name, (total, count) in self.window.items()})
         self.window = {}
 
-    def add_picture(self, store: Store, attempt: Attempt, step: int, picture: Image.Image) -> None:
-        self.pictures.append((step, f"{attempt.folder}/pictures/{step:08}.png"))
-        store.storage.write(self.pictures[-1][1], png(picture))
+    def add_picture(self, writer: Writer, attempt: Attempt, step: int, picture: Image.Image) -> None:
+        name = f"{attempt.folder}/pictures/{step:08}.png"
+        self.pictures.append((step, name))
+        writer.write(name, png(picture))
 
-    def write(self, store: Store, attempt: Attempt) -> None:
-        store.storage.write(f"{attempt.folder}/record.json", json.dumps(asdict(self)).encode())
+    def write(self, writer: Writer, attempt: Attempt) -> None:
+        writer.write(f"{attempt.folder}/record.json", json.dumps(asdict(self)).encode())
 
     @classmethod
     def read(cls, store: Store, attempt: Attempt) -> "Record":
@@ -82,17 +90,12 @@ class Progress:
     seconds: float
     exchange_share: float = 0.0
 
+    @staticmethod
+    def name_in(attempt: Attempt) -> str:
+        return f"{attempt.folder}/progress.json"
+
     @classmethod
     def read(cls, store: Store, attempt: Attempt) -> "Progress | None":
-        values = parse_record(store.storage.read(f"{attempt.folder}/progress.json"))
+        """One short try, which raises StorageError in an outage."""
+        values = parse_record(store.storage.impatient().read(cls.name_in(attempt)))
         return cls(**values) if values else None
-
-
-class ProgressWriter:
-    def __init__(self, store: Store, attempt: Attempt, total: int, began: int = 0) -> None:
-        self.store, self.attempt, self.total, self.began = store, attempt, total, began
-        self.started = time.monotonic()
-
-    def write(self, done: int, exchange_share: float = 0.0) -> None:
-        progress = Progress(done, self.total, self.began, time.monotonic() - self.started, exchange_share)
-        self.store.storage.write(f"{self.attempt.folder}/progress.json", json.dumps(asdict(progress)).encode())

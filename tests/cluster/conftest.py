@@ -4,8 +4,9 @@ import sys
 import pytest
 
 from infra.services import Services
+from pipeline.store import s3
 from pipeline.store.artifacts import Store
-from pipeline.store.backends import _s3_client, open_storage
+from pipeline.store.backends import open_storage
 from tests.cluster.running import Running, alive, family, kill
 from tests.helpers import run
 
@@ -28,7 +29,7 @@ def services(tmp_path_factory):
         services.up()
         for name, value in services.environment().items():
             patch.setenv(name, value)
-        _s3_client.cache_clear()
+        s3.client.cache_clear()
         try:
             yield services
         finally:
