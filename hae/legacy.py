@@ -43,6 +43,8 @@ OLD_VALUES: dict[str, Any] = {
     "warp.network.resolution": None,
     "warp.diversity_threshold": 0.47,
     "generate.keep": 0.9,
+    "generate.strength": None,
+    "generate.mirror": None,
     "generate.size": "resolution",
     "classify.combined": False,
     "classify.trivial": False,
@@ -55,6 +57,7 @@ OLD_MODEL_VALUES: dict[str, Any] = {
     "size": "resolution",
     "range": None,
     "methods.warp.classes": [],
+    "methods.analogy.variation": None,
 }
 
 # The places that hold a copy of a recipe's section, so that its rows in OLD_VALUES apply there too.

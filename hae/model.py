@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -20,9 +20,10 @@ from hae.data.images import Fit, read_whole, to_pil, upright
 from hae.data.photos import Photo
 from hae.data.sizes import Size, as_size, require_count
 from hae.data.tensors import as_pil
-from hae.errors import HaeError, HaeWarning, require
+from hae.errors import HaeError, require
 from hae.methods import METHODS, PAPERS_METHOD, Edit, checked_edit, is_builtin, select
 from hae.methods.base import Method, Weights, reference_stream
+from hae.methods.declaration import Value
 from hae.saving.config import ModelConfig
 from hae.saving.folder import read_model
 
@@ -80,13 +81,13 @@ class Model:
         seed: int = 0,
         method: str | None = None,
         size: Size | None = None,
-        **options: float | None,
+        **options: Value | None,
     ) -> list[list[Image.Image]]:
         """Make n new images for each item: an image, or a list of images of one class, used in turn.
 
         An item's outputs depend on its pixels, the options and the seed, never on the other items. The options are
-        the methods' own, such as `keep`, `radius` and `step`, and each selects a method that takes it. Whatever is
-        left as None takes the model's stored default.
+        the methods' own, such as `keep`, `strength`, `mirror` and `radius`, and each selects a method that takes it.
+        Whatever is left as None takes the model's stored default.
 
         `size` is "original" or the shorter side in pixels, for the reference's whole frame, or "resolution", for
         the square that the networks read.
@@ -95,7 +96,7 @@ class Model:
         items = (self._photos(item, size) for item in _as_list(images))
         return [[to_pil(made[None])[0] for made in self.sample(photos, n, seed, edit)] for photos in items]
 
-    def transform(self, p: float = 0.5, *, method: str | None = None, **options: float | None) -> "RandomEdit":
+    def transform(self, p: float = 0.5, *, method: str | None = None, **options: Value | None) -> "RandomEdit":
         """A torchvision v2 transform that replaces an image, with probability p, by a new one of its size and kind.
 
         Masks and boxes move with it. The method and the options are those of `generate`. It computes on the CPU.
@@ -147,6 +148,9 @@ class Model:
         """Let the methods that have had no training learn from a user's images. Returns whether any did."""
         guided = {name: found for name, each in self._methods.items() if (found := each.guided_by(read))}
         self._methods |= guided
+        self._config = replace(self._config, methods={name: each.config for name, each in self._methods.items()})
+        for method in self._methods.values():
+            method.link(self._methods)
         return bool(guided)
 
     def has_seen(self, pixels: Tensor) -> Tensor | None:
@@ -162,15 +166,11 @@ class Model:
     def geodesic(self) -> "Geodesic":
         return cast("Geodesic", self.method(PAPERS_METHOD))
 
-    def edit(self, method: str | None = None, **options: float | None) -> Edit:
+    def edit(self, method: str | None = None, **options: Value | None) -> Edit:
         """A caller's choices, checked and completed by the stored defaults."""
         given = {name: value for name, value in options.items() if value is not None}
         method = select(given, self._config.method, self.methods) if method is None else method
-        edit = checked_edit(method, given, self._config.options)
-        if given.get("keep", 1) < (least := self.method(method).least_keep()):
-            message = f"this method's strongest edit still keeps {least:.2f}, so any lower keep gives the same images"
-            warnings.warn(message, HaeWarning, stacklevel=3)
-        return edit
+        return checked_edit(method, given, self._config.options)
 
     def output_size(self, size: Size | str | None = None) -> Size:
         return self._config.size if size is None else as_size(size)

@@ -1,9 +1,10 @@
 """The flags that choose a model, a method and its options."""
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hae.methods import METHODS, Edit, declared_options, taking
+from hae.methods.declaration import Option
 
 if TYPE_CHECKING:
     from hae.model import Model
@@ -27,14 +28,27 @@ def edit_flags(command: argparse.ArgumentParser, generates: bool = True) -> None
         help="the whole frame at its own size, or with a shorter side of N px; resolution gives the model's square "
         "(default: the model's)",
     )
-    for name, option in declared_options().items():
+    for option in declared_options().values():
         if generates or option.interpolates:
-            selects = f"It selects {' or '.join(taking(name))}."
-            command.add_argument(f"--{name}", type=float, metavar=name[0].upper(), help=f"{option.help} {selects}")
+            _option_flag(command, option)
 
 
-def given_options(options: argparse.Namespace) -> dict[str, float]:
-    return {name: value for name, value in vars(options).items() if name in declared_options() and value is not None}
+def _option_flag(command: argparse.ArgumentParser, option: Option) -> None:
+    """Its value is stored apart from the command's own, as `hae edit` has a --strength with another meaning."""
+    settings: dict[str, Any]
+    if option.kind is bool:
+        settings = {"action": argparse.BooleanOptionalAction}
+    elif option.choices:
+        settings = {"choices": option.choices}
+    else:
+        settings = {"type": option.kind, "metavar": option.name[0].upper()}
+    described = f"{option.help} It selects {' or '.join(taking(option.name))}."
+    command.add_argument(f"--{option.name.replace('_', '-')}", dest=f"option.{option.name}", help=described, **settings)
+
+
+def given_options(options: argparse.Namespace) -> dict[str, Any]:
+    values = {name: getattr(options, f"option.{name}", None) for name in declared_options()}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def asked_edit(model: "Model", options: argparse.Namespace) -> Edit:

@@ -15,10 +15,10 @@ from torch import Tensor
 from hae.data.images import decode_whole
 from hae.data.sizes import Size
 from hae.errors import HaeError
+from hae.explorer.controls import control_states, option_control
 from hae.explorer.uploads import SAMPLE_CREDIT, Upload, sample_photo
 from hae.explorer.views import Views, hint, write_archive
-from hae.methods import METHODS, Edit, checked_edit, is_builtin
-from hae.methods.declaration import Option
+from hae.methods import METHODS, Edit, checked_edit, is_builtin, value_in_words
 from hae.model import Model
 
 RESULTS = 12
@@ -60,7 +60,7 @@ def _sizes(model: Model) -> list[tuple[str, Size]]:
 def build_page(views: Views, name: str) -> gr.Blocks:
     model, stored = views.model, views.model.edit()
     options = {option.name: option for name in model.methods for option in METHODS[name].options}
-    first = _slider_states(model, options, stored.method, {}, False)
+    first = control_states(model, options, stored.method, {}, False)
     with gr.Blocks(title="HAE explorer", analytics_enabled=False) as page:
         gr.HTML(views.heading(name, SAMPLE_CREDIT if is_builtin(name) else ""))
         with gr.Row(elem_id="columns"):
@@ -73,10 +73,7 @@ def build_page(views: Views, name: str) -> gr.Blocks:
                     label="Method",
                     info=" ".join(f"{name.capitalize()} {METHODS[name].summary}." for name in model.methods),
                 )
-                sliders = {
-                    name: gr.Slider(step=0.01, label=name.capitalize(), info=each.help, **first[name])
-                    for name, each in options.items()
-                }
+                inputs = {name: option_control(each, first[name]) for name, each in options.items()}
                 size = gr.Dropdown(_sizes(model), value=model.output_size(), label="Size", filterable=False)
                 seed = gr.Slider(0, 99, 0, step=1, label="Seed")
             with gr.Column(scale=3, min_width=290):
@@ -105,7 +102,12 @@ def build_page(views: Views, name: str) -> gr.Blocks:
             return preview("Your photo", upload, method, size), near
 
         def asked(given: dict[Any, Any]) -> Edit:
-            values = {name: float(given[sliders[name]]) for name in METHODS[given[method]].option_names}
+            stored = model.edit(given[method]).options
+            values = {
+                option.name: option.kind(given[inputs[option.name]])
+                for option in METHODS[given[method]].options
+                if option.name in stored or (option.kind is bool and not given[inputs[option.name]])
+            }
             return checked_edit(given[method], values, {})
 
         def stem_of(given: dict[Any, Any]) -> str:
@@ -113,7 +115,8 @@ def build_page(views: Views, name: str) -> gr.Blocks:
             edit = asked(given)
             if given[interpolating]:
                 return f"{given[photo].stem}-to-{given[second].stem}-{edit.method}"
-            settings = (f"{name}{value:g}" for name, value in (edit.options | {"seed": given[seed] or 0}).items())
+            values = edit.options | {"seed": given[seed] or 0}
+            settings = (name + value_in_words(value) for name, value in values.items())
             return "-".join([given[photo].stem, edit.method, *settings])
 
         def outputs(given: dict[Any, Any], at: Size) -> Iterable[Tensor]:
@@ -159,8 +162,8 @@ def build_page(views: Views, name: str) -> gr.Blocks:
                 write_archive(opened, outputs(given, given[size]), stem)
             return gr.update(value=str(file), visible=True)
 
-        def offer(method: str, interpolating: bool, values: dict[str, float]) -> list[Any]:
-            states = _slider_states(model, options, method, values, interpolating)
+        def offer(method: str, interpolating: bool, values: dict[str, Any]) -> list[Any]:
+            states = control_states(model, options, method, values, interpolating)
             return [*(gr.update(**each) for each in states.values()), gr.update(visible=not interpolating)]
 
         def fit_sliders(given: dict[Any, Any]) -> list[Any]:
@@ -168,17 +171,17 @@ def build_page(views: Views, name: str) -> gr.Blocks:
             try:
                 return offer(given[method], given[interpolating], asked(given).options)
             except (ValueError, TypeError):
-                return [gr.skip()] * (len(sliders) + 1)
+                return [gr.skip()] * (len(inputs) + 1)
 
         def restore(settings: dict[str, Any] | None) -> list[Any]:
             if not settings:
-                return [gr.skip()] * (len(sliders) + 3)
+                return [gr.skip()] * (len(inputs) + 3)
             name = settings["method"]
             return [*offer(name, False, settings["options"])[:-1], settings["seed"], name, settings["size"]]
 
         # While a slider is dragged, the positions that pass during an update are dropped, but never the last.
         live: dict[str, Any] = {"trigger_mode": "always_last", "show_progress": "hidden", "api_visibility": "private"}
-        controls: list[Any] = [photo, second, interpolating, method, *sliders.values(), size, seed]
+        controls: list[Any] = [photo, second, interpolating, method, *inputs.values(), size, seed]
         changes = [control.change for control in controls]
         # Gradio's own checks would report each half-typed number as an error.
         gr.on(changes, update, set(controls), [made, frames, disk, export, exported, saved], preprocess=False, **live)
@@ -186,9 +189,9 @@ def build_page(views: Views, name: str) -> gr.Blocks:
         views_change, describe_second = [method.change, size.change], partial(preview, "Second photo")
         gr.on([photo.change, *views_change], describe, [photo, method, size], [inversion, neighbours], **live)
         gr.on([second.change, *views_change], describe_second, [second, method, size], second_shown, **live)
-        offered: list[Any] = [*sliders.values(), seed]
+        offered: list[Any] = [*inputs.values(), seed]
         method.input(partial(offer, values={}), [method, interpolating], offered, **live)
-        releases = [interpolating.change, *(slider.release for slider in sliders.values())]
+        releases = [interpolating.change, *(each.release for each in inputs.values() if isinstance(each, gr.Slider))]
         gr.on(releases, fit_sliders, set(controls), offered, preprocess=False, **live)
         page.load(restore, saved, [*offered, method, size], **live)
         page.load(None, js=DROPS.read_text())
@@ -197,24 +200,3 @@ def build_page(views: Views, name: str) -> gr.Blocks:
         if is_builtin(name):
             page.load(lambda: Upload(sample_photo(), model, "flower"), None, photo, **live)
     return page
-
-
-def _slider_states(
-    model: Model, options: dict[str, Option], method: str, values: dict[str, float], interpolating: bool
-) -> dict[str, dict[str, Any]]:
-    """Only the sliders that matter are shown, over the range where they do. Values default to the model's."""
-    values, states = model.edit(method).options | values, {}
-    for name, option in options.items():
-        value = values.get(name, option.default)
-        low, high = model.method(method).spans(values).get(name) or (
-            min(option.span[0], value),
-            max(option.span[1], value),
-        )
-        shown = name in values and low < high and (option.interpolates or not interpolating)
-        states[name] = {
-            "minimum": min(low, high - 0.01),
-            "maximum": high,
-            "value": min(max(value, low), high),
-            "visible": shown,
-        }
-    return states

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from numbers import Real
 from pathlib import Path
+from typing import Any
 
 from hae.errors import require
 from hae.methods import analogy, auto, geodesic, warp
-from hae.methods.declaration import Declaration, Option
+from hae.methods.declaration import Declaration, Option, Value
 
 METHODS: dict[str, Declaration] = {
     "geodesic": geodesic.DECLARATION,
@@ -28,14 +28,18 @@ class Edit:
     """A method, with values for its options."""
 
     method: str
-    options: dict[str, float]
+    options: dict[str, Any]
 
     def __str__(self) -> str:
         return in_words(self.options)
 
 
-def in_words(options: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {value:g}" for name, value in options.items())
+def value_in_words(value: Value) -> str:
+    return str(value).lower() if isinstance(value, bool | str) else f"{value:g}"
+
+
+def in_words(options: Mapping[str, Value]) -> str:
+    return ", ".join(f"{name} {value_in_words(value)}" for name, value in options.items())
 
 
 def declared_options() -> dict[str, Option]:
@@ -64,16 +68,23 @@ def select(options: Collection[str], default: str, among: Collection[str]) -> st
     return min(able, key=lambda name: (name not in among, name != default), default=default)
 
 
-def checked_edit(method: str, given: Mapping[str, float], defaults: Mapping[str, float]) -> Edit:
+def checked_edit(method: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Edit:
+    """The `given` options come before the stored `defaults`, and those before the declared ones."""
     require_method(method)
     require(
         method in taking(*given),
         f"the method {method!r} does not take {' with '.join(given)}: "
-        + "; ".join(f"{name} takes {' and '.join(each.option_names) or 'no option'}" for name, each in METHODS.items()),
+        + "; ".join(f"{name} takes {', '.join(each.option_names) or 'no option'}" for name, each in METHODS.items()),
     )
+    options = METHODS[method].options
     values = {}
-    for option in METHODS[method].options:
-        values[option.name] = given.get(option.name, defaults.get(option.name, option.default))
-        require(isinstance(values[option.name], Real), f"{option.name} must be a number, not {values[option.name]!r}")
-        option.check(values[option.name])
+    for option in options:
+        value = given.get(option.name, defaults.get(option.name, option.default))
+        if value is not None:
+            values[option.name] = option.checked(value)
+    for option in options:
+        if option.replaces and option.name in values:
+            both = option.name in given and option.replaces in given
+            require(not both, f"{option.name} takes the place of {option.replaces}: give only one of them")
+            values.pop(option.name if option.replaces in given else option.replaces, None)
     return Edit(method, values)

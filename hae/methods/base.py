@@ -1,7 +1,6 @@
 """The interface of a method. Only the constructor and `generate` are required."""
 
 import hashlib
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     from hae.figures.sections import Section
     from hae.recipes.recipe import Recipe
 
-Options = Mapping[str, float]
+Options = Mapping[str, Any]
 Weights = dict[str, Tensor]
 
 
@@ -88,13 +87,9 @@ class Method(nn.Module):
         """If it has had no training: a copy that has learnt from the images [N, 3, H, W] that `read` gives."""
         return None
 
-    def least_keep(self) -> float:
-        """Any lower `keep` gives the same images."""
-        return 0.0
-
     def spans(self, options: Options) -> dict[str, tuple[float, float]]:
         """The range in which an option has an effect, where that is narrower than it declares."""
-        return {"keep": (math.floor(100 * self.least_keep()) / 100, 1)} if "keep" in options else {}
+        return {}
 
     def reconstruct(self, photo: Photo) -> Tensor:
         """What it makes of a photo with no edit."""

@@ -69,6 +69,13 @@ class Field:
         log_gain, offset = log_gain.to(self.offset.device), offset.to(self.offset.device)
         return replace(self, log_gain=self.log_gain + log_gain, offset=self.offset * log_gain.exp() + offset)
 
+    def to(self, device: torch.device) -> "Field":
+        def moved(maps: Any) -> Any:
+            return None if maps is None else maps.to(device)
+
+        layers = [Layer(moved(each.affine), moved(each.flow), each.source, moved(each.offset)) for each in self.layers]
+        return Field(layers, moved(self.log_gain), moved(self.offset), moved(self.scores), self.fast)
+
     def geometry(self) -> "Field":
         """It moves pixels as this does, and leaves their values."""
         layers = [replace(each, offset=None) for each in self.layers]
@@ -88,7 +95,17 @@ def centres(count: int, device: torch.device) -> Tensor:
     return (torch.arange(count, device=device) * 2 + 1) / count - 1
 
 
-@lru_cache(maxsize=16)
+def blur(maps: Tensor, sigma: float) -> Tensor:
+    """A Gaussian over the last two axes."""
+
+    def matrix(side: int) -> Tensor:
+        line = torch.arange(side, device=maps.device) / sigma
+        return (-(line - line[:, None]).square() / 2).clamp_min(-20).softmax(1)
+
+    return matrix(maps.shape[-2]) @ maps @ matrix(maps.shape[-1]).T
+
+
+@lru_cache(maxsize=64)
 def _bicubic(source: int, target: int, device: torch.device) -> Tensor:
     """[target, source]."""
     identity = torch.eye(source, device=device)[None, None]
@@ -184,9 +201,20 @@ def apply_field(field: Field, *frames: Tensor) -> Tensor:
     return result.permute(2, 0, 1).expand(3, -1, -1)
 
 
+def layer_points(layer: Layer, height: int, width: int) -> Tensor:
+    """[H, W, 2]: where the layer reads each output pixel."""
+    return _Points(layer, height, width)[:]
+
+
+def layer_shares(field: Field, height: int, width: int) -> Tensor:
+    """[layers, H, W]: 1 for the layer that shows most at each output pixel, and 0 for the others."""
+    if field.scores is None:
+        return field.offset.new_ones(1, height, width)
+    shown = _Upsampled(field.scores, height, width)[:].argmax(0)
+    return F.one_hot(shown, len(field.layers)).movedim(-1, 0).float()
+
+
 def read_points(field: Field, height: int, width: int) -> Tensor:
     """[H, W, 2] on the CPU: where each output pixel comes from, in the layer that shows most there."""
-    whole = slice(None)
-    shown = 0 if field.scores is None else _Upsampled(field.scores, height, width)[whole].argmax(0)[..., None]
-    points = [_Points(layer, height, width)[whole] * (shown == index) for index, layer in enumerate(field.layers)]
-    return torch.stack(points).sum(0).cpu()
+    points = torch.stack([layer_points(layer, height, width) for layer in field.layers])
+    return (points * layer_shares(field, height, width)[..., None]).sum(0).cpu()

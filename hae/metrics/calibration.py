@@ -1,10 +1,11 @@
-"""Measure how well each strength of a method keeps the class, on the validation classes."""
+"""Measure how well each strength of a method keeps the class and the reference, on the validation classes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from hae.data.dataset import Dataset
@@ -12,11 +13,14 @@ from hae.data.photos import as_photos
 from hae.data.same_class import labels_of
 from hae.errors import require, require_at_least
 from hae.methods.base import Method
-from hae.methods.calibration import Calibration
+from hae.methods.calibration import USUAL_KEEP, Calibration
 from hae.metrics.probe import LinearProbe
 from hae.metrics.references import reference_rows
 from hae.networks.extractors import require_patches
 from hae.seeding import derive_seed, shuffled, stream
+
+# In cosine distance. A class of near-copies would otherwise allow no edit at all.
+LEAST_CLASS_SPREAD = 0.1
 
 
 @dataclass(frozen=True)
@@ -62,26 +66,46 @@ def calibration_rows(
     return chosen, real
 
 
+def likeness(references: Iterable[Tensor], outputs: Iterable[Tensor], real: Iterable[Tensor]) -> float:
+    """A retention that needs no other class: 1 for copies, and the usual keep for outputs that lie as far from their
+    references as other images of the class do.
+
+    Each class has features of references [R, D], of their outputs [R, K, D], and of other real images [N, D].
+    """
+    moved, usual = [], []
+    for own, made, others in zip(references, outputs, real, strict=False):
+        moved.append(1 - F.cosine_similarity(own[:, None], made, dim=2).mean(1))
+        usual.append(1 - (F.normalize(own) @ F.normalize(others).T).mean(1))
+    distance = float(torch.cat(moved).mean() / torch.cat(usual).mean().clamp_min(LEAST_CLASS_SPREAD))
+    return max(1 - (1 - USUAL_KEEP) * distance, 0.0)
+
+
 def calibrate(
     method: Method, features: Callable[[Tensor], Tensor], data: Dataset, config: CalibrateConfig, seed: int
 ) -> Calibration:
     """`features` is the evaluator. It scores whole strengths, and never sees an output that a user gets."""
     from sklearn.isotonic import isotonic_regression
 
-    references, real = calibration_rows(data, config.references, config.classes, config.real_images, seed)
-    probe = LinearProbe(torch.cat([features(data.pixels(each)) for each in real]), labels_of(real))
+    rows, real_rows = calibration_rows(data, config.references, config.classes, config.real_images, seed)
+    real = [features(data.pixels(each)) for each in real_rows]
+    references = [features(data.pixels(each)) for each in rows]
+    probe = LinearProbe(torch.cat(real), labels_of(real))
 
-    def retention(strength: float) -> float:
-        kept = []
-        for label, own in enumerate(references):
-            pixels = data.pixels(own)
-            if strength:
-                n, draw = config.outputs * len(own), stream(seed, "calibrate", label)
-                pixels = torch.stack([*method.generate(as_photos(pixels), n, draw, {"strength": strength})])
-            kept.append(probe.kept(features(pixels), label))
-        return float(torch.cat(kept).float().mean())
+    def kept(classes: list[Tensor]) -> float:
+        hits = [probe.kept(each.flatten(0, -2), label) for label, each in enumerate(classes)]
+        return float(torch.cat(hits).float().mean())
 
-    own = retention(0)
-    shares = [retention(strength) / own if own else 0.0 for strength in config.strengths]
+    def outputs(label: int, strength: float) -> Tensor:
+        """Features [references, outputs, D]."""
+        photos = as_photos(data.pixels(rows[label]))
+        draw = stream(seed, "calibrate", label)
+        made = method.generate(photos, config.outputs * len(photos), draw, {"strength": strength})
+        return features(torch.stack([*made])).unflatten(0, (config.outputs, len(photos))).transpose(0, 1)
+
+    own = kept(references)
+    shares = []
+    for strength in config.strengths:
+        made = [outputs(label, strength) for label in range(len(rows))]
+        shares.append(min(kept(made) / own if own else 0.0, likeness(references, made, real)))
     falling = isotonic_regression(shares, y_max=1.0, increasing=False)
     return Calibration(config.strengths, tuple(round(float(share), 4) for share in falling), round(own, 4))

@@ -75,13 +75,14 @@ def description(name: str, version: str, metrics: dict[str, Any]) -> str:
 
 
 def signature() -> ModelSignature:
-    # MLflow needs a default for each. An empty string and -1 stand for the model's own.
+    # MLflow needs a default for each. An empty string and None stand for the model's own.
     defaults = [("n", "long", 8), ("seed", "long", 0), ("method", "string", ""), ("size", "string", "")]
-    defaults += [(name, "double", -1.0) for name in declared_options()]
+    types = {float: "double", int: "long", bool: "boolean", str: "string"}
+    unset = [(name, types[option.kind], None) for name, option in declared_options().items()]
     return ModelSignature(
         Schema([ColSpec("string", "image")]),
         Schema([ColSpec(Array(DataType.string), "images")]),
-        ParamSchema([ParamSpec(*entry) for entry in defaults]),
+        ParamSchema([ParamSpec(*entry) for entry in (*defaults, *unset)]),
     )
 
 

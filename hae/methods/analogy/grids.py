@@ -23,16 +23,6 @@ def read(maps: Tensor, at: Tensor, padding: str = "reflection") -> Tensor:
     return values.view(*values.shape[:2], *at.shape[1:-1])
 
 
-def blur(maps: Tensor, sigma: float) -> Tensor:
-    """A Gaussian over the last two axes."""
-
-    def matrix(side: int) -> Tensor:
-        line = torch.arange(side, device=maps.device) / sigma
-        return (-(line - line[:, None]).square() / 2).clamp_min(-20).softmax(1)
-
-    return matrix(maps.shape[-2]) @ maps @ matrix(maps.shape[-1]).T
-
-
 def upsample(maps: Tensor, factor: float) -> Tensor:
     """[N, ..., h, w]."""
     flat = F.interpolate(maps.flatten(1, -3), scale_factor=factor, mode="bilinear")

@@ -1,34 +1,26 @@
-"""Redraw a guide's layout from the reference's own pixels."""
+"""Redraw a guide's layout from the reference's own pixels. With no guides, move the reference's subject."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from hae.compute import Compute
 from hae.data.images import to_signed
 from hae.data.mirroring import may_mirror
 from hae.data.photos import Photo, resize
-from hae.methods.analogy.features import (
-    DIM,
-    GRID,
-    WIDTH,
-    FeatureNetwork,
-    compact,
-    feature_network,
-    grid_shape,
-    principal_axes,
-    second_moments,
-)
-from hae.methods.analogy.grids import similarity, uniform
-from hae.methods.analogy.guides import GUIDES_PER_BATCH, NEAREST, fit_guides, guides_of, own_guides, seen_guides
+from hae.methods.analogy.features import DIM, GRID, WIDTH, FeatureNetwork, compact, feature_network, grid_shape
+from hae.methods.analogy.grids import similarity, some, uniform
+from hae.methods.analogy.guides import NEAREST, fit_guides, seen_guides
+from hae.methods.analogy.moves import Mover
 from hae.methods.analogy.seams import FINE, compose
 from hae.methods.analogy.search import LATTICE, align, search
+from hae.methods.analogy.variation import Variation, measure_variation
 from hae.methods.base import Method, Options, Weights, in_turn
-from hae.methods.calibration import Calibration
+from hae.methods.calibration import Calibration, strength_of
 from hae.methods.fields import Field, apply_field, unchanged
+from hae.methods.subjects import Standard, Subject, redraws
 
 if TYPE_CHECKING:
     from hae.bench.workloads import BenchSetup
@@ -36,29 +28,42 @@ if TYPE_CHECKING:
     from hae.figures.sections import Section
     from hae.recipes.recipe import Recipe
 
-BATCH, POSES, POOLED, FEWEST_GUIDES = 8, 6, 3, 8
+BATCH, POSES, POOLED, FEWEST_MEASURED = 8, 6, 3, 8
 LARGEST_TURN, LARGEST_LOG_ZOOM, ZOOM_BIAS, POSE_SPREAD = 0.35, 0.25, -0.1, 0.5
+# At strength 1, the share of unguided outputs that show two subjects, where those fit apart.
+PAIRED = 0.3
+# What a guided output must keep of a supple subject. A flower may get more petals.
+REARRANGED = Standard(of_small=0.7, of_texture=0.3, repeated=0.5)
 
 
 @dataclass(frozen=True)
 class AnalogyModelConfig:
-    """`mirror` says whether a mirrored image keeps its class. With no `guides`, the reference guides itself."""
+    """`mirror` says whether a mirrored image keeps its class. `variation` shapes the edits that use no guide."""
 
     guides: int
     mirror: bool
     calibration: Calibration | None = None
+    variation: Variation | None = None
 
 
 @dataclass(frozen=True)
-class _Reference:
-    frame: Tensor
+class _Maps:
+    """A reference, as the patch search sees it."""
+
     colours: Tensor
     features: Tensor
     descriptor: Tensor
 
 
+@dataclass(frozen=True)
+class _Reference:
+    frame: Tensor
+    mover: Mover
+    maps: _Maps | None
+
+
 class Analogy(Method):
-    """`guides`, `descriptors` and `axes` are those of `fit_guides`."""
+    """`guides`, `descriptors` and `axes` are those of `fit_guides`. With no guides, `axes` is empty."""
 
     Config = AnalogyModelConfig
     guides: Tensor
@@ -67,59 +72,102 @@ class Analogy(Method):
 
     def __init__(self, config: AnalogyModelConfig, resolution: int, weights: Weights) -> None:
         super().__init__(config, resolution, weights)
-        self.network = FeatureNetwork()
+        self.register_buffer("axes", torch.empty(DIM if config.guides else 0, WIDTH))
         if config.guides:
+            self.network = FeatureNetwork()
             self.register_buffer("guides", torch.empty(config.guides, DIM, GRID, GRID, dtype=torch.half))
             self.register_buffer("descriptors", torch.empty(config.guides, WIDTH))
-            self.register_buffer("axes", torch.empty(DIM, WIDTH))
 
     def strength(self, options: Options) -> float:
-        """With no calibration, `keep` only scales the edit: 1 gives a copy, 0.9 strength 1, and 0 twice that."""
-        if "strength" in options:
-            return options["strength"]
-        curve, keep = self.config.calibration, options["keep"]
-        return curve.strength(keep) if curve else (10 * (1 - keep)) ** 0.3
+        return strength_of(options, self.config.calibration)
 
-    def least_keep(self) -> float:
-        return self.config.calibration.retentions[-1] if self.config.calibration else 0.0
-
-    def _read(self, photo: Photo) -> _Reference:
-        frame = photo.source
-        shape = grid_shape(*frame.shape[2:])
+    def _read(self, photo: Photo, boxes: bool = False) -> _Reference:
+        mover = Mover(Subject.of(photo), self.config.variation or Variation())
+        if boxes or not self.config.guides:
+            return _Reference(photo.source, mover, None)
+        shape = grid_shape(*photo.source.shape[2:])
         # The square is the same for every size of output, and so is the edit, where that square is sharp enough.
         view = photo.pixels if self.resolution >= FINE * GRID else photo.unedited[None]
         features, descriptor = self.network(view, shape)
         colours = to_signed(resize(view, *(FINE * side for side in shape))[0].to(features.device))
-        return _Reference(frame, colours, features, descriptor[0])
+        return _Reference(photo.source, mover, _Maps(colours, compact(features, self.axes)[0], descriptor[0]))
 
-    def _fields(self, pool: Sequence[_Reference], n: int, options: Options, draw: torch.Generator) -> Iterator[Field]:
-        """For the first of the references, with patches from all."""
-        first, strength, device = pool[0], self.strength(options), pool[0].features.device
-        mirror = bool(options.get("mirror", self.config.mirror))
-        axes = self.axes if self.config.guides else principal_axes(second_moments(first.features)).to(device)
-        features, colours = [compact(each.features, axes)[0] for each in pool], [each.colours for each in pool]
-        for count in map(len, torch.arange(n).split(BATCH)):
-            turn, zoom = strength * (uniform(draw, 2, count, 1) + POSE_SPREAD * uniform(draw, 2, count, POSES))
-            mirrored = (torch.arange(POSES) % 2 * mirror).expand(count, -1)
-            poses = similarity(LARGEST_TURN * turn, LARGEST_LOG_ZOOM * zoom + ZOOM_BIAS * strength, mirrored).to(device)
-            if self.config.guides:
-                guides = seen_guides(self.guides, self.descriptors @ first.descriptor, features[0], count, mirror, draw)
-                guides = torch.lerp(features[0], guides, min(strength, 1))
-            else:
-                guides, poses[:, :2] = own_guides(features[0], features[-1], count, mirror, strength, draw)
-            matches = search(guides, features, poses, uniform(draw, count, LATTICE**2, 2).to(device))
-            align(matches, guides, features)
-            yield from compose(matches, guides, features, colours)
+    def _unguided(
+        self, pool: Sequence[_Reference], n: int, strength: float, mirror: bool, draw: torch.Generator, boxes: bool
+    ) -> Iterator[Field]:
+        mover = pool[0].mover
+        # Pairs and mirror images cannot be made gentler, so a gentler edit has fewer of them.
+        share = min(strength, 1)
+        paired = some(draw, n, 0 if boxes else PAIRED * share**2 * mover.variation.movement)
+        mirrored = some(draw, n, share / 2 if mirror else 0)
+        upside_down = some(draw, n, share / 2 if mirror and mover.variation.upside_down else 0)
+        for is_paired, is_mirrored, is_upside_down in zip(paired, mirrored, upside_down, strict=True):
+            pair = mover.pair(pool[-1].mover, len(pool) - 1, strength, draw) if is_paired else None
+            field = pair or mover.single(strength, draw)
+            field = field.flipped(-1) if is_mirrored else field
+            field = field.flipped(-2) if is_upside_down else field
+            yield field.to(self.axes.device)
+
+    def _guided(
+        self, pool: Sequence[_Reference], n: int, strength: float, mirror: bool, draw: torch.Generator
+    ) -> list[Field]:
+        """One batch, not yet checked."""
+        maps = [each.maps for each in pool if each.maps]
+        features = [each.features for each in maps]
+        device = self.axes.device
+        turn, zoom = strength * (uniform(draw, 2, n, 1) + POSE_SPREAD * uniform(draw, 2, n, POSES))
+        mirrored = (torch.arange(POSES) % (2 if mirror else 1)).expand(n, -1)
+        poses = similarity(LARGEST_TURN * turn, LARGEST_LOG_ZOOM * zoom + ZOOM_BIAS * strength, mirrored).to(device)
+        guides = seen_guides(self.guides, self.descriptors @ maps[0].descriptor, features[0], n, mirror, draw)
+        guides = torch.lerp(features[0], guides, min(strength, 1))
+        matches = search(guides, features, poses, uniform(draw, n, LATTICE**2, 2).to(device))
+        align(matches, guides, features)
+        return compose(matches, guides, features, [each.colours for each in maps])
+
+    def _checked(
+        self, pool: Sequence[_Reference], n: int, strength: float, mirror: bool, draw: torch.Generator
+    ) -> list[Field]:
+        """One batch. An output that fails its check is drawn again, in the end with no guide."""
+        subject = pool[0].mover.subject
+        is_rigid = subject.suppleness < 0.5
+
+        def passes(field: Field) -> bool:
+            return subject.is_in_one_piece(field) if is_rigid else subject.is_shown_by(field, REARRANGED)
+
+        fields = self._guided(pool[:1] if is_rigid else pool, n, strength, mirror, draw)
+        again = redraws(draw)
+        failed = [place for place, field in enumerate(fields) if not passes(field)]
+        # Another guide seldom suits a rigid subject any better.
+        if failed and not is_rigid:
+            for place, field in zip(failed, self._guided(pool, len(failed), strength, mirror, again), strict=True):
+                fields[place] = field
+            failed = [place for place in failed if not passes(fields[place])]
+        for place, field in zip(failed, self._unguided(pool, len(failed), strength, mirror, again, False), strict=True):
+            fields[place] = field
+        return fields
+
+    def _fields(
+        self, pool: Sequence[_Reference], n: int, options: Options, draw: torch.Generator, boxes: bool = False
+    ) -> Iterator[Field]:
+        """For the first of the references, with parts of the others."""
+        strength = self.strength(options)
+        mirror = self.config.mirror and options.get("mirror", True)
+        if boxes or not self.config.guides:
+            yield from self._unguided(pool, n, strength, mirror, draw, boxes)
+            return
+        for done in range(0, n, BATCH):
+            yield from self._checked(pool, min(n - done, BATCH), strength, mirror, draw)
 
     def fields(
         self, photo: Photo, n: int, draw: torch.Generator, options: Options, boxes: bool = False
-    ) -> Iterable[Field] | None:
-        if boxes:
-            return None
-        return self._fields([self._read(photo)], n, options, draw) if self.strength(options) else [unchanged()] * n
+    ) -> Iterable[Field]:
+        """A guide can split an object, so an edit that carries boxes uses none."""
+        if not self.strength(options):
+            return [unchanged()] * n
+        return self._fields([self._read(photo, boxes)], n, options, draw, boxes)
 
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
-        """Each reference's outputs also take patches from the next two."""
+        """Each reference's outputs may also take parts of the next two."""
         if not self.strength(options):
             return (photos[index % len(photos)].unedited for index in range(n))
         references = [self._read(photo) for photo in photos[: n + POOLED - 1]]
@@ -132,13 +180,15 @@ class Analogy(Method):
         return in_turn(len(photos), n, outputs)
 
     def guided_by(self, read: Callable[[], Tensor]) -> "Analogy | None":
-        if self.config.guides or len(pixels := read()) < FEWEST_GUIDES:
+        """It takes no layout from the images: another class's layout can leave the subject out."""
+        if self.config.guides:
+            return None
+        pixels = read()
+        if len(pixels) < FEWEST_MEASURED:
             return None
         mirror = may_mirror(pixels.__getitem__, torch.arange(len(pixels)), 0)
-        guided = Analogy(AnalogyModelConfig(len(pixels), mirror), self.resolution, {})
-        guided.load_state_dict(stored_weights(self.network, guides_of(self.network, pixels.split(GUIDES_PER_BATCH))))
-        Compute(next(self.parameters()).device).place(guided.eval().requires_grad_(False))
-        return guided
+        config = replace(self.config, mirror=mirror, variation=measure_variation(pixels, mirror))
+        return Analogy(config, self.resolution, {}).to(self.axes.device)
 
     def sections(self, data: "Dataset", recipe: "Recipe", findings: Mapping[str, Any]) -> list["Section"]:
         from hae.methods.strengths import strength_section
@@ -150,6 +200,10 @@ class Analogy(Method):
         network = feature_network(setup.weights("resnet18"))
         weights = stored_weights(network, fit_guides(network, setup.data, NEAREST, 0))
         return AnalogyModelConfig(NEAREST, True, Calibration((1.0,), (1.0,), 1.0)), weights
+
+
+def unguided_weights() -> Weights:
+    return {"axes": torch.empty(0, WIDTH)}
 
 
 def stored_weights(network: FeatureNetwork, guides: Weights) -> Weights:

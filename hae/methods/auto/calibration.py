@@ -77,7 +77,8 @@ def _outputs(method: Auto, pixels: Tensor, seed: int) -> Tensor:
     for number, photo in enumerate(as_photos(pixels)):
         for place, component in enumerate(config.components):
             draw = stream(seed, "auto", photo.pixels.numpy().tobytes(), repr(component))
-            for turn, field in enumerate(method.component_fields(component, photo, EACH, draw) or (), number + place):
+            fields = method.component_fields(component, photo, EACH, draw, config.mirror)
+            for turn, field in enumerate(fields, number + place):
                 made.append(apply_field(field.flipped(-1) if config.mirror and turn % 2 else field, photo.source))
     return torch.stack(made).unflatten(0, (len(pixels), len(config.components), EACH))
 

@@ -13,7 +13,9 @@ from hae.methods import METHODS
 from hae.methods.auto.crops import crop, exposed, turn
 from hae.methods.auto.mixture import CROP, CROPS, EXPOSURE, TURN, UPSIDE_DOWN, Component, allot, shares_at
 from hae.methods.base import Method, Options, Weights, in_turn
+from hae.methods.calibration import USUAL_KEEP, keep_scale
 from hae.methods.fields import Field, apply_field, unchanged
+from hae.methods.subjects import Subject, checked, redraws
 
 if TYPE_CHECKING:
     from hae.bench.workloads import BenchSetup
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from hae.figures.sections import Section
     from hae.recipes.recipe import Recipe
 
-# Of the crop that a new exposure comes with, and of the one that stands in for an edit which cannot carry boxes.
+# Of the crop that a new exposure comes with.
 GENTLE_CROP = 0.5
 TONE_CHANGES = 256
 
@@ -58,39 +60,65 @@ class Auto(Method):
             require(name in (*CROPS, *methods), f"auto mixes {name}, which this model lacks")
         self._others = dict(methods)
 
-    def least_keep(self) -> float:
-        return self.config.retentions[0]
-
-    def component_fields(
-        self, component: Component, photo: Photo, n: int, draw: torch.Generator, boxes: bool = False
-    ) -> Iterable[Field] | None:
-        """Before any mirroring."""
-        name, strength = component
-        if name == CROP:
-            return [crop(strength, draw) for _ in range(n)]
-        if name == TURN:
-            return [turn(strength, photo.extent, draw) for _ in range(n)]
-        if name == UPSIDE_DOWN:
-            return [crop(strength, draw).flipped(-2) for _ in range(n)]
+    def _cropped(self, name: str, strength: float, photo: Photo, n: int, draw: torch.Generator) -> list[Field]:
         if name == EXPOSURE:
             changes = strength * self.tone_changes.cpu()[torch.randint(TONE_CHANGES, (n,), generator=draw)]
-            return [exposed(crop(GENTLE_CROP, draw), photo.pixels, change) for change in changes]
-        options = {"strength": strength, "mirror": self.config.mirror}
-        return self._others[name].fields(photo, n, draw, options, boxes)
+            return [exposed(crop(GENTLE_CROP * min(strength, 1), draw), photo.pixels, change) for change in changes]
+        if name == TURN:
+            return [turn(strength, photo.extent, draw) for _ in range(n)]
+        crops = [crop(strength, draw) for _ in range(n)]
+        return [field.flipped(-2) for field in crops] if name == UPSIDE_DOWN else crops
+
+    def component_fields(
+        self, component: Component, photo: Photo, n: int, draw: torch.Generator, mirror: bool, boxes: bool = False
+    ) -> Iterable[Field]:
+        """Before the mixture's own mirroring. Each shows the photo's subject."""
+        name, strength = component
+        if name not in CROPS:
+            fields = self._others[name].fields(photo, n, draw, {"strength": strength, "mirror": mirror}, boxes)
+            assert fields is not None
+            return fields
+        again = redraws(draw)
+
+        def attempt(share: float) -> Field:
+            return self._cropped(name, share * strength, photo, 1, again)[0]
+
+        return checked(self._cropped(name, strength, photo, n, draw), Subject.of(photo), attempt)
+
+    def _mixture(self, options: Options) -> tuple[Tensor, float]:
+        """The shares, and a factor on the strength of every edit."""
+        mixtures, retentions = self.config.mixtures, self.config.retentions
+        if "strength" in options:
+            return shares_at(mixtures, retentions, USUAL_KEEP), options["strength"]
+        return shares_at(mixtures, retentions, options["keep"]), keep_scale(options["keep"], retentions[0])
 
     def fields(
         self, photo: Photo, n: int, draw: torch.Generator, options: Options, boxes: bool = False
     ) -> Iterator[Field]:
-        config = self.config
-        chosen = allot(shares_at(config.mixtures, config.retentions, options["keep"]), n, draw).tolist()
-        mirrored = allot(torch.tensor([1, config.mirror]), n, draw).tolist()
-        made = {len(config.components): iter([unchanged()] * n)}
+        shares, scale = self._mixture(options)
+        if not scale:
+            yield from [unchanged()] * n
+            return
+        allowed = options.get("mirror", True)
+        mirror = allowed and self.config.mirror
+        # A mirror image cannot be made gentler, so a gentler mixture has fewer of them.
+        flip_share = min(scale, 1.0) if allowed else 0.0
+        mirrored_share = flip_share / 2 if mirror else 0.0
+        chosen = allot(shares, n, draw).tolist()
+        mirrored = allot(torch.tensor([1 - mirrored_share, mirrored_share]), n, draw).tolist()
+        upright = allot(torch.tensor([flip_share, 1 - flip_share]), n, redraws(draw)).tolist()
+
+        names = [name for name, _ in self.config.components] + [None]
+        made = {len(self.config.components): iter([unchanged()] * n)}
         for place in sorted(set(chosen) - set(made)):
-            count = chosen.count(place)
-            own = self.component_fields(config.components[place], photo, count, draw, boxes)
-            made[place] = iter(own or [crop(GENTLE_CROP, draw) for _ in range(count)])
-        for place, flips in zip(chosen, mirrored, strict=True):
-            yield next(made[place]).flipped(-1) if flips else next(made[place])
+            name, strength = self.config.components[place]
+            fields = self.component_fields((name, scale * strength), photo, chosen.count(place), draw, mirror, boxes)
+            made[place] = iter(fields)
+        for place, is_mirrored, is_upright in zip(chosen, mirrored, upright, strict=True):
+            field = next(made[place])
+            if names[place] == UPSIDE_DOWN and is_upright:
+                field = field.flipped(-2)
+            yield field.flipped(-1) if is_mirrored else field
 
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
         def outputs(place: int, count: int) -> Iterable[Tensor]:

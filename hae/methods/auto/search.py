@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hae.data.same_class import labels_of
+from hae.metrics.calibration import likeness
 from hae.metrics.probe import LinearProbe
 from hae.seeding import stream
 
@@ -97,7 +98,11 @@ class Search:
             ]
             return torch.stack(found).float().mean((0, 1))
 
-        self.retentions = kept(pool.outputs).mean(1) / kept(pool.references).clamp_min(1e-6)
+        by_class = kept(pool.outputs).mean(1) / kept(pool.references).clamp_min(1e-6)
+        by_reference = [
+            likeness(pool.references, outputs.flatten(2, -2), pool.real) for outputs in pool.outputs.unbind(2)
+        ]
+        self.retentions = torch.minimum(by_class, torch.tensor(by_reference))
         self.scores = cache(self._scores)
 
     def _scores(self, counts: Counts) -> Scores:

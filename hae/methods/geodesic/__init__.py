@@ -5,6 +5,7 @@ from hae.methods.declaration import Declaration, Option
 
 # The ball's boundary lies at 6.212606, which the paper rounds to four decimals at most.
 LARGEST_RADIUS = 6.2127
+USUAL_RADIUS, USUAL_STEP = 6.21, 8.0
 
 
 def require_radius(radius: float, name: str = "radius") -> None:
@@ -12,11 +13,16 @@ def require_radius(radius: float, name: str = "radius") -> None:
 
 
 RADIUS = Option(
-    "radius", 6.21, (0.01, 6.21), "Distance from the ball's centre. Smaller gives more variety.", require_radius, True
+    "radius",
+    USUAL_RADIUS,
+    (0.01, 6.21),
+    "Distance from the ball's centre. Smaller gives more variety.",
+    require_radius,
+    True,
 )
 STEP = Option(
     "step",
-    8.0,
+    USUAL_STEP,
     (0, 12.5),
     "Distance that the code moves. Longer gives more variety.",
     lambda x: require_at_least(0, step=x),

@@ -15,8 +15,9 @@ from hae.data.images import quantise, to_signed
 from hae.data.photos import Photo, resize
 from hae.data.same_class import SameClassSampler
 from hae.methods.base import Method, Neighbourhood, Options, Weights, in_turn
-from hae.methods.calibration import Calibration
-from hae.methods.fields import Field, apply_field
+from hae.methods.calibration import Calibration, strength_of
+from hae.methods.fields import Field, apply_field, unchanged
+from hae.methods.subjects import Subject, checked, redraws
 from hae.methods.warp.networks import ErrorPredictor, WarpDecoder, Warped, WarpEncoder, WarpNetworkConfig, to_ball
 from hae.seeding import stream
 
@@ -32,7 +33,7 @@ PIXELS_PER_BATCH = 1 << 17
 
 @dataclass(frozen=True)
 class WarpModelConfig:
-    """`classes` names the seen classes. Before its calibration, the method takes a `strength` in place of `keep`."""
+    """`classes` names the seen classes."""
 
     network: WarpNetworkConfig
     calibration: Calibration | None = None
@@ -97,10 +98,7 @@ class Warp(Method):
         return distances.topk(min(NEIGHBOURS, len(distances)), largest=False).indices
 
     def strength(self, options: Options) -> float:
-        return options["strength"] if "strength" in options else self.config.calibration.strength(options["keep"])
-
-    def least_keep(self) -> float:
-        return self.config.calibration.retentions[-1] if self.config.calibration else 0.0
+        return strength_of(options, self.config.calibration)
 
     def edits(self, code: Tensor, n: int, strength: float, draw: torch.Generator) -> Tensor:
         """[n, dim] for a code [dim]: each leads from one of its neighbours to another image of that one's class.
@@ -121,25 +119,45 @@ class Warp(Method):
         for part in edits.split(self.batch):
             yield self.painter(image.expand(len(part), -1, -1, -1), code.expand_as(part), part, photo.extent)
 
+    def _is_native(self, photo: Photo) -> bool:
+        return photo.frame is None and photo.pixels.shape[-1] == self.side
+
     def edited(self, photo: Photo, edits: Tensor) -> Iterator[Tensor]:
         """The photo under each edit [N, dim]."""
         for warped in self._warped(photo, self.codes(photo.pixels), edits):
-            if photo.frame is None and photo.pixels.shape[-1] == self.side:
+            if self._is_native(photo):
                 yield from quantise(warped.images).cpu()
             else:
                 yield from (apply_field(field, photo.source) for field in warped.fields(photo.extent))
 
+    def _fields(self, photo: Photo, code: Tensor, n: int, strength: float, draw: torch.Generator) -> Iterator[Field]:
+        edits = self.edits(code[0], n, strength, draw)
+        return (field for warped in self._warped(photo, code, edits) for field in warped.fields(photo.extent))
+
     def fields(
         self, photo: Photo, n: int, draw: torch.Generator, options: Options, boxes: bool = False
     ) -> Iterable[Field]:
+        """No edit is a mirror image, whatever `mirror` says."""
+        strength = self.strength(options)
+        if not strength:
+            return [unchanged()] * n
         code = self.codes(photo.pixels)
-        edits = self.edits(code[0], n, self.strength(options), draw)
-        return (field for warped in self._warped(photo, code, edits) for field in warped.fields(photo.extent))
+        again = redraws(draw)
+
+        def attempt(share: float) -> Field:
+            return next(self._fields(photo, code, 1, share * strength, again))
+
+        return checked(self._fields(photo, code, n, strength, draw), Subject.of(photo), attempt)
 
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
+        """Squares of the networks' own size come straight from the decoder, in batches, and are not checked."""
+        strength = self.strength(options)
+
         def outputs(place: int, count: int) -> Iterable[Tensor]:
             photo = photos[place]
-            return self.edited(photo, self.edits(self.codes(photo.pixels)[0], count, self.strength(options), draw))
+            if strength and self._is_native(photo):
+                return self.edited(photo, self.edits(self.codes(photo.pixels)[0], count, strength, draw))
+            return (apply_field(field, photo.source) for field in self.fields(photo, count, draw, options))
 
         return in_turn(len(photos), n, outputs)
 

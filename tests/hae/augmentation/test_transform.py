@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 
 import hae
 from hae.data.glyphs import render_glyph
-from hae.errors import HaeError, HaeWarning
+from hae.errors import HaeError
 from hae.methods.analogy.builtin import builtin_parts
 from hae.methods.auto.method import AutoModelConfig
 from hae.model import Model
@@ -85,11 +85,10 @@ def test_masks_and_boxes_move_with_the_image(model):
     assert len(moved) == 8
 
 
-def test_a_method_that_cannot_carry_boxes_leaves_the_sample_and_says_so(model):
+def test_builtin_carries_boxes(model):
     image, _, boxes = square_sample()
-    with pytest.warns(HaeWarning, match="analogy cannot move boxes"):
-        made, found = model.transform(1, method="analogy")(image, boxes)
-    assert torch.equal(made, image) and torch.equal(found, boxes)
+    made, found = seeded(model.transform(1, method="analogy"), image, boxes)
+    assert not torch.equal(made, image) and not torch.equal(found, boxes)
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])

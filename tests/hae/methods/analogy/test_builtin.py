@@ -1,17 +1,24 @@
-"""`analogy` with no training, on the real ResNet-18."""
+"""`analogy` with no training."""
+
+from itertools import islice
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
+from scipy import ndimage
+from sklearn.datasets import load_sample_image
 
 import hae
 from hae.cli import main
+from hae.data.images import to_pixels
 from hae.errors import HaeError
 from hae.explorer.uploads import sample_photo
 from hae.methods.analogy.grids import half_sides, positions, read, similarity
 from hae.methods.analogy.search import LATTICE, search
+from hae.methods.analogy.variation import measure_variation
 from hae.seeding import stream
+from tests.sources import read_source
 
 FLOWER = sample_photo().resize((192, 128))
 
@@ -69,19 +76,61 @@ def test_a_flat_image_stays_flat_whatever_its_shape(model, size):
     assert np.abs(values(made) - (200, 30, 90)).max() <= 1
 
 
-def test_keep_acts_over_its_whole_range(model):
-    changes = [
-        np.abs(values(model.generate([FLOWER], 16, keep=keep)[0]) - values([FLOWER])).mean()
-        for keep in (1, 0.999, 0.9, 0)
-    ]
-    assert changes[0] == 0 and changes == sorted(set(changes))
+def test_several_references_stand_side_by_side(model):
+    red, green = (disc((30, 40), 14, colour, (160, 80)) for colour in ("red", "lime"))
+    made = values(model.generate([[red, green]], 16)[0])
+    shows = (made[..., :2] > 150).any((1, 2))
+    assert shows.all(1).any() and shows[::2, 0].all() and shows[1::2, 1].all()
 
 
-def test_several_references_pool_their_patches(model, monkeypatch):
-    fields, photos = [], [model.photo(FLOWER), model.photo(FLOWER.rotate(180))]
-    monkeypatch.setattr("hae.methods.analogy.method.apply_field", lambda field, *_: fields.append(field))
-    list(model.sample(photos, 16, 0, model.edit()))
-    assert any({layer.source for layer in field.layers} == {0, 1} for field in fields)
+def disc(centre, radius, colour="white", size=(128, 128)):
+    image = Image.new("RGB", size, (20, 20, 60))
+    ImageDraw.Draw(image).circle(centre, radius, colour)
+    return image
+
+
+def areas(mask):
+    """Of its connected parts, without specks."""
+    counts = np.bincount(ndimage.label(mask)[0].ravel())[1:]
+    return counts[counts > 8]
+
+
+@pytest.mark.parametrize("strength", [1, 2])
+def test_a_face_keeps_two_eyes_and_one_nose(model, strength):
+    face = Image.new("RGB", (128, 128), (90, 90, 90))
+    for x in (34, 94):
+        ImageDraw.Draw(face).circle((x, 40), 10, "red")
+    ImageDraw.Draw(face).rectangle((56, 56, 72, 84), "lime")
+    ImageDraw.Draw(face).rectangle((40, 98, 88, 106), "blue")
+    for made in values(model.generate([face], 32, strength=strength)[0]):
+        parts = made - made.mean(2, keepdims=True) > 60
+        assert [len(areas(parts[..., channel])) for channel in range(3)] == [2, 1, 1]
+
+
+@pytest.mark.parametrize(("radius", "counts"), [(14, {1, 2}), (44, {1})])
+def test_a_subject_is_repeated_only_where_the_copies_fit_apart(model, radius, counts):
+    found = [areas(made[..., 0] > 120) for made in values(model.generate([disc((64, 64), radius)], 32)[0])]
+    assert {len(each) for each in found} == counts
+    shares = np.concatenate(found) / (np.pi * radius**2)
+    assert shares.min() > 0.45 and shares.max() < 1.7
+
+
+def test_a_building_keeps_its_straight_lines_and_a_flower_is_bent(model):
+    def bend(image):
+        fields = model.method("analogy").fields(model.photo(image), 8, stream(0), {"strength": 1})
+        return max(float(layer.flow.abs().max()) for field in fields for layer in field.layers)
+
+    assert bend(Image.fromarray(load_sample_image("china.jpg"))) == 0 < bend(FLOWER)
+
+
+def test_it_learns_from_a_data_set_how_far_to_move_and_relight(shared):
+    def variation(name):
+        images = [image for _, image in islice(read_source(shared / f"data/{name}.zip", 32), 0, 900, 9)]
+        return measure_variation(to_pixels(images), mirror=True)
+
+    faces, steel = variation("yaleb-32px"), variation("neu-200px")
+    assert faces.movement < steel.movement and faces.light > 1.5 * steel.light
+    assert steel.upside_down and not faces.upside_down
 
 
 def test_references_of_different_shapes_keep_their_own(model):

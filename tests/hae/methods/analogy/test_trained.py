@@ -1,7 +1,6 @@
 """`analogy` through the pipeline."""
 
 import json
-import warnings
 from dataclasses import replace
 
 import pytest
@@ -9,8 +8,7 @@ from safetensors.torch import load_file
 
 import hae
 from hae.data.glyphs import render_glyph
-from hae.errors import HaeError, HaeWarning
-from hae.methods.calibration import Calibration
+from hae.errors import HaeError
 from hae.model import Model
 from hae.saving.folder import read_model
 from pipeline.cli.options import parse_options
@@ -56,18 +54,6 @@ def test_keep_selects_the_default_method_if_that_takes_it(run, model_folder):
     assert (
         Model(replace(config, method="geodesic"), weights, run.job("data").compute.device).edit(keep=1).method == "warp"
     )
-
-
-@pytest.mark.parametrize("method", ["warp", "analogy"])
-def test_a_keep_below_the_calibrated_range_gets_a_warning(run, method):
-    config, weights = read_model(run.folder("report") / "model")
-    own = replace(config.methods[method], calibration=Calibration((0.5, 1.0), (0.98, 0.93), 1.0))
-    model = Model(replace(config, methods=config.methods | {method: own}), weights, run.job("data").compute.device)
-    with pytest.warns(HaeWarning, match="still keeps 0.93"):
-        model.generate([IMAGE], 1, method=method, keep=0.5)
-    with warnings.catch_warnings(action="error", category=HaeWarning):
-        model.generate([IMAGE], 1, method=method, keep=0.95)
-        model.generate([IMAGE], 1, method=method)
 
 
 def test_only_the_studies_of_training_losses_do_not_apply(run, built):

@@ -53,7 +53,10 @@ def test_the_search_prefers_edits_that_look_real_and_trades_them_for_retention()
     search = Search([Pool(references, outputs, list(centres + torch.randn(4, 30, 16, generator=draw) / 3))])
     front = search.front()
     assert front[-1] == (4, 4, 0, 0) and front[0][1] == EACH and not front[0][3]
-    assert search.scores((0, 0, 4, 0)).retention == 0 and search.scores(front[-1]).retention == 1
+    assert search.scores((0, 0, 4, 0)).retention == 0
+    # Both keep the class every time, and only the copies keep the reference too.
+    assert search.scores((4, 0, 0, 0)).retention == pytest.approx(1, abs=1e-4)
+    assert search.scores((0, 4, 0, 0)).retention == pytest.approx(0.9, abs=0.02)
 
 
 def calibrated(folder, change):

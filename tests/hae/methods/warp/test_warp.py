@@ -110,7 +110,7 @@ def test_an_option_selects_its_method(model):
     assert default == model.generate([A], 2, method="warp") == model.generate([A], 2, keep=0.9)
     assert default != model.generate([A], 2, method="geodesic") == model.generate([A], 2, step=8)
     for mixed in ({"keep": 0.9, "radius": 5}, {"method": "warp", "step": 8}, {"method": "geodesic", "keep": 0.9}):
-        with pytest.raises(HaeError, match="geodesic takes radius and step; warp takes keep"):
+        with pytest.raises(HaeError, match="geodesic takes radius, step; warp takes keep"):
             model.generate([A], **mixed)
     with pytest.raises(HaeError, match="keep must be between 0 and 1, not 90"):
         model.generate([A], keep=90)
@@ -145,7 +145,7 @@ def test_a_model_of_the_papers_method_says_that_it_has_no_other(built):
         paper.generate([A], keep=0.9)
 
 
-@pytest.mark.parametrize(("keep", "strength"), [(1, 0.2), (0.9, 0.4), (0.8, 0.8), (0.6, 0.9), (0.1, 1)])
+@pytest.mark.parametrize(("keep", "strength"), [(1, 0), (0.9, 0.4), (0.8, 0.8), (0.6, 0.9), (0.4, 1)])
 def test_keep_gives_the_greatest_strength_that_reaches_it(keep, strength):
     assert Calibration((0.2, 0.6, 0.8, 1), (1, 0.8, 0.8, 0.4), 0.9).strength(keep) == pytest.approx(strength)
 

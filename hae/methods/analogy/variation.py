@@ -1,0 +1,57 @@
+"""How a data set's images vary, measured with no labels, so that `builtin` varies them no more than that."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hae.data.mirroring import may_mirror
+from hae.data.photos import resize
+from hae.methods.fields import blur, centres
+
+SIDE = 32
+# Between these values of `registration`, the movement falls from the most to the least. Even the most is less than a
+# lone photo gets: a data set is for a classifier, whose own augmentation comes on top.
+LOOSE, REGISTERED = 0.15, 0.25
+LEAST_MOVEMENT, MOST_MOVEMENT = 0.15, 0.5
+# That augmentation crops, and so steps closer, which the test images do not. These edits make up for some of it.
+STEP_BACK = 0.08
+USUAL_LIGHT, STRONGEST_LIGHT = 0.2, 0.7
+
+
+@dataclass(frozen=True)
+class Variation:
+    """The defaults suit a photo of which nothing is known.
+
+    Attributes:
+        movement: A factor on turns, shifts and bends. It is lowest where all subjects lie in one place.
+        step_back: The mean logarithm of the factor by which a subject shrinks.
+        light: The greatest change in the gain's logarithm from the frame's centre to its side.
+        upside_down: Whether the images have no up and down.
+    """
+
+    movement: float = 1.0
+    step_back: float = 0.0
+    light: float = USUAL_LIGHT
+    upside_down: bool = False
+
+
+def registration(log_grey: Tensor) -> float:
+    """The mean correlation of each image's detail [N, H, W] with the mean of the other images' detail."""
+    detail = F.normalize((log_grey - blur(log_grey, 2.0)).flatten(1))
+    return float(F.cosine_similarity(detail, detail.sum(0) - detail).mean())
+
+
+def measure_variation(pixels: Tensor, mirror: bool) -> Variation:
+    """From uint8 images [N, 3, H, W]."""
+    log_grey = (resize(pixels, SIDE, SIDE).float().mean(1) + 8).log()
+    looseness = (REGISTERED - registration(log_grey)) / (REGISTERED - LOOSE)
+    line = centres(SIDE, pixels.device)
+    slopes = log_grey.mean(1) @ line / (line @ line)
+    return Variation(
+        movement=round(min(max(MOST_MOVEMENT * looseness, LEAST_MOVEMENT), MOST_MOVEMENT), 2),
+        step_back=STEP_BACK,
+        light=round(min(max(float(slopes.std()), USUAL_LIGHT), STRONGEST_LIGHT), 2),
+        upside_down=mirror and may_mirror(pixels.__getitem__, torch.arange(len(pixels)), 0, axis=-2),
+    )
