@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from hae.data.images import to_signed
 from hae.data.mirroring import may_mirror
 from hae.data.photos import Photo, resize
+from hae.iterables import batched
 from hae.methods.analogy.features import DIM, GRID, WIDTH, FeatureNetwork, compact, feature_network, grid_shape
 from hae.methods.analogy.grids import similarity, some, uniform
 from hae.methods.analogy.guides import NEAREST, fit_guides, seen_guides
@@ -81,16 +83,25 @@ class Analogy(Method):
     def strength(self, options: Options) -> float:
         return strength_of(options, self.config.calibration)
 
-    def _read(self, photo: Photo, boxes: bool = False) -> _Reference:
-        mover = Mover(Subject.of(photo), self.config.variation or Variation())
-        if boxes or not self.config.guides:
-            return _Reference(photo.source, mover, None)
-        shape = grid_shape(*photo.source.shape[2:])
-        # The square is the same for every size of output, and so is the edit, where that square is sharp enough.
-        view = photo.pixels if self.resolution >= FINE * GRID else photo.unedited[None]
-        features, descriptor = self.network(view, shape)
-        colours = to_signed(resize(view, *(FINE * side for side in shape))[0].to(features.device))
-        return _Reference(photo.source, mover, _Maps(colours, compact(features, self.axes)[0], descriptor[0]))
+    def _maps(self, photos: Sequence[Photo]) -> Iterator[_Maps]:
+        """Neighbours of one size go through the network together."""
+        for size, alike in groupby(photos, lambda photo: photo.source.shape[2:]):
+            shape = grid_shape(*size)
+            for batch in batched(alike, BATCH):
+                # The square is the same for every size of output, and so is the edit, where it is sharp enough.
+                is_sharp = self.resolution >= FINE * GRID
+                views = torch.cat([photo.pixels if is_sharp else photo.unedited[None] for photo in batch])
+                features, descriptors = self.network(views, shape)
+                colours = to_signed(resize(views, *(FINE * side for side in shape)).to(features.device))
+                yield from map(_Maps, colours, compact(features, self.axes), descriptors)
+
+    def _read(self, photos: Sequence[Photo], guided: bool) -> list[_Reference]:
+        variation = self.config.variation or Variation()
+        maps = self._maps(photos) if guided else [None] * len(photos)
+        return [
+            _Reference(photo.source, Mover(Subject.of(photo), variation), own)
+            for photo, own in zip(photos, maps, strict=True)
+        ]
 
     def _unguided(
         self, pool: Sequence[_Reference], n: int, strength: float, mirror: bool, draw: torch.Generator, boxes: bool
@@ -100,12 +111,10 @@ class Analogy(Method):
         share = min(strength, 1)
         paired = some(draw, n, 0 if boxes else PAIRED * share**2 * mover.variation.movement)
         mirrored = some(draw, n, share / 2 if mirror else 0)
-        upside_down = some(draw, n, share / 2 if mirror and mover.variation.upside_down else 0)
-        for is_paired, is_mirrored, is_upside_down in zip(paired, mirrored, upside_down, strict=True):
+        for is_paired, is_mirrored in zip(paired, mirrored, strict=True):
             pair = mover.pair(pool[-1].mover, len(pool) - 1, strength, draw) if is_paired else None
             field = pair or mover.single(strength, draw)
             field = field.flipped(-1) if is_mirrored else field
-            field = field.flipped(-2) if is_upside_down else field
             yield field.to(self.axes.device)
 
     def _guided(
@@ -152,7 +161,7 @@ class Analogy(Method):
         """For the first of the references, with parts of the others."""
         strength = self.strength(options)
         mirror = self.config.mirror and options.get("mirror", True)
-        if boxes or not self.config.guides:
+        if pool[0].maps is None:
             yield from self._unguided(pool, n, strength, mirror, draw, boxes)
             return
         for done in range(0, n, BATCH):
@@ -164,13 +173,14 @@ class Analogy(Method):
         """A guide can split an object, so an edit that carries boxes uses none."""
         if not self.strength(options):
             return [unchanged()] * n
-        return self._fields([self._read(photo, boxes)], n, options, draw, boxes)
+        pool = self._read([photo], guided=self.config.guides > 0 and not boxes)
+        return self._fields(pool, n, options, draw, boxes)
 
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
         """Each reference's outputs may also take parts of the next two."""
         if not self.strength(options):
             return (photos[index % len(photos)].unedited for index in range(n))
-        references = [self._read(photo) for photo in photos[: n + POOLED - 1]]
+        references = self._read(photos[: n + POOLED - 1], guided=self.config.guides > 0)
 
         def outputs(first: int, count: int) -> Iterable[Tensor]:
             pool = (references[first:] + references[:first])[:POOLED]
@@ -187,7 +197,7 @@ class Analogy(Method):
         if len(pixels) < FEWEST_MEASURED:
             return None
         mirror = may_mirror(pixels.__getitem__, torch.arange(len(pixels)), 0)
-        config = replace(self.config, mirror=mirror, variation=measure_variation(pixels, mirror))
+        config = replace(self.config, mirror=mirror, variation=measure_variation(pixels))
         return Analogy(config, self.resolution, {}).to(self.axes.device)
 
     def sections(self, data: "Dataset", recipe: "Recipe", findings: Mapping[str, Any]) -> list["Section"]:

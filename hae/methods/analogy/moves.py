@@ -15,6 +15,8 @@ from hae.methods.subjects import RIM, VIEW, WHOLE, Subject, first_passing
 
 # At strength 1. Turns are in radians, and the shift and the bend are shares of half the frame.
 TURN, RIGID_TURN, LOG_ZOOM, LOG_STRETCH, SHIFT, BEND = 0.45, 0.1, 0.22, 0.08, 0.3, 0.12
+# A frame with a longer aspect than this turns less, or its ends would leave it.
+LONGEST_TURNED = 1.5
 # How far an edit may read past the frame, across and down. A mirror image is plausible beside a scene, not above it.
 OVERHANG = (0.4, 0.2)
 # The share of the subject that may lie in the strip which is mirrored past one edge.
@@ -53,6 +55,7 @@ class Mover:
         """A matrix [2, 2] from the output's points to the photo's."""
         turn, zoom, stretch = strength * self.variation.movement * uniform(draw, 3)
         largest_turn = RIGID_TURN + (TURN - RIGID_TURN) * self.subject.suppleness
+        largest_turn *= min(LONGEST_TURNED / max(self.subject.extent), 1)
         log_scale = LOG_ZOOM * zoom + self.variation.step_back * min(strength, 1)
         pose = similarity(largest_turn * turn, log_scale, torch.tensor(False))
         pose = pose * (LOG_STRETCH * stretch * torch.tensor([1, -1])).exp()

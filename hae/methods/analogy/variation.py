@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hae.data.mirroring import may_mirror
 from hae.data.photos import resize
 from hae.methods.fields import blur, centres
 
@@ -28,13 +26,11 @@ class Variation:
         movement: A factor on turns, shifts and bends. It is lowest where all subjects lie in one place.
         step_back: The mean logarithm of the factor by which a subject shrinks.
         light: The greatest change in the gain's logarithm from the frame's centre to its side.
-        upside_down: Whether the images have no up and down.
     """
 
     movement: float = 1.0
     step_back: float = 0.0
     light: float = USUAL_LIGHT
-    upside_down: bool = False
 
 
 def registration(log_grey: Tensor) -> float:
@@ -43,7 +39,7 @@ def registration(log_grey: Tensor) -> float:
     return float(F.cosine_similarity(detail, detail.sum(0) - detail).mean())
 
 
-def measure_variation(pixels: Tensor, mirror: bool) -> Variation:
+def measure_variation(pixels: Tensor) -> Variation:
     """From uint8 images [N, 3, H, W]."""
     log_grey = (resize(pixels, SIDE, SIDE).float().mean(1) + 8).log()
     looseness = (REGISTERED - registration(log_grey)) / (REGISTERED - LOOSE)
@@ -53,5 +49,4 @@ def measure_variation(pixels: Tensor, mirror: bool) -> Variation:
         movement=round(min(max(MOST_MOVEMENT * looseness, LEAST_MOVEMENT), MOST_MOVEMENT), 2),
         step_back=STEP_BACK,
         light=round(min(max(float(slopes.std()), USUAL_LIGHT), STRONGEST_LIGHT), 2),
-        upside_down=mirror and may_mirror(pixels.__getitem__, torch.arange(len(pixels)), 0, axis=-2),
     )

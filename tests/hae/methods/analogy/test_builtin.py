@@ -77,7 +77,7 @@ def test_a_flat_image_stays_flat_whatever_its_shape(model, size):
 
 
 def test_several_references_stand_side_by_side(model):
-    red, green = (disc((30, 40), 14, colour, (160, 80)) for colour in ("red", "lime"))
+    red, green = (disc((80, 40), 14, colour, (160, 80)) for colour in ("red", "lime"))
     made = values(model.generate([[red, green]], 16)[0])
     shows = (made[..., :2] > 150).any((1, 2))
     assert shows.all(1).any() and shows[::2, 0].all() and shows[1::2, 1].all()
@@ -109,10 +109,11 @@ def test_a_face_keeps_two_eyes_and_one_nose(model, strength):
 
 @pytest.mark.parametrize(("radius", "counts"), [(14, {1, 2}), (44, {1})])
 def test_a_subject_is_repeated_only_where_the_copies_fit_apart(model, radius, counts):
-    found = [areas(made[..., 0] > 120) for made in values(model.generate([disc((64, 64), radius)], 32)[0])]
-    assert {len(each) for each in found} == counts
-    shares = np.concatenate(found) / (np.pi * radius**2)
-    assert shares.min() > 0.45 and shares.max() < 1.7
+    masks = values(model.generate([disc((64, 64), radius)], 32)[0])[..., 0] > 120
+    assert {len(areas(mask)) for mask in masks} == counts
+    # Half a disc, or two that have fused, would be twice as long as wide.
+    boxes = [mask[box].shape for mask in masks for box in ndimage.find_objects(ndimage.label(mask)[0])]
+    assert max(max(box) / min(box) for box in boxes) < 1.7
 
 
 def test_a_building_keeps_its_straight_lines_and_a_flower_is_bent(model):
@@ -126,11 +127,10 @@ def test_a_building_keeps_its_straight_lines_and_a_flower_is_bent(model):
 def test_it_learns_from_a_data_set_how_far_to_move_and_relight(shared):
     def variation(name):
         images = [image for _, image in islice(read_source(shared / f"data/{name}.zip", 32), 0, 900, 9)]
-        return measure_variation(to_pixels(images), mirror=True)
+        return measure_variation(to_pixels(images))
 
     faces, steel = variation("yaleb-32px"), variation("neu-200px")
     assert faces.movement < steel.movement and faces.light > 1.5 * steel.light
-    assert steel.upside_down and not faces.upside_down
 
 
 def test_references_of_different_shapes_keep_their_own(model):
