@@ -13,7 +13,7 @@ State = dict[str, Any]
 
 
 def option_control(option: Option, state: State) -> gr.Slider | gr.Checkbox | gr.Radio:
-    settings = {"label": option.name.replace("_", " ").capitalize(), "info": option.help} | state
+    settings: State = {"label": option.name.replace("_", " ").capitalize(), "info": option.help} | state
     if option.kind is bool:
         return gr.Checkbox(**settings)
     if option.choices:
@@ -40,6 +40,9 @@ def control_states(
     states = {}
     for name, option in options.items():
         value = values.get(name, option.default)
-        state = _slider_state(option, value, spans.get(name)) if option.kind in (int, float) else {"value": value}
+        if option.kind in (int, float):
+            state = _slider_state(option, value, spans.get(name))
+        else:
+            state = {"value": True if value is None and option.kind is bool else value}
         states[name] = state | {"visible": name in values and (option.interpolates or not interpolating)}
     return states

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hae import ball
 from hae.figures.sheets import sheet
-from hae.methods.geodesic import RADIUS, STEP
+from hae.methods.geodesic import USUAL_RADIUS, USUAL_STEP
 from hae.methods.geodesic.method import Geodesic
 from hae.methods.geodesic.perturbation import interpolate, perturb, shrink, turned, unshrunk
 from hae.seeding import stream
@@ -73,7 +73,7 @@ def children(method: Geodesic, references: Tensor, names: Sequence[str], seed: i
         z[:, None], partners[:, 0], PARENT_RADIUS, ball.relatives_angle(PARENT_RADIUS), method.hyperbolic
     )
     full = unshrunk(relatives[:, :, None], PARENT_RADIUS, method.hyperbolic)
-    young = perturb(full, partners[:, 1:], RADIUS.default, STEP.default, method.hyperbolic)
+    young = perturb(full, partners[:, 1:], USUAL_RADIUS, USUAL_STEP, method.hyperbolic)
     families = method.render(torch.cat([relatives[:, :, None], young], 2))
     rows = [
         [reference[None], parent[None], *family]

@@ -13,6 +13,7 @@ from hae.model import Model
 from hae.saving.folder import read_model
 from pipeline.cli.options import parse_options
 from pipeline.graph import final_stages, stages_for
+from pipeline.tracking.registry import signature
 from sweeps.catalogue import studies
 
 IMAGE = render_glyph("A", 0, 32)
@@ -21,6 +22,7 @@ IMAGE = render_glyph("A", 0, 32)
 @pytest.fixture(scope="module")
 def run(built, tmp_path_factory):
     flags = "all --preset smoke --methods [warp,analogy] --generate.method analogy --analogy.guides 20"
+    flags += " --generate.strength 0.7 --generate.mirror false"
     run = built.fork(tmp_path_factory.mktemp("analogy"), recipe=parse_options(flags.split()).recipe)
     for stage in stages_for("all", run.recipe):
         run.artifacts[stage.name] = run.plan(stage.name).reusable() or run.build(stage.name)
@@ -54,6 +56,14 @@ def test_keep_selects_the_default_method_if_that_takes_it(run, model_folder):
     assert (
         Model(replace(config, method="geodesic"), weights, run.job("data").compute.device).edit(keep=1).method == "warp"
     )
+
+
+def test_the_model_stores_its_default_strength_and_mirror(run):
+    model = hae.load(run.folder("report") / "model")
+    assert model.edit().options == {"strength": 0.7, "mirror": False}
+    assert model.edit(keep=0.8).options == {"keep": 0.8, "mirror": False}
+    parameters = {each.name: each.dtype.name for each in signature().params.params}
+    assert (parameters["strength"], parameters["mirror"]) == ("double", "boolean")
 
 
 def test_only_the_studies_of_training_losses_do_not_apply(run, built):
