@@ -1,7 +1,7 @@
 """Config dataclasses to and from the plain values that JSON, YAML and flags give."""
 
 from collections.abc import Mapping
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from hae.errors import HaeError
@@ -16,7 +16,8 @@ def build(kind: type[Config], values: Mapping[str, Any], prefix: str = "") -> Co
     """The inverse of `dataclasses.asdict`. An error names its field in full, as in `psp.steps`."""
     if not isinstance(values, Mapping):
         raise HaeError(f"{prefix.rstrip('.')} must hold settings, not {values!r}")
-    hints, arguments = get_type_hints(kind), {}
+    hints = get_type_hints(kind)
+    arguments = {}
     for name, value in values.items():
         if name not in hints:
             raise HaeError(f"{prefix}{name} is not a known option")
@@ -30,6 +31,21 @@ def build(kind: type[Config], values: Mapping[str, Any], prefix: str = "") -> Co
         return kind(**arguments)
     except HaeError as error:
         raise HaeError(f"{prefix}{error}") from None
+
+
+def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
+    """A copy with some dotted settings replaced. Each section is checked once, with all of its changes."""
+    changes = {}
+    nested: dict[str, dict[str, Any]] = {}
+    for dotted, value in settings.items():
+        name, _, rest = dotted.partition(".")
+        if rest:
+            nested.setdefault(name, {})[rest] = value
+        else:
+            changes[name] = value
+    for name, inner in nested.items():
+        changes[name] = with_settings(getattr(config, name), inner)
+    return replace(config, **changes)  # type: ignore[type-var]
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

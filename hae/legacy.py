@@ -75,6 +75,31 @@ _FLAT_MODEL_NAMES = {
     "warp": {"warp": "network", "calibration": "calibration", "warp_classes": "classes"},
 }
 
+# Settings that used to be in the key of every stage that could see them, each with the value that keys now hold for it.
+# The first changes no weight. The others reach later stages only through the digest of the `data` stage.
+PINNED_IN_KEYS: dict[str, Any] = {"stylegan2.frechet_every": 0}
+PINNED_AFTER_DATA: dict[str, Any] = {"data.hold_out": "classes", "data.mirror": None}
+# The networks that a stage reads only for such a setting.
+_UNKEYED_INPUTS = {"stylegan2": {"resnet18"}}
+
+# What the default method's outputs were called in scores, in the classifier study and in trials.
+_OLD_OUTPUTS_NAME = "hae"
+_CONDITION_NAMES = {"hae": "generated", "hae_crop_flip": "generated_crop_flip"}
+
+# Trials used to be keyed by the module and the function that did their work.
+_TRIAL_NAMES = {
+    "sampling": ["sweeps.studies.sampling", "_work"],
+    "losses": ["sweeps.studies.losses", "_work"],
+    "grid": ["sweeps.studies.grid", "_work"],
+    "benchmark": ["sweeps.studies.benchmark", "_work"],
+    "augmentation": ["sweeps.studies.augmentation", "_work"],
+    "geometry": ["sweeps.studies.geometry", "_work"],
+    "ablation": ["sweeps.studies.ablation", "_work"],
+    "ablation_survey": ["sweeps.studies.ablation", "_survey"],
+    "ablation_hierarchy": ["sweeps.studies.ablation", "_hierarchy"],
+    "ablation_parts": ["sweeps.studies.warp_ablation", "_work"],
+}
+
 # Where references.json has no `first`, each row of samples starts with two inversions.
 FIRST_OUTPUT_COLUMN = 2
 
@@ -85,17 +110,55 @@ def keyed_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in old_values or value != old_values[name]}
 
 
+def pinned_settings(stage: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A stage's keyed settings, without the effect of those that cannot change its result."""
+    pinned = PINNED_IN_KEYS if stage == "data" else PINNED_IN_KEYS | PINNED_AFTER_DATA
+    return keyed_settings({name: pinned.get(name, value) for name, value in settings.items()})
+
+
+def keyed_inputs(stage: str, inputs: Mapping[str, str]) -> dict[str, str]:
+    return {name: digest for name, digest in inputs.items() if name not in _UNKEYED_INPUTS.get(stage, ())}
+
+
+def keyed_trial_name(name: str) -> list[str]:
+    return _TRIAL_NAMES.get(name, [name])
+
+
+def keyed_trial_params(params: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _OLD_OUTPUTS_NAME if value == "generated" else value for name, value in params.items()}
+
+
 def methods_are_keyed(methods: Collection[str], default_method: str) -> bool:
     """Whether a key lists the methods. Keys with no list stand for the paper's method and the default one."""
-    return set(methods) != {"geodesic", default_method}
+    return set(methods) != set(_implied_methods(default_method))
 
 
 def upgrade_recipe(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The nested settings that a result was stored with, as this release would spell them."""
     recipe = _fill_in(stored, OLD_VALUES | _rows_for(_COPIES_IN_RECIPE))
-    if not recipe.get("methods"):
-        recipe["methods"] = list(dict.fromkeys(["geodesic", recipe["generate"]["method"]]))
+    recipe["methods"] = recipe.get("methods") or _implied_methods(recipe["generate"]["method"])
     return recipe
+
+
+def upgrade_best_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The dotted settings of a study's best.yaml, so that no preset fills in what the file lacks."""
+    upgraded = flatten(OLD_VALUES) | dict(settings)
+    upgraded["methods"] = settings.get("methods") or _implied_methods(settings.get("generate.method", "geodesic"))
+    return upgraded
+
+
+def upgrade_scores(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The `metrics` stage's scores.json, which used to repeat the default method's scores under another name."""
+    scores = copy.deepcopy(dict(stored))
+    for role in ("validation", "unseen"):
+        scores[role]["scores"].pop(_OLD_OUTPUTS_NAME, None)
+    return scores
+
+
+def upgrade_classifier(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The `classify` stage's classifier.json."""
+    conditions = {_CONDITION_NAMES.get(name, name): row for name, row in stored["conditions"].items()}
+    return dict(stored) | {"conditions": conditions}
 
 
 def upgrade_model(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
@@ -108,6 +171,10 @@ def upgrade_model(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
 def upgrade_method(method: str, stored: Mapping[str, Any]) -> dict[str, Any]:
     """One method's part of config.json, which a stage may have stored."""
     return upgrade_model({"methods": {method: stored}}, version=3)["methods"][method]
+
+
+def _implied_methods(default_method: str) -> list[str]:
+    return list(dict.fromkeys(["geodesic", default_method]))
 
 
 def _nest_methods(flat: Mapping[str, Any]) -> dict[str, Any]:

@@ -48,7 +48,7 @@ STAGES = {
             ("data", "generate", "metrics", "classify"),
             ("data", "generate", "metrics", "classify", "report", "origin"),
             run=report.run,
-            version=3,
+            version=4,
             more_needs=lambda recipe: tuple(dict.fromkeys([*model_stages(recipe), *captions(recipe)])),
         ),
     )

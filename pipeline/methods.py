@@ -1,7 +1,7 @@
 """The table of each method's stages, and the model that is assembled from their results."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,9 +35,13 @@ class MethodStages:
         sections: The parts of the recipe that its outputs depend on.
         model: The stages that `parts` reads.
         shared: The stages that a study's seeds and variants have in common.
-        learns: Those that each has for itself, of which `calibrates` are the ones that measure held-out images.
+        learns: The training stages that each seed or variant builds for itself.
+        calibrates: The stages after those, which measure held-out images.
         findings: What goes into metrics.json, under its name.
         captions: For the report: its stages that train, and what each one's sample picture shows.
+        search: What the `losses` study draws: for each dotted setting, its [least, most] or its choices.
+        searched_if: The settings that are drawn only where another, drawn before them, has a certain value.
+        ablations: The dotted settings that the `ablation` study sets to 0 in turn, each with that variant's label.
     """
 
     parts: Callable[[Job, Path | None], tuple[Any, Weights]]
@@ -49,6 +53,9 @@ class MethodStages:
     calibrates: tuple[str, ...] = ()
     findings: Callable[[Job], dict[str, Any]] = lambda _: {}
     captions: Callable[[Recipe], dict[str, str]] = lambda _: {}
+    search: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    searched_if: Mapping[str, tuple[str, Any]] = field(default_factory=dict)
+    ablations: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def own(self) -> tuple[str, ...]:
@@ -56,12 +63,12 @@ class MethodStages:
 
 
 def _mixed(recipe: Recipe) -> "MethodStages":
-    """Of the methods that a mixture draws on."""
+    """The stages of the methods that a mixture draws on."""
     return stages_of([name for name in recipe.trained if METHODS[name].edits_pixels])
 
 
 def _mixable(job: Job) -> dict[str, Method]:
-    """Those whose stages are among a job's inputs, before their calibration."""
+    """The methods whose stages are among a job's inputs, before their calibration."""
     names = [name for name, each in METHOD_STAGES.items() if each.learns and {*each.learns} <= job.inputs.keys()]
     parts = {name: METHOD_STAGES[name].parts(job, None) for name in names}
     return {name: built(name, *each, job.recipe.data.resolution, job.compute.device) for name, each in parts.items()}
@@ -76,6 +83,18 @@ METHOD_STAGES = {
         shared=("data", "psp", "latents"),
         learns=("hae",),
         captions=geodesic.captions,
+        search={
+            "hae.adaptive_lambda2": (True, False),
+            "hae.lambda1": (0.1, 10.0),
+            "hae.lambda2": (1.0, 300.0),
+            "hae.lambda2_band": (0.15, 2.4),
+            "hae.lambda3": (0.01, 3.0),
+            "hae.lr": (3e-5, 2e-3),
+        },
+        searched_if={
+            "hae.lambda2": ("hae.adaptive_lambda2", False),
+            "hae.lambda2_band": ("hae.adaptive_lambda2", True),
+        },
     ),
     "warp": MethodStages(
         warp.parts,
@@ -86,6 +105,21 @@ METHOD_STAGES = {
         calibrates=("calibrate",),
         findings=warp.findings,
         captions=warp.captions,
+        search={
+            "warp.pixel_weight": (0.3, 10.0),
+            "warp.adversarial_weight": (0.03, 1.5),
+            "warp.class_weight": (0.01, 1.0),
+            "warp.stray_weight": (0.3, 10.0),
+            "warp.smooth_weight": (0.3, 20.0),
+            "warp.lr": (2e-4, 5e-3),
+        },
+        ablations={
+            "warp.adversarial_weight": "No discriminator",
+            "warp.class_weight": "No hyperbolic loss",
+            "warp.stray_weight": "No diversity loss",
+            "warp.smooth_weight": "No smoothing",
+            "warp.disguise": "No paired augmentation",
+        },
     ),
     "analogy": MethodStages(
         analogy.parts,
@@ -120,8 +154,8 @@ METHOD_STAGES = {
 def stages_of(names: Sequence[str]) -> MethodStages:
     """Several methods' stages and sections together, with the last one's functions."""
     joined: dict[str, Any] = {
-        field: tuple(dict.fromkeys(each for name in names for each in getattr(METHOD_STAGES[name], field)))
-        for field in ("sections", "model", "shared", "learns", "calibrates")
+        kind: tuple(dict.fromkeys(item for name in names for item in getattr(METHOD_STAGES[name], kind)))
+        for kind in ("sections", "model", "shared", "learns", "calibrates")
     }
     return replace(METHOD_STAGES[names[-1] if names else PAPERS_METHOD], **joined)
 
@@ -142,8 +176,9 @@ def captions(recipe: Recipe) -> dict[str, str]:
 def model_parts(
     job: Job, methods: Sequence[str] = (), folder: Path | None = None
 ) -> tuple[ModelConfig, dict[str, Weights]]:
-    """Of the recipe's methods, or of the named ones and those that they mix."""
-    recipe, methods = job.recipe, with_mixed(methods or job.recipe.trained, job.recipe.trained)
+    """The config and weights of the recipe's methods, or of the named ones and those that they mix."""
+    recipe = job.recipe
+    methods = with_mixed(methods or recipe.trained, recipe.trained)
     configs, weights = zip(*(METHOD_STAGES[name].parts(job, folder) for name in methods), strict=True)
     default = recipe.generate.method if recipe.generate.method in methods else methods[0]
     options = {k: v for k, v in recipe.generate.options.items() if any(k in METHODS[m].option_names for m in methods)}

@@ -10,7 +10,8 @@ from typing import Any
 
 from hae.configs import flatten
 from hae.data.splits import Splitter, split_classes
-from hae.errors import require
+from hae.errors import HaeError, require
+from hae.methods import PAPERS_METHOD
 from hae.recipes.recipe import Recipe
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
@@ -22,19 +23,20 @@ from pipeline.inputs.data import read_source
 from pipeline.store.artifacts import Store, digest_of, timestamp
 from pipeline.store.backends import Folder
 from pipeline.tracking.server import open_experiment, usable, viewer
-from sweeps.axes import Studied, warn_of_unread
+from sweeps.axes import Studied, focused_on
+from sweeps.edits import OptionLists
 from sweeps.execution.sweep import Sweep
-from sweeps.options import SweepSettings
+from sweeps.options import Request
 from sweeps.results.dashboards import MlflowStudy, trials_parquet
 from sweeps.results.findings import Findings, page
-from sweeps.studies import ablation, augmentation, benchmark, geometry, grid, losses, sampling, warp_ablation
+from sweeps.studies import ablation, ablation_parts, augmentation, benchmark, geometry, grid, losses, sampling
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Study:
-    """Its settings are the section of its name.
+    """A study, whose settings are the section of its name.
 
     Attributes:
         stages: Those that it may build.
@@ -43,6 +45,8 @@ class Study:
         gpus: Each trial's share of a GPU, unless the user says.
         trains: The stage that its trials may train, if not the method's own.
         split: Gives the classes their roles.
+        tunes: Whether settings are chosen by its scores, which are then those of the validation classes.
+        one_method: Whether it studies the recipe's default method.
     """
 
     run: Callable[[Sweep, Any], Findings]
@@ -52,17 +56,29 @@ class Study:
     gpus: float = 1.0
     trains: str | None = None
     split: Splitter = split_classes
+    tunes: bool = False
+    one_method: bool = True
 
 
-def studies(recipe: Recipe) -> dict[str, Study]:
-    """As they are for the recipe's method."""
+def studies(recipe: Recipe, model: Recipe) -> dict[str, Study]:
+    """The studies that are possible for the recipe's default method. `model` has every method that the user keeps."""
     method = Studied(recipe)
-    found = {
-        "grid": Study(grid.run, stages_for("metrics", recipe), grid.networks),
-        "sampling": Study(sampling.run, stages_for("metrics", recipe), gpus=0.25),
-        "benchmark": Study(benchmark.run, method.up_to(method.stages.own), benchmark.data_sets, benchmark.in_the_field),
+    trained = method.up_to(method.stages.own)
+    possible = {
+        "grid": Study(grid.run, stages_for("metrics", recipe), grid.networks, tunes=True, one_method=False),
+        "sampling": Study(
+            sampling.run,
+            stages_for("metrics", sampling.recipe_of_baselines(recipe, model)),
+            lambda _, config: config.axes(recipe, "sampling"),
+            gpus=0.25,
+            tunes=True,
+        ),
+        "benchmark": Study(benchmark.run, trained, benchmark.data_sets, benchmark.in_the_field),
         "augmentation": Study(
-            augmentation.run, [*method.up_to(method.stages.own), augmentation.TRUNK], scored_as=benchmark.in_the_field
+            augmentation.run,
+            [*trained, augmentation.TRUNK],
+            lambda _, config: config.axis(recipe),
+            benchmark.in_the_field,
         ),
         "geometry": Study(
             geometry.run,
@@ -71,23 +87,45 @@ def studies(recipe: Recipe) -> dict[str, Study]:
             gpus=0.25,
             trains="disentangle",
             split=geometry.split,
+            one_method=False,
         ),
     }
-    if ablating := {each.STAGE: each for each in (ablation, warp_ablation)}.get(method.trains):
-        found["losses"] = Study(losses.run, stages_for("all", recipe), lambda _, config: config.rung_steps(recipe))
-        found["ablation"] = Study(
-            ablating.run, stages_for(method.trains, recipe), lambda _, config: ablating.variants(recipe, config)
-        )
-    return found
+    if method.has_losses:
+        possible["losses"] = Study(losses.run, stages_for("all", model), losses.check, tunes=True)
+    if method.name == PAPERS_METHOD:
+        possible["ablation"] = Study(ablation.run, stages_for(method.trains, recipe), ablation.check)
+    elif method.has_losses and method.calibrated:
+        possible["ablation"] = Study(ablation_parts.run, stages_for(method.trains, recipe), ablation_parts.check)
+    return possible
 
 
-def _run_study(study: Study, sweep: Sweep, config: Any, settings: dict[str, Any]) -> None:
-    out, folder = sweep.options.out, sweep.folder
+def _choose(request: Request, recipe: Recipe) -> dict[str, Study]:
+    model = request.options.recipe
+    possible = studies(recipe, model)
+    names = request.options.command.split()
+    for name in names:
+        if name not in possible:
+            able = [method for method in model.trained if name in studies(focused_on(model, method), model)]
+            advice = f"pass --method {' or '.join(able)}" if able else "the grid study varies any setting"
+            raise HaeError(f"the study {name} has no training losses of {recipe.generate.method} to vary: {advice}")
+        require(not (possible[name].tunes and recipe.data.train_on_validation), f"{name} {grid.TRAINED_ON}")
+    return {name: possible[name] for name in names}
+
+
+def _which_method(request: Request, recipe: Recipe) -> str:
+    reason = "which --method names" if request.method else "the recipe's default; --method names another"
+    return f"The method studied is {recipe.generate.method}, {reason}."
+
+
+def _run_study(study: Study, sweep: Sweep, config: Any, settings: dict[str, Any], lead: list[str]) -> None:
+    out = sweep.options.out
+    folder = sweep.folder
     try:
         findings = study.run(sweep, config)
     except BaseException as error:
         sweep.mlflow.close("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
         raise
+    findings = replace(findings, summary=[*lead, *findings.summary])
     results = list(sweep.results.values())
     files = findings.files | {
         "trials.parquet": trials_parquet(results),
@@ -114,52 +152,62 @@ def _run_study(study: Study, sweep: Sweep, config: Any, settings: dict[str, Any]
     )
 
 
-def run_studies(options: Options, settings: SweepSettings, apply: bool, display: Display) -> None:
-    """All of them are checked, and their networks fetched, before the first begins."""
-    possible, method = studies(options.recipe), options.recipe.generate.method
-    for name in options.command.split():
-        require(name in possible, f"the study {name} varies training losses, and {method} has none")
-    store, chosen = Store(options.store), {name: possible[name] for name in options.command.split()}
+def run_studies(request: Request, display: Display) -> None:
+    """Check every study, and fetch its networks, before the first begins."""
+    model = request.options.recipe
+    recipe = focused_on(model, request.method) if request.method else model
+    options = replace(request.options, recipe=recipe)
+    chosen = _choose(request, recipe)
+    store = Store(options.store)
     store.check_format()
     sources = {
-        split: read_source(options.data, options.unseen, options.recipe.data, options.recipe.seed, split)
+        split: read_source(options.data, options.unseen, recipe.data, recipe.seed, split)
         for split in {study.split for study in chosen.values()}
     }
-    stages = [stage for study in chosen.values() for stage in study.stages] + (
-        stages_for("all", options.recipe) if apply else []
-    )
+    stages = [stage for study in chosen.values() for stage in study.stages]
+    if request.apply:
+        stages += stages_for("all", model)
     check_request(replace(options, redo=options.redo - {"trials"}), stages)
     networks = networks_of(stages, options)
     for name, study in chosen.items():
-        if isinstance(more := study.check(options, getattr(settings, name)), set):
-            networks |= more
-        warn_of_unread(name, getattr(settings, name), options.recipe)
-        networks |= study.scored_as(options.recipe).metrics.networks if study.scored_as else set()
+        config = getattr(request.settings, name)
+        checked = study.check(options, config)
+        if isinstance(checked, set):
+            networks |= checked
+        if isinstance(config, OptionLists):
+            config.warn_of_unread(recipe, name)
+        if study.scored_as:
+            networks |= study.scored_as(recipe).metrics.networks
 
     with open_experiment(options.name, options.out) as experiment, Lease(options, store, store.initialise()) as lease:
         check_writable(options)
-        weights, started, redone = gather_weights(options, store, networks), timestamp(), set[str]()
+        weights = gather_weights(options, store, networks)
+        started = timestamp()
+        redone: set[str] = set()
         for name, study in chosen.items():
-            config, source = getattr(settings, name), sources[study.split]
-            shown = {name: asdict(config)} | asdict(
-                study.scored_as(options.recipe) if study.scored_as else options.recipe
-            )
+            config = getattr(request.settings, name)
+            source = sources[study.split]
+            shown = {name: asdict(config)} | asdict(study.scored_as(recipe) if study.scored_as else recipe)
             identity = digest_of([lease.store_id, source.digest, source.roles, shown])[:16]
             with usable():
                 parent = MlflowStudy(experiment, name, identity, flatten(shown))
             sweep = Sweep(
-                name,
-                options,
-                settings.trials,
-                apply,
-                study.gpus,
-                study.trains or Studied(options.recipe).trains,
-                source,
-                weights,
-                lease,
-                display,
-                parent,
-                started,
-                redone,
+                study=name,
+                options=options,
+                model=model,
+                trials=request.settings.trials,
+                apply=request.apply,
+                gpus=study.gpus,
+                trains=study.trains or Studied(recipe).trains,
+                source=source,
+                weights=weights,
+                lease=lease,
+                display=display,
+                mlflow=parent,
+                started=started,
+                redone=redone,
             )
-            _run_study(study, sweep, config, shown)
+            lead = [_which_method(request, recipe)] if study.one_method else []
+            for line in lead:
+                log.info("%s: %s", name, line)
+            _run_study(study, sweep, config, shown, lead)

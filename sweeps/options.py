@@ -1,10 +1,11 @@
 """The command line: the pipeline's own options, and a section of settings for each study."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from hae.cli import Parser
+from hae.configs import with_settings
 from hae.errors import require
 from hae.methods import METHODS
 from pipeline.cli.options import Options, Settings, parse, with_shared_flags
@@ -20,9 +21,9 @@ from sweeps.studies.sampling import SamplingConfig
 
 STUDY_HELP = {
     "grid": "any settings, each at the values that --grid.values lists",
-    "sampling": "radius against step, or keep, with a recommended setting",
+    "sampling": "the method's options, such as radius and step or keep, with a recommended setting",
     "losses": "loss weights and learning rate, by Optuna with ASHA",
-    "ablation": "the paper's Table 2, or the warp without each of its parts",
+    "ablation": "the paper's Table 2, or another method without each of its parts",
     "benchmark": "its Table 1",
     "augmentation": "its Tables 3 to 6",
     "geometry": "the second paper: the latent spaces of a VAE and three disentangling models",
@@ -37,8 +38,8 @@ class SweepSettings(Settings):
         seed: Seeds the class split, the weights, the batches and the samples.
     """
 
-    PAPER_FIRST: ClassVar[bool] = True
-    MAPPINGS: ClassVar[tuple[str, ...]] = ("grid.values",)
+    MAPPINGS: ClassVar[tuple[str, ...]] = ("grid.values", "sampling.values", "losses.values", "augmentation.values")
+    OPEN_MAPPINGS: ClassVar[tuple[str, ...]] = ("losses.ranges",)
 
     trials: TrialsConfig = field(default_factory=TrialsConfig)
     grid: GridConfig = field(default_factory=GridConfig)
@@ -50,18 +51,23 @@ class SweepSettings(Settings):
     geometry: GeometryConfig = field(default_factory=GeometryConfig)
 
 
-def parse_sweep(arguments: Sequence[str]) -> tuple[Options, SweepSettings, bool]:
-    """The options, the settings, and whether `--apply` is given."""
-    short = Parser(add_help=False, allow_abbrev=False)
-    short.add_argument(
-        "--method",
-        choices=METHODS,
-        help="short for --generate.method (default: geodesic, the paper's); it has no bearing on geometry",
-    )
-    method = short.parse_known_args(arguments)[0].method
-    arguments = [f"--generate.method={method}", *arguments] if method else arguments
+@dataclass(frozen=True)
+class Request:
+    """A parsed command.
+
+    Attributes:
+        options: Their recipe is that of the whole model.
+        method: The one that --method names, if any.
+    """
+
+    options: Options
+    settings: SweepSettings
+    method: str | None
+    apply: bool
+
+
+def parse_sweep(arguments: Sequence[str]) -> Request:
     parser = Parser(
-        parents=[short],
         prog="python -m sweeps.run",
         description="Run studies on Ray Tune. Each first builds the pipeline's stages that it lacks.",
         epilog="Any setting is a flag too, such as --sampling.radii '[6, 5.5]'. --help-settings lists them.",
@@ -70,16 +76,21 @@ def parse_sweep(arguments: Sequence[str]) -> tuple[Options, SweepSettings, bool]
     studies = "; ".join(f"{name}: {line}" for name, line in STUDY_HELP.items())
     parser.add_argument("command", nargs="+", choices=STUDY_HELP, metavar="STUDY", help=studies)
     parser.add_argument(
+        "--method", choices=METHODS, help="the method to study (default: the preset's); it has no bearing on geometry"
+    )
+    parser.add_argument(
         "--apply", action="store_true", help="register the model with the recommended settings, and put it in --out"
     )
-    options, settings = parse(
-        with_shared_flags(parser, [*STAGES, "trunk", "disentangle", "trials"]), SweepSettings, arguments, "sampling"
-    )
-    chosen, apply = options.command.split(), parser.parse_known_args(arguments)[0].apply
-    require(method in (None, settings.generate.method), "--method and --generate.method differ: give one of them")
+    with_shared_flags(parser, [*STAGES, "trunk", "disentangle", "trials"])
+    options, settings = parse(parser, SweepSettings, arguments, "sampling")
+    flags = parser.parse_known_args(arguments)[0]
+    chosen = flags.command
     require(len(set(chosen)) == len(chosen), "a study is named twice")
     require(
-        not apply or len({"sampling", "losses"} & set(chosen)) == 1,
+        not flags.apply or len({"sampling", "losses"} & set(chosen)) == 1,
         "--apply needs exactly one of the studies that recommend settings: sampling or losses",
     )
-    return options, settings, apply
+    methods = options.recipe.methods
+    if flags.method and flags.method not in methods:
+        options = replace(options, recipe=with_settings(options.recipe, {"methods": (*methods, flags.method)}))
+    return Request(options, settings, flags.method, flags.apply)

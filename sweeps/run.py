@@ -13,7 +13,7 @@ def _run(arguments: Sequence[str], display: Display) -> None:
     from sweeps.catalogue import run_studies
     from sweeps.options import parse_sweep
 
-    run_studies(*parse_sweep(arguments), display)
+    run_studies(parse_sweep(arguments), display)
 
 
 def main(arguments: Sequence[str]) -> int:

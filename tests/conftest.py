@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from hae.recipes.presets import SMOKE
@@ -30,8 +31,13 @@ def shared() -> Path:
 
 @pytest.fixture(scope="session")
 def built(tmp_path_factory) -> Built:
-    """Every stage of the smoke preset, without Ray."""
-    return build_in_process(SMOKE, tmp_path_factory.mktemp("store"))
+    """Every stage of the smoke preset, without Ray. One process builds it, and each takes a copy to add to."""
+    session = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        session = session.parent
+    with FileLock(session / "smoke.lock"):
+        original = build_in_process(SMOKE, session / "smoke")
+    return original.fork(tmp_path_factory.mktemp("store"))
 
 
 @pytest.fixture(scope="session")
@@ -39,12 +45,19 @@ def model_folder(built) -> Path:
     return built.folder("report") / "model"
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     from playwright.sync_api import sync_playwright
 
-    if not (chromium := shutil.which("chromium")):
+    chromium = shutil.which("chromium")
+    if not chromium:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not installed")
     with sync_playwright() as playwright:
         offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        yield playwright.chromium.launch(executable_path=chromium, args=offline).new_page()
+        yield playwright.chromium.launch(executable_path=chromium, args=offline)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_page() as page:
+        yield page

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from hae.configs import with_settings
 from hae.data.glyphs import CHARACTERS, render_glyph
 from hae.networks.pretrained import WeightsConfig
 from hae.recipes.recipe import Recipe
@@ -58,6 +59,11 @@ class Built:
     def build(self, name, recipe=None):
         return build_here(self.plan(name, recipe), self.job(name, recipe))
 
+    def ensure(self, *names):
+        """Find each stage in the store or build it, and make it an input of those that follow."""
+        for name in names:
+            self.artifacts[name] = self.plan(name).reusable() or self.build(name)
+
 
 def build_in_process(recipe, folder, target="all", data=None, unseen=None, origin=None):
     source = read_source(data and str(data), unseen and str(unseen), recipe.data, recipe.seed)
@@ -66,14 +72,18 @@ def build_in_process(recipe, folder, target="all", data=None, unseen=None, origi
     if origin:
         built.artifacts = with_skipped(recipe, {ORIGIN: ensure_origin(built.store, recipe.origin, str(origin))})
     for stage in stages_for(target, recipe):
-        built.artifacts[stage.name] = built.build(stage.name)
+        built.ensure(stage.name)
     return built
 
 
 def changed(config, path, value):
     """A copy with one dotted field replaced."""
-    name, _, rest = path.partition(".")
-    return replace(config, **{name: changed(getattr(config, name), rest, value) if rest else value})
+    return with_settings(config, {path: value})
+
+
+def only(recipe, method):
+    """A copy that trains one method alone."""
+    return with_settings(recipe, {"methods": (method,), "generate.method": method})
 
 
 def write_classes(folder, counts):
@@ -83,6 +93,20 @@ def write_classes(folder, counts):
         for index in range(count):
             render_glyph(character, index, 40).save(folder / name / f"{index}.png")
     return folder
+
+
+def assert_shown_whole(browser, file):
+    """A report has pictures, all of which load, fetches nothing, and fits a narrow window."""
+    page = browser.new_page(viewport={"width": 900, "height": 700})
+    page.goto(file.as_uri())
+    seen = page.evaluate("""({
+        pictures: document.images.length,
+        broken: [...document.images].filter(image => !image.naturalWidth).length,
+        fetched: performance.getEntriesByType("resource").length,
+        too_wide: document.documentElement.scrollWidth > innerWidth})""")
+    page.close()
+    assert seen.pop("pictures") >= 2
+    assert seen == {"broken": 0, "fetched": 0, "too_wide": False}
 
 
 def restore_logs():

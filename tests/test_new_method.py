@@ -82,7 +82,7 @@ def test_what_it_does_not_implement_is_refused_in_one_line(report, tmp_path, cap
 def test_it_is_scored_and_shown_in_the_report(report):
     metrics, page = json.loads((report / "metrics.json").read_text()), (report / "report.html").read_text()
     scores = metrics["unseen"]["scores"]
-    assert list(scores) == ["hae", "warp", "roll", "copy", "crop_flip", "trivial"]
+    assert list(scores) == ["warp", "roll", "copy", "crop_flip", "trivial"]
     assert scores["roll"]["diversity_resnet18"] > scores["copy"]["diversity_resnet18"]
     assert "unseen/roll/fd_dinov2" in numbers_in(metrics)
     assert all(part in page for part in ("<figcaption>roll", '<th scope="row">roll', "roll: how it rolls"))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from torch.testing import assert_close
 
 import hae
 from hae.data.images import to_pixels
@@ -20,9 +21,8 @@ def test_each_method_generates_the_images_that_it_did(file, tmp_path, monkeypatc
     monkeypatch.setattr("hae.methods.subjects.Subject.is_in_one_piece", lambda *_: True)
     shutil.unpack_archive(file, tmp_path)
     model = hae.load(tmp_path / "model", "cpu")
-    assert set(model.methods) == {each.stem.partition("-")[0] for each in tmp_path.glob("*-*.png")}
+    assert set(model.methods) == {output.stem.partition("-")[0] for output in tmp_path.glob("*-*.png")}
     for method in model.methods:
         before = to_pixels(map(Image.open, sorted(tmp_path.glob(f"{method}-*.png"))))
         now = to_pixels(model.generate([tmp_path / "reference.png"], len(before), method=method)[0])
-        # Another processor's rounding may tip one of the patch search's choices.
-        assert (now.float() - before).abs().mean((1, 2, 3)).median() < 0.1
+        assert_close(now.int(), before.int(), atol=1, rtol=0, msg=lambda text, method=method: f"{method}: {text}")

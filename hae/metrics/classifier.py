@@ -48,8 +48,8 @@ class ClassifyConfig:
     added: int = 3
     checks: int = 20
     seeds: int = 5
-    combined: bool = False
-    trivial: bool = False
+    combined: bool = True
+    trivial: bool = True
 
     def __post_init__(self) -> None:
         require_at_least(32, size=self.size)

@@ -27,7 +27,8 @@ from hae.recipes.recipe import Recipe
 
 # One micro-batch to a step: networks this small spend their time on the number of calls, not on their size.
 CPU = Recipe(
-    data=DataConfig(resolution=32),
+    methods=("warp", "geodesic"),
+    data=DataConfig(resolution=32, mirror="auto", hold_out="auto"),
     stylegan2=StyleGan2Config(
         steps=100,
         batch=16,
@@ -67,9 +68,9 @@ CPU = Recipe(
     ),
     warp=WarpConfig(steps=3000, batch=8, micro_batch=8),
     calibrate=CalibrateConfig(references=96, judge_size=84),
-    generate=GenerateConfig("warp", references=5, outputs=8),
+    generate=GenerateConfig("warp", references=5, outputs=8, size="original"),
     metrics=MetricsConfig(frechet="dinov2", diversity="resnet18", judge_size=84, real_images=60),
-    classify=ClassifyConfig(size=64, seen_steps=150, steps=40, checks=2, seeds=3, combined=True),
+    classify=ClassifyConfig(size=64, seen_steps=150, steps=40, checks=2, seeds=3),
 )
 
 # Glyphs get a shorter code and a stronger discriminator, so that an edit bends strokes and does not overlay them.
@@ -96,13 +97,14 @@ DEMO = replace(
     ),
     warp=replace(CPU.warp, steps=600),
     calibrate=replace(CPU.calibrate, references=52, outputs=2, real_images=20),
-    generate=GenerateConfig("warp", radius=6.0, references=2, outputs=8, radii=(6.21, 5.8, 5.4, 5.0)),
+    generate=GenerateConfig("warp", radius=6.0, references=2, outputs=8, radii=(6.21, 5.8, 5.4, 5.0), size="original"),
     metrics=replace(CPU.metrics, real_images=24),
-    classify=ClassifyConfig(size=32, seen_steps=60, steps=15, batch=32, shots=2, checks=1, seeds=3),
+    classify=ClassifyConfig(size=32, seen_steps=60, steps=15, batch=32, shots=2, checks=1, seeds=3, combined=False),
 )
 
 SMOKE = Recipe(
-    data=DataConfig(resolution=32, glyph_classes=9, glyph_images=8, rare_below=6),
+    methods=("warp", "geodesic"),
+    data=DataConfig(resolution=32, glyph_classes=9, glyph_images=8, rare_below=6, mirror=None, hold_out="classes"),
     stylegan2=StyleGan2Config(
         steps=6,
         batch=8,
@@ -145,29 +147,39 @@ SMOKE = Recipe(
     ),
     auto=AutoConfig(references=4, classes=3, real_images=8, judge_size=28),
     calibrate=CalibrateConfig(strengths=(0.5, 1.0), references=4, outputs=2, classes=3, judge_size=28),
-    generate=GenerateConfig("warp", references=2, outputs=2),
+    generate=GenerateConfig("warp", references=2, outputs=2, size="resolution"),
     metrics=replace(CPU.metrics, judge_size=28),
-    classify=ClassifyConfig(size=32, seen_steps=1, steps=1, batch=4, shots=2, added=1, checks=1, seeds=2),
+    classify=ClassifyConfig(
+        size=32, seen_steps=1, steps=1, batch=4, shots=2, added=1, checks=1, seeds=2, combined=False
+    ),
     report=ReportConfig(mapped=0),
     disentangle=DisentangleConfig(steps=6, batch=8, micro_batch=4, warmup=0, decay=0.0),
     survey=SurveyConfig(images=20, pairs=2, segments=4, iterations=3, probe_steps=5),
 )
 
+# Its `warp` section serves `--methods '[warp]'`.
 GPU = Recipe(
+    methods=("geodesic",),
+    data=DataConfig(mirror="auto", hold_out="auto"),
     stylegan2=StyleGan2Config(
         steps=150_000,
         micro_batch=8,
         generator=GeneratorConfig(channels=(512, 512, 512, 512, 256, 128, 64, 32, 16)),
         adversary=AdversaryConfig(channels=(512, 512, 512, 512, 256, 128, 64, 32, 16), r1_gamma=0.4),
+        frechet_every=5000,
     ),
     psp=PspConfig(steps=100_000, warmup=500),
-    hae=HaeConfig(steps=100_000),
+    hae=HaeConfig(steps=100_000, inner_start=True, classifier_lr=1e-2),
     warp=WarpConfig(lr=5e-4, warmup=500, network=WarpNetworkConfig(channels=(256, 256, 128, 64, 32)), judged_size=128),
-    generate=GenerateConfig("warp"),
+    generate=GenerateConfig("geodesic"),
 )
 
+# The paper holds out whole classes, and mirrors its photos.
 PAPER = Recipe(
-    data=DataConfig(resolution=published.RESOLUTION, fit="squash", train_on_validation=True),
+    methods=("geodesic",),
+    data=DataConfig(
+        resolution=published.RESOLUTION, fit="squash", train_on_validation=True, mirror=None, hold_out="classes"
+    ),
     stylegan2=published.STYLEGAN2,
     psp=published.PSP,
     hae=published.HAE,
@@ -179,6 +191,8 @@ PAPER = Recipe(
 # and only in the last steps.
 PAPER_SMALL = replace(
     CPU,
+    methods=("geodesic",),
+    data=DataConfig(resolution=32, mirror=None, hold_out="classes"),
     stylegan2=StyleGan2Config(
         steps=12_500,
         batch=16,
@@ -219,7 +233,7 @@ PAPER_SMALL = replace(
     ),
     generate=GenerateConfig("geodesic", radius=6.21, references=5, outputs=4),
     metrics=replace(CPU.metrics, diversity="vgg16"),
-    classify=ClassifyConfig(size=32, seen_steps=60, steps=20, batch=32, shots=2, checks=1, seeds=3),
+    classify=ClassifyConfig(size=32, seen_steps=60, steps=20, batch=32, shots=2, checks=1, seeds=3, combined=False),
 )
 
 PHOTOS = replace(
@@ -231,7 +245,7 @@ PHOTOS = replace(
     calibrate=CalibrateConfig(strengths=(0.4, 0.7, 1.0), references=48, outputs=2, real_images=20, judge_size=84),
     generate=GenerateConfig("auto", references=2, outputs=8, size="original"),
     metrics=replace(CPU.metrics, judge_size=112, real_images=24),
-    classify=ClassifyConfig(size=64, seen_steps=0, steps=20, shots=3, checks=1, seeds=3, trivial=True),
+    classify=ClassifyConfig(size=64, seen_steps=0, steps=20, shots=3, checks=1, seeds=3, combined=False),
 )
 
 PRESETS = {

@@ -19,6 +19,7 @@ STYLEGAN2 = StyleGan2Config(
     lr=0.002,
     generator=GeneratorConfig(size=1024),
     adversary=AdversaryConfig(r1_gamma=10.0, ada_target=1.0),
+    frechet_every=20_000,
 )
 
 # One micro-batch, so that BatchNorm sees 8 images as pSp's does. For faces, pSp's identity network is `arcface`.

@@ -27,7 +27,7 @@ class Recipe:
 
     Args:
         seed: Seeds the class split, the weights, the batches and the samples.
-        methods: Those to train, such as [warp]. By default the paper's, and generate.method.
+        methods: The methods to train, such as [warp].
         origin: The checkpoint or model that it starts from, if any.
     """
 
@@ -46,7 +46,7 @@ class Recipe:
     survey: SurveyConfig = field(default_factory=SurveyConfig)
     analogy: AnalogyConfig = field(default_factory=AnalogyConfig)
     auto: AutoConfig = field(default_factory=AutoConfig)
-    methods: tuple[str, ...] | None = None
+    methods: tuple[str, ...] = (PAPERS_METHOD,)
     origin: Origin | None = None
 
     def __post_init__(self) -> None:
@@ -55,9 +55,9 @@ class Recipe:
             not (self.origin and self.origin.hae) or self.origin.hae == self.hae,
             "--from keeps the autoencoder as it is, so its settings cannot be varied: use --init to train it",
         )
-        for name in self.methods or ():
+        for name in self.methods:
             require_method(name, "each of methods")
-        require(self.methods is None or self.methods, "methods needs at least one name")
+        require(self.methods, "methods needs at least one name")
         require(
             self.generate.method in self.trained,
             f"generate.method is {self.generate.method}, which is not among the methods {list(self.trained)}",
@@ -71,8 +71,8 @@ class Recipe:
 
     @property
     def trained(self) -> tuple[str, ...]:
-        """The methods that the model holds."""
-        return tuple(name for name in METHODS if name in (self.methods or (PAPERS_METHOD, self.generate.method)))
+        """The methods that the model holds, in the order in which they are built."""
+        return tuple(name for name in METHODS if name in self.methods)
 
     def keeps(self, network: str) -> bool:
         """Whether the generator, the encoder or the autoencoder is imported, and not trained."""

@@ -4,7 +4,7 @@ import argparse
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
@@ -12,16 +12,17 @@ from typing import Any, ClassVar, TypeVar, cast
 
 import jsonargparse
 
+from hae import legacy
 from hae.cli import Parser
 from hae.commands.source import DATA_HELP
 from hae.compute import DeviceName, Precision
 from hae.configs import build, flatten
 from hae.errors import HaeError, one_line, require
-from hae.methods import METHODS, PAPERS_METHOD, declared_options, select, taking
+from hae.methods import declared_options, taking
 from hae.networks.pretrained import WeightsConfig
 from hae.recipes.presets import PRESETS
 from hae.recipes.recipe import Recipe
-from pipeline.cli.yaml_settings import read_config
+from pipeline.cli.yaml_settings import read_config, read_settings
 from pipeline.cluster.resources import ClusterConfig
 from pipeline.graph import STAGES
 from pipeline.inputs.origin import Start
@@ -38,8 +39,8 @@ class Settings(Recipe):
         seed: Seeds the class split, the weights, the batches and the samples.
     """
 
-    PAPER_FIRST: ClassVar[bool] = False  # Whether the method is the paper's, unless the user says.
     MAPPINGS: ClassVar[tuple[str, ...]] = ()  # Settings that hold YAML as text, which a file may spell out.
+    OPEN_MAPPINGS: ClassVar[tuple[str, ...]] = ()  # More of them, which also take any unknown name in their section.
 
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
     weights: WeightsConfig = field(default_factory=WeightsConfig)
@@ -92,7 +93,7 @@ def _flags() -> Parser:
 
 
 def with_shared_flags(parser: Parser, redoable: list[str]) -> Parser:
-    parser.add_argument("--preset", choices=PRESETS, default="demo", help="default: demo")
+    parser.add_argument("--preset", choices=PRESETS, help="needed with --data, and otherwise demo")
     parser.add_argument("--data", metavar="SOURCE", help=f"{DATA_HELP}; local or s3:// (default: glyphs)")
     parser.add_argument(
         "--unseen", metavar="FILE", help="the classes to keep out of training, one a line (default: drawn)"
@@ -122,9 +123,13 @@ def _parser_of(kind: Any) -> jsonargparse.ArgumentParser:
     return parser
 
 
+def _flag_names(flags: list[str]) -> list[str]:
+    return [flag[2:].partition("=")[0] for flag in flags if flag.startswith("--") and flag != "--help"]
+
+
 def _parsed(kind: type[Recipe], defaults: dict[str, Any], given: dict[str, Any], flags: list[str]) -> dict[str, Any]:
     known = flatten(asdict(kind())).keys() - {"origin"}
-    for name in [*given, *(flag[2:].partition("=")[0] for flag in flags if flag.startswith("--") and flag != "--help")]:
+    for name in [*given, *_flag_names(flags)]:
         require(name in known, f"{name} is not a known option: --help and --help-settings list them")
     parser = _parser_of(cast(Any, kind))
     parser.set_defaults({name: value for name, value in defaults.items() if name in known})
@@ -136,7 +141,7 @@ def _parsed(kind: type[Recipe], defaults: dict[str, Any], given: dict[str, Any],
 
 
 def varied(recipe: Recipe, changes: dict[str, Any], title: str) -> Recipe:
-    """With some settings changed, which are checked as flags are."""
+    """The recipe with some settings changed, which are checked as flags are."""
     try:
         values = _parsed(Recipe, flatten(asdict(recipe)), changes, [])
         return replace(build(Recipe, values), origin=recipe.origin)
@@ -144,70 +149,138 @@ def varied(recipe: Recipe, changes: dict[str, Any], title: str) -> Recipe:
         raise HaeError(f"{title}: {error}") from None
 
 
-def _default_method(values: dict[str, Any], in_files: set[str], flagged: set[str], paper_first: bool) -> str:
-    """Unless it is named, an option selects it, as in `generate`. A flag that would go unread outranks a file."""
-    method, methods = values["generate"]["method"], values["methods"]
-    options = [name for name in declared_options() if f"generate.{name}" in in_files | flagged]
-    held = set(methods or (PAPERS_METHOD, method))
-    unread = [name for name in options if f"generate.{name}" in flagged and held.isdisjoint(taking(name))]
-    if "generate.method" in flagged or ("generate.method" in in_files and not unread):
-        return method
-    method = select((unread or options)[-1:], PAPERS_METHOD if paper_first else method, methods or METHODS)
-    return methods[0] if methods and method not in methods and not options else method
+def _read_files(files: list[Path]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for file in files:
+        in_file = read_config(file)
+        settings |= legacy.upgrade_best_settings(in_file) if _written_by_study(in_file) else in_file
+    return settings
+
+
+def _written_by_study(settings: dict[str, Any]) -> bool:
+    """A study's best.yaml holds a whole recipe, down to the `origin` that nobody types."""
+    return "origin" in settings or "origin.digest" in settings
+
+
+def _choose_preset(flags: argparse.Namespace, in_files: dict[str, Any]) -> str:
+    trains_no_method = flags.command == ["geometry"]  # The second paper's study, which has its own models.
+    require(
+        flags.preset or flags.data is None or trains_no_method or _written_by_study(in_files),
+        "--data needs a --preset: photos edits your own images, on a laptop; paper-small and gpu train the paper's "
+        "method; demo is tuned for rendered characters",
+    )
+    return flags.preset or "demo"
+
+
+def _without_origin(settings: dict[str, Any], start: Start | None) -> dict[str, Any]:
+    """A study's settings hold only for the weights that it started from."""
+    if "origin.digest" in settings:
+        tuned = settings.get("origin.tuned")
+        require(
+            start and start.digest == settings["origin.digest"] and start.tuned == tuned,
+            f"these settings were chosen with {'--init' if tuned else '--from'}: "
+            "pass it again with the same weights, or delete `origin` from the file",
+        )
+    return {name: value for name, value in settings.items() if name.partition(".")[0] != "origin"}
+
+
+def _settle_methods(values: dict[str, Any], named: set[str]) -> None:
+    """Where the user names only one of `methods` and `generate.method`, the preset's value of the other follows."""
+    methods = values["methods"]
+    default = values["generate"]["method"]
+    if not methods or default in methods:
+        return
+    if "generate.method" not in named:
+        values["generate"]["method"] = methods[0] if "methods" in named else default
+    elif "methods" not in named:
+        values["methods"] = [*methods, default]
+
+
+def _require_options_read(recipe: Recipe, preset: Recipe) -> None:
+    """A sampling option never changes what is trained, so one that no method takes would be lost in silence."""
+    for name, value in recipe.generate.options.items():
+        unchanged = value in (preset.generate.options.get(name), declared_options()[name].default)
+        require(
+            unchanged or set(taking(name)) & set(recipe.methods),
+            f"generate.{name} is read by none of the methods [{', '.join(recipe.methods)}]: "
+            f"drop it, or add {' or '.join(taking(name))} to --methods",
+        )
+
+
+def _gather_unknown(mapping: str, known: set[str], given: dict[str, Any], flags: list[str]) -> list[str]:
+    """Move the unknown names in a mapping's section from `given` and the flags into it. Returns the other flags."""
+    section = mapping.rpartition(".")[0] + "."
+
+    def unknown(names: Iterable[str]) -> list[str]:
+        return [name for name in dict.fromkeys(names) if name.startswith(section) and name not in known]
+
+    parser = Parser(add_help=False, allow_abbrev=False)
+    for name in unknown(_flag_names(flags)):
+        parser.add_argument(f"--{name}", dest=name)
+    flagged, flags = parser.parse_known_args(flags)
+    entries = {name: given.pop(name) for name in unknown(given)}
+    for name, text in vars(flagged).items():
+        entries |= read_settings(f"{name}: {text}".encode(), f"--{name}")
+    short = {name.removeprefix(f"{mapping}.").removeprefix(section): value for name, value in entries.items()}
+    given[mapping] = json.dumps(short, default=str)
+    return flags
 
 
 def _settings(
-    kind: type[Settings], preset: str, files: list[Path], flags: list[str], start: Start | None = None
-) -> dict[str, Any]:
-    defaults = (
-        flatten(asdict(kind())) | flatten(asdict(PRESETS[preset])) | (start.defaults(PRESETS[preset]) if start else {})
-    )
-    given = {name: value for file in files for name, value in read_config(file).items()}
-    given = {name: value for name, value in given.items() if not (value is None and name in asdict(kind()))}
-    if "origin.digest" in given:  # A study wrote the file, with every setting of its recipe.
-        require(
-            start and (start.digest, start.tuned) == (given["origin.digest"], given.get("origin.tuned")),
-            f"these settings were chosen with {'--init' if given.get('origin.tuned') else '--from'}: "
-            "pass it again with the same weights, or delete `origin` from the file",
-        )
-        given = {name: value for name, value in given.items() if not name.startswith("origin.")}
+    kind: type[Kind], preset: Recipe, in_files: dict[str, Any], flags: list[str], start: Start | None = None
+) -> Kind:
+    sections = asdict(kind())
+    defaults = flatten(sections) | flatten(asdict(preset))
+    if start:
+        defaults |= start.defaults(preset)
+    given = {name: value for name, value in in_files.items() if not (value is None and name in sections)}
+    given = _without_origin(given, start)
+    for name in kind.OPEN_MAPPINGS:
+        flags = _gather_unknown(name, defaults.keys() - {name}, given, flags)
     for name in kind.MAPPINGS:
-        if inner := {key.removeprefix(f"{name}."): given.pop(key) for key in list(given) if key.startswith(f"{name}.")}:
-            given[name] = json.dumps(inner, default=str)
+        entries = {key.removeprefix(f"{name}."): given.pop(key) for key in list(given) if key.startswith(f"{name}.")}
+        if entries:
+            given[name] = json.dumps(entries, default=str)
     values = _parsed(kind, defaults, given, flags)
-    flagged = {flag[2:].partition("=")[0] for flag in flags}
-    values["generate"]["method"] = _default_method(values, set(given), flagged, kind.PAPER_FIRST)
-    return values
+    _settle_methods(values, {*given, *_flag_names(flags)})
+    settings = start.settle(kind, values) if start else build(kind, values)
+    if not _written_by_study(in_files) or set(_flag_names(flags)) & {f"generate.{name}" for name in declared_options()}:
+        _require_options_read(settings, preset)
+    return settings
 
 
 def model_name(name: str | None, data: str | None) -> str:
-    if name is None:
-        if data is None:
-            return "hae"
-        last = data.rstrip("/").rpartition("/")[2] if data.startswith("s3://") else Path(data).resolve().name
-        return "hae-" + re.sub(
-            r"[^\w.-]+", "-", re.sub(r"(?i)\.(zip|parquet|npy|[ct]sv|tgz|tar(\.(gz|bz2|xz))?)$", "", last)
+    if name is not None:
+        require(
+            re.fullmatch(r"\w[\w.-]*", name), f"--name may hold only letters, digits, '.', '-' and '_', not {name!r}"
         )
-    require(re.fullmatch(r"\w[\w.-]*", name), f"--name may hold only letters, digits, '.', '-' and '_', not {name!r}")
-    return name
+        return name
+    if data is None:
+        return "hae"
+    file_name = data.rstrip("/").rpartition("/")[2] if data.startswith("s3://") else Path(data).resolve().name
+    stem = re.sub(r"(?i)\.(zip|parquet|npy|[ct]sv|tgz|tar(\.(gz|bz2|xz))?)$", "", file_name)
+    return "hae-" + re.sub(r"[^\w.-]+", "-", stem)
 
 
 def parse(parser: Parser, kind: type[Kind], arguments: Sequence[str], any_command: str) -> tuple[Options, Kind]:
     """The options, and all the settings of a `kind`. Several commands are joined by spaces."""
     if "--help-settings" in arguments:
         rest = [argument for argument in arguments if argument != "--help-settings"]
-        _settings(kind, parser.parse_known_args([any_command, *rest])[0].preset, [], ["--help"])
+        preset = parser.parse_known_args([any_command, *rest])[0].preset or "demo"
+        _settings(kind, PRESETS[preset], {}, ["--help"])
     flags, rest = parser.parse_known_args(arguments)
-    origin, final = flags.kept if flags.init is None else flags.init, getattr(flags, "final", False)
+    origin = flags.kept if flags.init is None else flags.init
+    final = getattr(flags, "final", False)
     require(origin != "", "--from and --init need a model or a checkpoint")
     require(not final or flags.command in ("all", "status"), "--final goes with all or status")
+    in_files = _read_files(flags.config)
+    preset = _choose_preset(flags, in_files)
     start = Start.read(origin, tuned=flags.init is not None) if origin else None
-    values = _settings(kind, flags.preset, flags.config, rest, start)
-    settings = start.settle(kind, values) if start else build(kind, values)
-    out = open_storage(flags.out or os.environ.get("HAE_OUT") or f"runs/{flags.preset}")
+    settings = _settings(kind, PRESETS[preset], in_files, rest, start)
+    out = open_storage(flags.out or os.environ.get("HAE_OUT") or f"runs/{preset}")
     options = Options(
         command=flags.command if isinstance(flags.command, str) else " ".join(flags.command),
-        preset=flags.preset,
+        preset=preset,
         data=flags.data,
         unseen=flags.unseen,
         name=model_name(flags.name, flags.data),

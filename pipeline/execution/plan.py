@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from hae import legacy
 from hae.recipes.recipe import Recipe
-from pipeline.execution.code import code_version, source_digest
+from pipeline.execution.code import code_version
 from pipeline.execution.job import Source
 from pipeline.execution.stage import Stage
 from pipeline.store.artifacts import Artifact, Store, digest_of
@@ -15,10 +17,10 @@ from pipeline.store.checkpoints import Checkpoint, list_checkpoints, newest_vali
 log = logging.getLogger(__name__)
 
 
-def warn_if_outdated(stage: Stage, artifact: Artifact) -> None:
-    if artifact.facts["source"] != source_digest(stage.module):
-        message = "%s: its code has changed since it was built; --redo %s builds it again"
-        log.warning(message, stage.name, stage.name, extra={"once": True})
+def warn_if_outdated(artifact: Artifact) -> None:
+    if artifact.facts["source"] != code_version():
+        message = "some stages were built by another version of the code, and are reused: --redo STAGE builds one again"
+        log.warning(message, extra={"once": True})
 
 
 @dataclass(frozen=True)
@@ -37,22 +39,29 @@ class Plan:
         source = {} if self.stage.needs else {"images": self.source.digest, "split": digest_of(self.source.roles)}
         return source | {name: artifact.digest for name, artifact in self.inputs.items()}
 
-    @property
+    @cached_property
     def key(self) -> str:
-        return self.stage.key(self.recipe, self.input_digests)
+        key = self.stage.key(self.recipe, self.input_digests)
+        unpinned = self.stage.unpinned_key(self.recipe, self.input_digests)
+        if unpinned != key and self.store.storage.listing(self._any_length(unpinned)):
+            return unpinned
+        return key
+
+    def _any_length(self, key: str) -> str:
+        """The prefix in the store of the runs that differ from a key only in their steps."""
+        return f"{self.stage.name}/{key.partition('-')[0]}"
 
     def facts(self) -> dict[str, Any]:
         return {
             "settings": self.stage.settings(self.recipe),
             "inputs": self.input_digests,
-            "source": source_digest(self.stage.module),
-            "code": code_version(),
+            "source": code_version(),
         }
 
     def reusable(self) -> Artifact | None:
         found = None if self.redo else self.store.find(self.stage.name, self.key)
         if found:
-            warn_if_outdated(self.stage, found)
+            warn_if_outdated(found)
         return found
 
     def checkpoint(self, number: int) -> Checkpoint | None:
@@ -65,9 +74,9 @@ class Plan:
         name, steps = self.stage.name, self.stage.loop(self.recipe).steps
         if self.redo:
             own = [c for c in list_checkpoints(self.store, f"{name}/{self.key}/") if c.number == number]
-            found = [c for c in own if c.source(self.store) == source_digest(self.stage.module)]
+            found = [c for c in own if c.source(self.store) == code_version()]
         else:
-            related = list_checkpoints(self.store, f"{name}/{self.key.partition('-')[0]}")
+            related = list_checkpoints(self.store, self._any_length(self.key))
             found = sorted((c for c in related if c.step <= steps), key=lambda c: (c.step, c.number), reverse=True)
         return newest_valid(self.store, found)
 
@@ -75,18 +84,21 @@ class Plan:
         """Why it would run, found by comparing with the most similar result in the store."""
         if self.redo:
             return "--redo names it"
-        now = self.facts()
-
-        def changes(artifact: Artifact) -> list[str]:
-            before, was, wanted = artifact.facts, artifact.facts["settings"], now["settings"]
-            settings = [
-                f"{name} was {was.get(name, 'its default')}, now {wanted.get(name, 'its default')}"
-                for name in wanted | was
-                if was.get(name) != wanted.get(name)
-            ]
-            inputs = [name for name, digest in now["inputs"].items() if before["inputs"].get(name) != digest]
-            return settings + [f"its input {name} has changed" for name in inputs]
-
-        nearest = min(map(changes, self.store.history(self.stage.name)), key=len, default=["never built"])
+        nearest = min(map(self._changes_from, self.store.history(self.stage.name)), key=len, default=["never built"])
         damaged = self.store.next_number(self.stage.name, self.key) > 1
         return "its stored result is damaged" if damaged else "; ".join(nearest) or "this release builds it differently"
+
+    def _changes_from(self, artifact: Artifact) -> list[str]:
+        name = self.stage.name
+        before = legacy.pinned_settings(name, artifact.facts["settings"])
+        now = legacy.pinned_settings(name, self.stage.settings(self.recipe))
+        changes = []
+        for setting in now | before:
+            was = before.get(setting, legacy.OLD_VALUES.get(setting))
+            wanted = now.get(setting, legacy.OLD_VALUES.get(setting))
+            if was != wanted:
+                changes.append(f"{setting} was {was}, now {wanted}")
+        for need, digest in legacy.keyed_inputs(name, self.input_digests).items():
+            if artifact.facts["inputs"].get(need) != digest:
+                changes.append(f"its input {need} has changed")
+        return changes

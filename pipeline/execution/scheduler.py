@@ -57,7 +57,7 @@ class Scheduler:
                 return False
             found[stage.name] = artifact
         for stage in stages:
-            warn_if_outdated(stage, found[stage.name])
+            warn_if_outdated(found[stage.name])
         self.artifacts = found
         return True
 

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +44,6 @@ class Stage:
     more_sections: Callable[[Recipe], tuple[str, ...]] = _none
     caps_workers: bool = False
 
-    @property
-    def module(self) -> str:
-        work = self.run or self.train
-        return (work.func if isinstance(work, partial) else work).__module__
-
     def under(self, recipe: Recipe) -> "Stage":
         """With the further inputs that the recipe gives it."""
         return replace(self, needs=(*self.needs, *self.more_needs(recipe)), more_needs=_none)
@@ -64,8 +58,11 @@ class Stage:
     def visible(self, recipe: Recipe) -> Recipe:
         """The recipe without the other sections, so that reading what the key does not cover fails at once."""
         visible = copy.copy(recipe)
+        covered = {"seed", *self.sections, *self.more_sections(recipe)}
+        if "generate" in covered:  # Where a key does not list the methods, the default method implies them.
+            covered.add("methods")
         for field in fields(recipe):
-            if field.name not in ("seed", *self.sections, *self.more_sections(recipe)):
+            if field.name not in covered:
                 object.__setattr__(visible, field.name, None)
         return visible
 
@@ -75,10 +72,18 @@ class Stage:
 
     def key(self, recipe: Recipe, inputs: Mapping[str, str]) -> str:
         """`inputs` maps names to digests. Runs that differ only in length share what precedes the dash."""
-        settings, length = self.settings(recipe), ""
+        settings = legacy.pinned_settings(self.name, self.settings(recipe))
+        return self._key(recipe, settings, legacy.keyed_inputs(self.name, inputs))
+
+    def unpinned_key(self, recipe: Recipe, inputs: Mapping[str, str]) -> str:
+        """The key with every setting as it is given, which is where an earlier release stored the result."""
+        return self._key(recipe, self.settings(recipe), dict(inputs))
+
+    def _key(self, recipe: Recipe, settings: dict[str, Any], inputs: dict[str, str]) -> str:
+        length = ""
         if self.train and self.loop(recipe).extendable:
             length = f"-{settings.pop(f'{self.name}.steps')}"
-        return digest_of([self.name, self.version, settings, dict(inputs)])[:16] + length
+        return digest_of([self.name, self.version, settings, inputs])[:16] + length
 
 
 def settings_of(recipe: Recipe, sections: tuple[str, ...]) -> dict[str, Any]:

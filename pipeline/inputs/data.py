@@ -15,7 +15,7 @@ from hae.data.sources import Listing, open_source
 from hae.data.splits import Splitter, assign_roles, class_of, read_class_names, split_classes
 from hae.errors import HaeError, NeedsClasses
 from hae.text import printable
-from pipeline.execution.code import source_digest
+from pipeline.execution.code import code_version
 from pipeline.execution.job import Source
 from pipeline.inputs.files import local_copy
 from pipeline.store.artifacts import digest_of
@@ -40,7 +40,7 @@ def _audit(listing: Listing, digest: str) -> Audit:
     if len(listing.records) < AUDIT_KEPT_FROM:
         return Audit.of(listing)
     key = [digest, str(listing.path), listing.skipped, listing.config.skip_share, listing.config.range]
-    key.append(source_digest(Audit.__module__))
+    key.append(code_version())
     file = node_cache() / "audits" / f"{digest_of(key)}.npz"
     with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile):
         return Audit.load(file)

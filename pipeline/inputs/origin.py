@@ -86,6 +86,8 @@ class Start:
         }
         if not self.tuned:
             values |= {"psp.tune_generator": False, "generate.method": "geodesic"}
+            if "geodesic" in preset.methods:
+                values["methods"] = ["geodesic"]
         if found.encoder:
             values |= {"data.resolution": found.resolution, "data.fit": found.fit, "psp.arcface_start": False}
             values |= {"psp.tune_generator": True} if found.encoder.shortcut else {}

@@ -23,12 +23,11 @@ def labels_in(metrics: dict[str, Any]) -> dict[str, str]:
 
 
 def _scores(role: str, result: dict[str, Any], labels: dict[str, str], text: str) -> Section:
-    sources = [source for source in result["scores"] if source != "hae"]
     rows: list[dict[str, Cell]] = [
         {"Outputs": labels.get(source, source)}
         | {name: Estimate(scores[name], *interval) for name, interval in scores["intervals"].items()}
         | {"Images": str(scores["images"])}
-        for source, scores in zip(sources, map(result["scores"].get, sources), strict=True)
+        for source, scores in result["scores"].items()
     ]
     text += "There are {classes} classes, {references} references and {real_images} other real images. ".format(
         **result
@@ -36,28 +35,35 @@ def _scores(role: str, result: dict[str, Any], labels: dict[str, str], text: str
     text += f"Retention by chance is {1 / result['classes']:.3f}."
     if result["references"] < FEWEST_REFERENCES:
         text += " These are too few images for the intervals to be more than a rough guide."
-    for method, found in result.get("latent", {}).items():
+    for method, latent in result.get("latent", {}).items():
         spaces = (
             f"{value:.2f} in {name.removeprefix('nearest_neighbour_')}"
-            for name, value in found.items()
-            if f"{name}_low" in found
+            for name, value in latent.items()
+            if f"{name}_low" in latent
         )
         text += f" Nearest-neighbour accuracy on {method}'s codes is {', and '.join(spaces)}."
-    winners = [place for place, name in enumerate(sources) if name not in BASELINES and wins(result["scores"], name)]
+    winners = [
+        place for place, name in enumerate(result["scores"]) if name not in BASELINES and wins(result["scores"], name)
+    ]
     return Section(f"Scores on the {role} images", text, Table(rows, winners), folded=role != "unseen")
 
 
 def score_sections(metrics: dict[str, Any]) -> list[Section]:
-    config, study, protocol, labels = metrics["config"], metrics["classifier"], metrics["protocol"], labels_in(metrics)
+    config = metrics["config"]
+    study = metrics["classifier"]
+    protocol = metrics["protocol"]
+    labels = labels_in(metrics)
     method = config["generate"]["method"]
-    added = labels | {"real": "Nothing", "hae": method, "hae_crop_flip": f"{method}, with crop+flip"}
+    added = labels | {"real": "Nothing", "generated": method, "generated_crop_flip": f"{method}, with crop+flip"}
     accuracies: list[dict[str, Cell]] = [
         {"Added": added[name], "Accuracy, %": f"{100 * row['mean']:.1f} ± {100 * row['std']:.1f}"}
         | {"Training images": str(row["train_images"])}
         for name, row in study["conditions"].items()
     ]
     guide = GUIDE.format(within="reference" if protocol == "standard" else "class", protocol=protocol)
-    shared = "The real images include seen ones of the same class. " * (metrics["data"]["held_out"] != "classes")
+    shared = ""
+    if metrics["data"]["held_out"] != "classes":
+        shared = "The real images include seen ones of the same class. "
     return [
         _scores("unseen", metrics["unseen"], labels, guide + shared),
         _scores("validation", metrics["validation"], labels, "Tune on this table, never on the one above. " + shared),

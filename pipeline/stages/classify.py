@@ -1,65 +1,87 @@
-"""`classify`: fine-tune on the unseen classes with real images alone, with crop+flip, and with generated ones."""
+"""`classify`: fine-tune on the unseen classes with real images alone, with the baselines, and with generated ones."""
 
 import json
 import statistics
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from hae import legacy
 from hae.data.dataset import Dataset
 from hae.metrics.baselines import crop_flip
-from hae.metrics.classifier import fine_tune, split_images, train_on_seen
+from hae.metrics.classifier import ClassifyConfig, fine_tune, split_images, train_on_seen
 from hae.networks.pretrained import resnet18
 from hae.seeding import derive_seed
 from pipeline.execution.job import Job
 from pipeline.methods import load_model
 from pipeline.stages import parts
 
-CONDITIONS = ("real", "crop_flip", "hae")
+GENERATED = "generated"
+GENERATED_AND_CROPPED = "generated_crop_flip"
 
 
 def seen_trunk(job: Job) -> nn.Module:
-    trunk, recipe = resnet18(job.weights("resnet18")), job.recipe
-    return train_on_seen(trunk, parts.training_images(job), recipe.classify, recipe.seed, job.compute)
+    trunk = resnet18(job.weights("resnet18"))
+    return train_on_seen(trunk, parts.training_images(job), job.recipe.classify, job.recipe.seed, job.compute)
+
+
+def _conditions(config: ClassifyConfig) -> list[str]:
+    conditions = ["real", "crop_flip", GENERATED]
+    if config.combined:
+        conditions.append(GENERATED_AND_CROPPED)
+    if config.trivial:
+        conditions.append("trivial")
+    return conditions
 
 
 def _fine_tuner(trunk: nn.Module, job: Job) -> Callable[[tuple[str, int]], dict[str, float]]:
-    config, data, model = job.recipe.classify, Dataset(job.input("data")), load_model(job, [job.recipe.generate.method])
+    config = job.recipe.classify
+    data = Dataset(job.input("data"))
+    model = load_model(job, [job.recipe.generate.method])
+    classes = [data.rows[name] for name in data.scored("unseen")]
+
+    def added_images(condition: str, real: Tensor, seed: int) -> Tensor:
+        if condition in ("crop_flip", "trivial"):
+            return crop_flip(real, config.added, data.mirror, seed, trivial=condition == "trivial")
+        outputs = torch.stack([model.outputs(pixels, config.added, seed, model.edit()) for pixels in real])
+        if condition == GENERATED:
+            return outputs
+        outputs[:, 1::2] = real[:, None]
+        return crop_flip(outputs.flatten(0, 1), 1, data.mirror, seed).view_as(outputs)
 
     def trial(item: tuple[str, int]) -> dict[str, float]:
         condition, seed = item
-        train, select, test = split_images([data.rows[n] for n in data.scored("unseen")], data.pixels, config, seed)
-        if condition in ("crop_flip", "trivial"):
-            train = train.plus(crop_flip(train.pixels, config.added, data.mirror, seed, condition == "trivial"))
-        elif condition != "real":
-            made = torch.stack([model.outputs(pixels, config.added, seed, model.edit()) for pixels in train.pixels])
-            if condition == "hae_crop_flip":
-                made[:, 1::2] = train.pixels[:, None]
-                made = crop_flip(made.flatten(0, 1), 1, data.mirror, seed).view_as(made)
-            train = train.plus(made)
+        train, select, test = split_images(classes, data.pixels, config, seed)
+        if condition != "real":
+            train = train.plus(added_images(condition, train.pixels, seed))
         accuracy = fine_tune(trunk, train, select, test, config, seed, job.compute)
         return {"accuracy": accuracy, "train_images": len(train.labels), "test_images": len(test.labels)}
 
     return trial
 
 
+def read_study(folder: Path) -> dict[str, Any]:
+    return legacy.upgrade_classifier(json.loads((folder / "classifier.json").read_text()))
+
+
 def run(job: Job, out: Path) -> None:
     trunk = job.on_worker(seen_trunk)
     seeds = [derive_seed(job.recipe.seed, repeat) for repeat in range(job.recipe.classify.seeds)]
-    tried = CONDITIONS + ("hae_crop_flip",) * job.recipe.classify.combined + ("trivial",) * job.recipe.classify.trivial
-    items = [(condition, seed) for seed in seeds for condition in tried]
-    results = list(job.map(partial(_fine_tuner, trunk), items))
-    conditions = {}
-    for first, condition in enumerate(tried):
-        accuracies = [result["accuracy"] for result in results[first :: len(tried)]]
-        conditions[condition] = {
+    conditions = _conditions(job.recipe.classify)
+    items = [(condition, seed) for seed in seeds for condition in conditions]
+    results = dict(zip(items, job.map(partial(_fine_tuner, trunk), items), strict=True))
+    rows = {}
+    for condition in conditions:
+        accuracies = [results[condition, seed]["accuracy"] for seed in seeds]
+        rows[condition] = {
             "mean": statistics.mean(accuracies),
             "std": statistics.stdev(accuracies),
             "accuracies": accuracies,
-            "train_images": results[first]["train_images"],
+            "train_images": results[condition, seeds[0]]["train_images"],
         }
-    study = {"network": "resnet18", "test_images": results[0]["test_images"], "conditions": conditions}
+    study = {"network": "resnet18", "test_images": results[items[0]]["test_images"], "conditions": rows}
     (out / "classifier.json").write_text(json.dumps(study, indent=1))

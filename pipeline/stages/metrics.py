@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from hae import legacy
 from hae.data.dataset import Dataset
 from hae.data.splits import Role
 from hae.metrics.baselines import baselines_of, make_outputs
@@ -22,12 +23,16 @@ ROLES: tuple[Role, ...] = ("validation", "unseen")
 
 
 def _measurer(job: Job) -> Callable[[HeldOut], tuple[Features, dict[str, Measured]]]:
-    recipe, data, samples = job.recipe, Dataset(job.input("data")), Samples(job.input("generate"))
-    evaluator, model = Evaluator(recipe.metrics, job.weights, job.compute.device), load_model(job)
+    recipe = job.recipe
+    data = Dataset(job.input("data"))
+    samples = Samples(job.input("generate"))
+    evaluator = Evaluator(recipe.metrics, job.weights, job.compute.device)
+    model = load_model(job)
     places = {r.row: place for place, r in enumerate(samples.references)}
 
     def measure(held: HeldOut) -> tuple[Features, dict[str, Measured]]:
-        references, measured = data.pixels(held.references), dict[str, Measured]()
+        references = data.pixels(held.references)
+        measured: dict[str, Measured] = {}
         for name in (*model.methods, *baselines_of(model.methods)):
             if name == recipe.generate.method and recipe.metrics.protocol == "standard":
                 outputs = list(samples.outputs(torch.tensor([places[row] for row in held.references.tolist()])))
@@ -41,15 +46,15 @@ def _measurer(job: Job) -> Callable[[HeldOut], tuple[Features, dict[str, Measure
 
 
 def _latent_scores(job: Job) -> dict[Role, dict[str, dict[str, float]]]:
-    model, data, seed = load_model(job), Dataset(job.input("data")), job.recipe.seed
-    return {
-        role: {
-            name: found
-            for name in model.methods
-            if (found := nearest_neighbour_scores(model.method(name), data, role, seed))
+    model = load_model(job)
+    data = Dataset(job.input("data"))
+    by_role = {}
+    for role in ROLES:
+        scores = {
+            name: nearest_neighbour_scores(model.method(name), data, role, job.recipe.seed) for name in model.methods
         }
-        for role in ROLES
-    }
+        by_role[role] = {name: values for name, values in scores.items() if values}
+    return by_role
 
 
 def _scores(
@@ -66,8 +71,13 @@ def _scores(
     return {name: scorer.scores([each[name] for each in measured]) for name in measured[0]}
 
 
+def read_scores(folder: Path) -> dict[str, Any]:
+    return legacy.upgrade_scores(json.loads((folder / "scores.json").read_text()))
+
+
 def run(job: Job, out: Path) -> None:
-    config, data = job.recipe.metrics, Dataset(job.input("data"))
+    config = job.recipe.metrics
+    data = Dataset(job.input("data"))
     classes = {role: held_out(data, role, job.recipe.generate, config, job.recipe.seed) for role in ROLES}
     results = job.map(_measurer, [held for role in ROLES for held in classes[role]])
     report: dict[str, Any] = {
@@ -82,7 +92,7 @@ def run(job: Job, out: Path) -> None:
     }
     for role in ROLES:
         scores = _scores(config, classes[role], islice(results, len(classes[role])))
-        report[role] = sizes(classes[role]) | {"scores": {"hae": scores[job.recipe.generate.method]} | scores}
-    for role, found in job.on_worker(_latent_scores).items():
-        report[role]["latent"] = found
+        report[role] = sizes(classes[role]) | {"scores": scores}
+    for role, latent in job.on_worker(_latent_scores).items():
+        report[role]["latent"] = latent
     (out / "scores.json").write_text(json.dumps(report, indent=1))

@@ -16,15 +16,20 @@ from pipeline.pages.gallery import CLASSES_SHOWN, gallery
 from pipeline.pages.overview import overview, summary
 from pipeline.pages.scores import score_sections
 from pipeline.pages.verdict import verdict
+from pipeline.stages.classify import read_study
+from pipeline.stages.metrics import read_scores
 
 
 def _illustrations(metrics: dict[str, Any], job: Job) -> tuple[dict[str, Any], list[Section]]:
-    model, data = load_model(job), Dataset(job.input("data"))
-    return {group: gallery(job, model, data, group) for group in CLASSES_SHOWN}, [
+    model = load_model(job)
+    data = Dataset(job.input("data"))
+    galleries = {group: gallery(job, model, data, group) for group in CLASSES_SHOWN}
+    sections = [
         replace(section, title=f"{name}: {section.title}", folded=name != job.recipe.generate.method)
         for name in reversed(model.methods)
         for section in model.method(name).sections(data, job.recipe, metrics.get(name, {}))
     ]
+    return galleries, sections
 
 
 def _sentence(text: str) -> str:
@@ -34,16 +39,18 @@ def _sentence(text: str) -> str:
 def _training(job: Job, stage: str, caption: str) -> Section:
     from hae.figures.curves import curves_png  # Every worker imports this module, and matplotlib is slow to load.
 
-    notes, folder = " ".join(map(_sentence, job.inputs[stage].facts.get("notes", ()))), job.input(stage)
+    folder = job.input(stage)
+    notes = " ".join(map(_sentence, job.inputs[stage].facts.get("notes", ())))
     curves = curves_png(json.loads((folder / "curves.json").read_text()))
     return Section(f"Training: {stage}", notes, None, curves, {caption: (folder / "picture.png").read_bytes()}, True)
 
 
 def run(job: Job, out: Path) -> None:
-    recipe, data = job.recipe, Dataset(job.input("data"))
+    recipe = job.recipe
+    data = Dataset(job.input("data"))
     save_model(job, out / "model")
-    metrics = json.loads((job.input("metrics") / "scores.json").read_text()) | {
-        "classifier": json.loads((job.input("classify") / "classifier.json").read_text()),
+    metrics = read_scores(job.input("metrics")) | {
+        "classifier": read_study(job.input("classify")),
         "data": {
             "digest": job.inputs["data"].digest,
             "images": len(data.ids),
@@ -60,11 +67,16 @@ def run(job: Job, out: Path) -> None:
         ],
         "config": {name: section for name, section in asdict(recipe).items() if section is not None},
     }
-    metrics |= {name: found for name in recipe.trained if (found := METHOD_STAGES[name].findings(job))}
+    for name in recipe.trained:
+        findings = METHOD_STAGES[name].findings(job)
+        if findings:
+            metrics[name] = findings
     (out / "metrics.json").write_text(json.dumps(metrics, indent=1))
 
     galleries, figures = job.on_worker(partial(_illustrations, metrics))
-    training = [_training(job, *each) for each in captions(recipe).items() if job.holds(each[0], "curves.json")]
+    training = [
+        _training(job, stage, caption) for stage, caption in captions(recipe).items() if job.holds(stage, "curves.json")
+    ]
     page = render(
         Path(__file__).with_name("report.html.jinja"),
         title="HAE report",

@@ -33,7 +33,7 @@ SERVING_NEEDS = ("mlflow", "torch", "torchvision", "geoopt", "safetensors", "pil
 def standing(metrics: dict[str, Any], data_digest: str) -> dict[str, str]:
     """A version's tags. Two merits can be compared only if their `hae.measured_on` is the same."""
     validation = metrics["validation"]
-    scores = validation["scores"]["hae"]
+    scores = validation["scores"][metrics["config"]["generate"]["method"]]
     diversity = next(value for name, value in scores.items() if name.startswith("diversity_"))
     conditions = [data_digest, metrics["networks"]["diversity"], metrics["judge_size"], metrics["data"]["validation"]]
     if metrics["protocol"] != "standard":
@@ -61,9 +61,9 @@ def verdict(challenger: dict[str, str], champion: dict[str, str]) -> tuple[bool,
 def description(name: str, version: str, metrics: dict[str, Any]) -> str:
     """In Markdown."""
     scores, labels = metrics["unseen"]["scores"], labels_in(metrics)
-    shown = [score for score in scores["hae"]["intervals"] if not score.startswith(("kid", "precision", "recall"))]
+    shown = [score for score in scores["copy"]["intervals"] if not score.startswith(("kid", "precision", "recall"))]
     rows = [["Outputs", *map(heading, shown)], ["---"] * (1 + len(shown))]
-    rows += [[labels.get(k, k), *(with_interval(v[score]) for score in shown)] for k, v in scores.items() if k != "hae"]
+    rows += [[labels.get(k, k), *(with_interval(v[score]) for score in shown)] for k, v in scores.items()]
     return "\n".join(
         [
             f'```python\nimport hae\nmodel = hae.load("models:/{name}/{version}")  # MLFLOW_TRACKING_URI must be set',
@@ -119,7 +119,9 @@ def register(tracker: Tracker, name: str, report: Artifact) -> str:
         version = versions[-1]
     else:
         logged = _log_model(tracker, folder / "model")
-        shown = {score: f"{value:.6g}" for score, value in scores.items() if score.split("/")[1] in ("hae", *METHODS)}
+        shown = {
+            score: f"{value:.6g}" for score, value in scores.items() if score.split("/")[1] in ("generated", *METHODS)
+        }
         with redirect_stderr(io.StringIO()):  # It would announce the version before we do.
             version = mlflow.register_model(logged.model_uri, name, tags=tags | shown | {"hae.model_digest": digest})
 

@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 
 
 def numbers_in(values: Mapping[str, Any]) -> dict[str, float]:
-    """Every number of a nested result, under a name such as `unseen/hae/fd_dinov2`."""
+    """Every number of a nested result, under a name such as `unseen/copy/fd_dinov2`."""
     found = {name: value for name, value in flatten(values).items() if isinstance(value, int | float)}
     return {name.replace("scores.", "").replace("conditions.", "").replace(".", "/"): v for name, v in found.items()}
 
@@ -146,7 +146,7 @@ class Tracker:
             PARENT: self.parent,
             "hae.stage": stage,
             "hae.build": identity,
-            "hae.code_version": build.facts["code"],
+            "hae.code_version": build.facts["source"],
         }
         return self.client.create_run(self.experiment, tags=tags, run_name=stage)
 

@@ -33,7 +33,7 @@ _held: dict[str, tuple[Any, Any]] = {}
 
 
 def held(kind: str, identity: Any, make: Callable[[], Thing]) -> Thing:
-    """This process's one thing of a kind, made anew only when its identity changes."""
+    """A cache with one entry for each kind, which is made anew only when its identity changes."""
     if kind not in _held or _held[kind][0] != identity:
         _held.pop(kind, None)
         _held[kind] = identity, make()
@@ -49,7 +49,7 @@ def dataset_of(job: Job) -> Dataset:
 
 
 def model_of(job: Job) -> Model:
-    """With the recipe's default method alone. Its stored options may be another trial's: always name the edit."""
+    """The recipe's default method alone. Its stored options may be another trial's, so always name the edit."""
     method = Studied(job.recipe)
     inputs = digests(job, *(name for name in method.inputs if name in job.inputs))
     return held(

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from hae.configs import with_settings
 from hae.errors import require
 from hae.networks.pretrained import Pretrained
 from hae.recipes.recipe import Recipe
@@ -38,6 +39,8 @@ class Sweep:
     """One study's run. The studies of one command share `lease` and `redone`.
 
     Attributes:
+        options: Their recipe has the studied method as its default.
+        model: The user's own recipe, with every method and its own default.
         gpus: The study's own share of a GPU for each trial.
         trains: The stage that its trials may train.
         started: When the command began.
@@ -47,6 +50,7 @@ class Sweep:
 
     study: str
     options: Options
+    model: Recipe
     trials: TrialsConfig
     apply: bool
     gpus: float
@@ -111,6 +115,14 @@ class Sweep:
         built = self.build([STAGES[name].under(recipe) for name in method.stages.own], recipe, given, data)
         return {name: built[name] for name in method.inputs}
 
+    def whole_model(self, studied: Recipe) -> Recipe:
+        """A recipe that the study chose, with the model's other methods and its default one."""
+        return with_settings(studied, {"methods": self.model.methods, "generate.method": self.model.generate.method})
+
+    def kept_methods(self) -> str:
+        methods = ", ".join(self.model.trained)
+        return f"The registered model holds {methods}, and its default method stays {self.model.generate.method}."
+
     def register(self, recipe: Recipe) -> dict:
         """Build every stage of a recipe, register its model, and return its `metrics.json`.
 
@@ -129,17 +141,22 @@ class Sweep:
 
     def search(self, search: Search, shown: Sequence[str] | None) -> list[Result]:
         """Run what the store does not have yet. A failed trial is not stored, so the next command tries it again."""
-        make, redo, seconds = search.trial_for, self.options.redo, self.options.cluster.checkpoint_seconds
+        make = search.trial_for
+        redo = self.options.redo
+        seconds = self.options.cluster.checkpoint_seconds
         retrain_before = self.started if self.trains in redo else ""
         search = replace(
             search,
             trial_for=lambda point: replace(make(point), retrain_before=retrain_before, checkpoint_seconds=seconds),
         )
         known = [search.trial_for(point) for point in search.points]
-        for trial in known if redo & {"trials", self.trains} else ():
-            trial.forget()
+        if redo & {"trials", self.trains}:
+            for trial in known:
+                trial.forget()
         results = {result.trial.key: result for result in map(Result.read, known) if result}
-        total, before, started = search.count or len(known), len(results), time.monotonic()
+        total = search.count or len(known)
+        before = len(results)
+        started = time.monotonic()
         log.info("%s: %d trial(s), %d already done", self.study, total, before)
         warn_of_changed_code(list(results.values()))
 
@@ -152,7 +169,8 @@ class Sweep:
         def ended(result: Result) -> None:
             if result.trial.key not in results:
                 results[result.trial.key] = result
-                if result.trial.rungs in result.history and self.trains not in result.trial.job.inputs:
+                trained = self.trains and self.trains not in result.trial.job.inputs
+                if trained and result.trial.rungs in result.history:
                     self.redone.add(_build_id(EVERY_STAGE[self.trains], result.trial.job.recipe, self.source))
                 log.info("%s: %d/%d %s (%s)", self.study, len(results), total, result.state, result.label)
                 if result.error:

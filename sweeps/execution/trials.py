@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 from PIL import Image
 
-from pipeline.execution.code import source_digest
+from hae import legacy
+from pipeline.execution.code import code_version
 from pipeline.execution.job import Job
 from pipeline.execution.stage import settings_of
 from pipeline.store.artifacts import Artifact, Store, digest_of
@@ -24,6 +25,7 @@ FOLDER = "trials"
 log = logging.getLogger(__name__)
 
 Params = dict[str, Any]
+State = Literal["finished", "stopped", "failed"]
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,10 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Trial:
-    """It can be sent to any node.
+    """One point of a study, which can be sent to any node.
 
     Attributes:
+        name: Stands for `work` in the key, so it must not change once results are stored.
         params: What the study varies.
         work: Given the trial, and a function that takes the number and the outcome of each earlier rung.
         settings: Whatever else `work` reads, as plain values.
@@ -56,6 +59,7 @@ class Trial:
         retrain_before: A model that was begun before this timestamp is trained again.
     """
 
+    name: str
     params: Params
     job: Job
     work: Callable[["Trial", Callable[[int, Outcome], None]], Outcome]
@@ -68,9 +72,12 @@ class Trial:
     @property
     def key(self) -> str:
         inputs = {name: artifact.digest for name, artifact in self.job.inputs.items()}
-        work, recipe = [self.work.__module__, self.work.__name__, VERSION], settings_of(self.job.recipe, self.sections)
-        work += [SCORES_VERSION] * ("metrics" in self.sections)
-        return digest_of([work, self.params, dict(self.settings), recipe, inputs, self.rungs])[:16]
+        work = [*legacy.keyed_trial_name(self.name), VERSION]
+        if "metrics" in self.sections:
+            work.append(SCORES_VERSION)
+        params = legacy.keyed_trial_params(self.params)
+        recipe = settings_of(self.job.recipe, self.sections)
+        return digest_of([work, params, dict(self.settings), recipe, inputs, self.rungs])[:16]
 
     @property
     def stop_mark(self) -> str:
@@ -79,15 +86,16 @@ class Trial:
 
     def stored(self) -> Iterator[tuple[int, Artifact]]:
         for rung in range(1, self.rungs + 1):
-            if found := self.job.store.find(FOLDER, f"{self.key}-{rung}"):
-                yield rung, found
+            artifact = self.job.store.find(FOLDER, f"{self.key}-{rung}")
+            if artifact:
+                yield rung, artifact
 
     def save(self, rung: int, outcome: Outcome, seconds: float) -> Artifact:
-        facts = {"params": self.params, "seconds": round(seconds, 1), "source": source_digest(self.work.__module__)}
+        facts = {"params": self.params, "seconds": round(seconds, 1), "source": code_version()}
 
         def write(out: Path) -> None:
-            found = {"values": outcome.values, "curve": outcome.curve, "details": outcome.details}
-            Path(out, "outcome.json").write_text(json.dumps(found))
+            numbers = {"values": outcome.values, "curve": outcome.curve, "details": outcome.details}
+            Path(out, "outcome.json").write_text(json.dumps(numbers))
             for name, picture in outcome.pictures.items():
                 picture.save(Path(out, f"{name}.png"))
 
@@ -133,7 +141,9 @@ def carry_out(trial: Trial, report: Callable[[int, Mapping[str, float]], None]) 
 
     `report` raises if the trial must stop.
     """
-    store, started, reached = trial.job.store, time.monotonic(), 0
+    store = trial.job.store
+    started = time.monotonic()
+    reached = 0
     for reached, artifact in trial.stored():
         report(reached, _read(store, artifact)["values"])
     if reached == trial.rungs or (reached and store.storage.read(trial.stop_mark) is not None):
@@ -151,7 +161,7 @@ class Result:
     """A trial that has ended. `history` has each rung's values; the other results are the last rung's."""
 
     trial: Trial
-    state: Literal["finished", "stopped", "failed"]
+    state: State
     history: dict[int, dict[str, float]] = field(default_factory=dict)
     curve: list[dict[str, float]] = field(default_factory=list)
     artifact: Artifact | None = None
@@ -159,14 +169,15 @@ class Result:
 
     @classmethod
     def read(cls, trial: Trial) -> "Result | None":
-        store, stored = trial.job.store, dict(trial.stored())
+        store = trial.job.store
+        stored = dict(trial.stored())
         if not stored or (trial.rungs not in stored and store.storage.read(trial.stop_mark) is None):
             return None
         outcomes = {rung: _read(store, artifact) for rung, artifact in stored.items()}
-        history, last = {rung: outcome["values"] for rung, outcome in outcomes.items()}, max(stored)
-        return cls(
-            trial, "finished" if last == trial.rungs else "stopped", history, outcomes[last]["curve"], stored[last]
-        )
+        history = {rung: outcome["values"] for rung, outcome in outcomes.items()}
+        last = max(stored)
+        state: State = "finished" if last == trial.rungs else "stopped"
+        return cls(trial, state, history, outcomes[last]["curve"], stored[last])
 
     @property
     def params(self) -> Params:
@@ -194,13 +205,13 @@ class Result:
 
 
 def finished(results: Sequence[Result], **params: Any) -> list[Result]:
-    """Those that ran to their end, with the given parameters."""
+    """The trials that ran to their end, with the given parameters."""
     return [r for r in results if r.state == "finished" and all(r.params[name] == v for name, v in params.items())]
 
 
 def warn_of_changed_code(results: Sequence[Result]) -> None:
-    if any(r.artifact and r.artifact.facts["source"] != source_digest(r.trial.work.__module__) for r in results):
+    if any(r.artifact and r.artifact.facts["source"] != code_version() for r in results):
         log.warning(
-            "the code has changed since some of these trials ran: --redo trials runs them again, "
-            "and --redo hae (warp for that method, disentangle for geometry) trains their models again too"
+            "some of these trials ran on another version of the code: --redo trials runs them again, "
+            "and --redo STAGE trains their models again too"
         )

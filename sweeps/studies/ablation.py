@@ -1,7 +1,8 @@
 """`ablation`: the ball against its alternatives (Table 2, Figs. 11 and 12), on one generator and encoder."""
 
+import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
@@ -17,13 +18,14 @@ from hae.methods.geodesic.networks.autoencoder import AutoencoderConfig
 from hae.metrics.references import reference_rows
 from hae.model import Model
 from hae.recipes.recipe import Recipe
+from pipeline.cli.options import Options
 from pipeline.execution.job import Job
 from pipeline.graph import EVERY_STAGE, stages_for
 from pipeline.methods import load_model
 from pipeline.stages.geodesic import geometry, geometry_page
 from pipeline.stages.geodesic.autoencoder import partner_items
-from sweeps.axes import Studied, of_option, of_stage
-from sweeps.edits import Aim, require_distinct, require_radii
+from sweeps.axes import Studied
+from sweeps.edits import Aim, require_distinct, require_values_of
 from sweeps.execution.measuring import dataset_of, model_of, trace, with_trained
 from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
 from sweeps.results import published
@@ -35,7 +37,8 @@ from sweeps.studies.ablation_findings import SIZES, VARIETY, Comparison, by_vari
 if TYPE_CHECKING:
     from sweeps.execution.sweep import Sweep
 
-STAGE = "hae"
+log = logging.getLogger(__name__)
+
 Variant = Literal["hyperbolic", "euclidean", "truncation", "no_hyperbolic_loss"]
 LABELS = {
     "hyperbolic": "Hyperbolic",
@@ -43,7 +46,6 @@ LABELS = {
     "truncation": "W+ truncation",
     "no_hyperbolic_loss": "No hyperbolic loss",
 }
-Part = Literal["adversarial_weight", "class_weight", "stray_weight", "smooth_weight", "disguise"]
 
 
 @dataclass(frozen=True)
@@ -58,33 +60,39 @@ class AblationConfig:
         ball_sizes: Each adds a hyperbolic variant whose ball has this many dimensions.
         radii: Tried at generate.step, beside generate.radius, to trace retention against diversity.
         parents: A CSV file whose lines give a class and its parent class. The ball is then tested against those.
-        parts: Of `warp`: settings of the `warp` section, each of which is 0 in one variant.
-        strength: Of `warp`: that of the table. The curve has calibrate.strengths too.
+        parts: For another method: settings of its training stage, each of which is 0 in one variant. By default
+            those that the method declares.
+        strength: For another method: that of the table. The curve has calibrate.strengths too.
         retention: Where along that curve the variants' diversities are compared. By default 0.5 for `geodesic`,
-            and for `warp` generate.keep times the references' own.
-        seeds: Autoencoders or warps of each variant, each with its own references too.
+            and otherwise generate.keep times the references' own.
+        seeds: Models of each variant, each with its own references too.
     """
 
-    variants: tuple[Variant, ...] = field(default=get_args(Variant), metadata=of_stage("hae"))
-    curvatures: tuple[float, ...] = field(default=(), metadata=of_stage("hae"))
-    ball_sizes: tuple[int, ...] = field(default=(), metadata=of_stage("hae"))
-    radii: tuple[float, ...] = field(default=(6.21, 5.75, 5.25, 4.75), metadata=of_option("radius"))
-    parts: tuple[Part, ...] = field(default=get_args(Part), metadata=of_stage("warp"))
-    strength: float = field(default=0.7, metadata=of_stage("warp"))
+    variants: tuple[Variant, ...] = get_args(Variant)
+    curvatures: tuple[float, ...] = ()
+    ball_sizes: tuple[int, ...] = ()
+    radii: tuple[float, ...] = (6.21, 5.75, 5.25, 4.75)
+    parts: tuple[str, ...] = ()
+    strength: float = 0.7
     retention: float | None = None
     seeds: int = 3
-    parents: str | None = field(default=None, metadata=of_stage("hae"))
+    parents: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("variants", "curvatures", "ball_sizes"):
+        for name in ("variants", "curvatures", "ball_sizes", "parts"):
             if name == "variants" or getattr(self, name):
                 require_distinct(name, getattr(self, name))
         require(all(3 <= size <= 8192 for size in self.ball_sizes), "ball_sizes must be between 3 and 8192")
-        require_radii(self.radii)
-        require_distinct("parts", self.parts)
+        require_values_of("radius", "radii", self.radii)
         require(0 < self.strength <= 4, f"strength must be above 0 and at most 4, not {self.strength}")
         require_between(0, 1, retention=self.retention or 0)
         require_between(1, 100, seeds=self.seeds)
+
+    def warn_of_unread(self, method: str, *unread: str) -> None:
+        """A setting for another method is no error, as one YAML file may serve several."""
+        for name in unread:
+            if getattr(self, name) != getattr(AblationConfig(), name):
+                log.warning("ablation.%s is not read, as the method is %s", name, method)
 
 
 def _resized(network: AutoencoderConfig, size: int) -> AutoencoderConfig:
@@ -116,10 +124,16 @@ def variants(recipe: Recipe, config: AblationConfig) -> dict[str, tuple[Params, 
     return found | {label: each for label, each in more.items() if each[0] not in [p for p, _ in found.values()]}
 
 
+def check(options: Options, config: AblationConfig) -> None:
+    variants(options.recipe, config)
+    config.warn_of_unread(options.recipe.generate.method, "parts", "strength")
+
+
 def _truncation(job: Job) -> Model:
     latents = Shards(job.input("latents") / "w_plus")
     seen = latents.read(partner_items(len(latents), job.recipe.seed))
-    (model := load_model(job, [job.recipe.generate.method])).geodesic.truncate(seen)
+    model = load_model(job, [job.recipe.generate.method])
+    model.geodesic.truncate(seen)
     return model
 
 
@@ -128,16 +142,20 @@ def _model(trial: Trial, variant: Variant) -> Model:
 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
-    job, recipe, edit = trial.job, trial.job.recipe, trial.job.recipe.generate
+    job = trial.job
+    recipe = job.recipe
+    edit = recipe.generate
     model = _model(trial, trial.params["variant"])
     radii = sorted({edit.radius, *trial.settings["radii"]}, reverse=True)
     curve, grids = trace(
         job, model, "unseen", [Edit(edit.method, {"radius": radius, "step": edit.step}) for radius in radii]
     )
-    points, retention = [point(row, recipe.metrics.names) for row in curve], trial.settings["retention"]
+    points = [point(row, recipe.metrics.names) for row in curve]
+    retention = trial.settings["retention"]
     variety = {VARIETY: variety_at(points, retention)} if crosses(points, retention) else {}
 
-    data, own = dataset_of(job), radii.index(edit.radius)
+    data = dataset_of(job)
+    own = radii.index(edit.radius)
     ends = data.pixels(torch.cat([reference_rows(data, name, 1, recipe.seed) for name in data.scored("unseen")[:2]]))
     steps = sorted({max(edit.step + more, 0) for more in (-1, 0, 1)})
     pictures = {
@@ -172,26 +190,48 @@ def _geometry(results: list[Result]) -> tuple[list[Section], dict[str, bytes]]:
 
 def run(sweep: "Sweep", config: AblationConfig) -> Findings:
     parents = read_parents(Path(config.parents), sweep.source.roles) if config.parents else {}
-    recipe, names, built = sweep.recipe, sweep.recipe.metrics.names, sweep.build(stages_for("hae", sweep.recipe))
+    recipe = sweep.recipe
+    names = recipe.metrics.names
+    built = sweep.build(stages_for("hae", recipe))
     inputs = {name: built[name] for name in ("data", "psp", "latents", "hae")}
-    networks, compared = recipe.metrics.networks | {recipe.hae.perceptual}, variants(recipe, config)
-    aim, covered = Aim.of(config.retention, recipe.generate), Studied(recipe).sections
+    networks = recipe.metrics.networks | {recipe.hae.perceptual}
+    compared = variants(recipe, config)
+    aim = Aim.of(config.retention, recipe.generate)
+    covered = Studied(recipe).sections
     settings = {"radii": config.radii, "retention": aim.retention}
     trials = [
-        Trial(params | {"seed": seed}, sweep.job(replace(own, seed=seed), inputs, networks), _work, settings, covered)
+        Trial(
+            "ablation",
+            params | {"seed": seed},
+            sweep.job(replace(own, seed=seed), inputs, networks),
+            _work,
+            settings,
+            covered,
+        )
         for seed in range(recipe.seed, recipe.seed + config.seeds)
         for params, own in compared.values()
     ]
     surveyed = networks | EVERY_STAGE["geometry"].networks(recipe)
     surveys = [
         Trial(
-            {"survey": v}, sweep.job(compared[LABELS[v]][1], inputs, surveyed), _survey, {}, (*covered[:-1], "survey")
+            "ablation_survey",
+            {"survey": v},
+            sweep.job(compared[LABELS[v]][1], inputs, surveyed),
+            _survey,
+            {},
+            (*covered[:-1], "survey"),
         )
         for v in config.variants
         if v in ("hyperbolic", "euclidean")
     ]
     hierarchies = [
-        replace(trial, params={"hierarchy": variant, "seed": trial.params["seed"]}, work=_hierarchy, settings=parents)
+        replace(
+            trial,
+            name="ablation_hierarchy",
+            params={"hierarchy": variant, "seed": trial.params["seed"]},
+            work=_hierarchy,
+            settings=parents,
+        )
         for trial in trials
         for variant in config.variants
         if parents and trial.params == compared[LABELS[variant]][0] | {"seed": trial.params["seed"]}

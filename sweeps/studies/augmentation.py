@@ -1,28 +1,29 @@
-"""`augmentation`: whether outputs at each radius or `keep` help a classifier of the unseen classes (Tables 3 to 6)."""
+"""`augmentation`: whether outputs at each value of an option help a classifier (Tables 3 to 6)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from hae.errors import require_between
+from hae.errors import require, require_between
 from hae.figures.sections import Cell, Section, Table, text, verdict
 from hae.figures.tables import heading
-from hae.methods import taking
+from hae.methods import in_words, taking
 from hae.metrics.baselines import BASELINES, baselines_of, make_outputs
 from hae.metrics.classifier import fine_tune, split_images
 from hae.metrics.intervals import Estimate, share_of
 from hae.metrics.scores import Scorer
 from hae.networks.pretrained import resnet18
+from hae.recipes.recipe import Recipe
 from hae.saving.folder import save_weights
 from hae.seeding import derive_seed
 from pipeline.execution.job import Job
 from pipeline.execution.stage import Stage
-from pipeline.stages.classify import seen_trunk
-from sweeps.axes import Studied, of_option
-from sweeps.edits import require_keeps, require_radii
+from pipeline.stages.classify import GENERATED, seen_trunk
+from sweeps.axes import Studied
+from sweeps.edits import OptionLists, with_edit
 from sweeps.execution.measuring import dataset_of, evaluator_of, flat_scores, held, model_of, sample_grid
 from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
 from sweeps.results import plots, published
@@ -36,23 +37,27 @@ LABELS = {"nothing": "Real images only"} | {name: label for name, label in BASEL
 
 
 @dataclass(frozen=True)
-class AugmentationConfig:
-    """The classifier itself is set by the `classify` section.
+class AugmentationConfig(OptionLists):
+    """The values of one option, all of which are reported. The `classify` section sets the classifier itself.
 
     Args:
-        radii: Of `geodesic`: each is tried at generate.step. All are reported, and none is chosen.
-        keeps: Of `warp`, in their place.
-        seeds: Autoencoders or warps, each with its own split of the images.
+        radii: Values of generate.radius.
+        keeps: Values of generate.keep.
+        seeds: Models, each with its own split of the images.
     """
 
-    radii: tuple[float, ...] = field(default=(6.0, 5.5, 5.0, 4.5, 4.0, 3.5, 3.0), metadata=of_option("radius"))
-    keeps: tuple[float, ...] = field(default=(0.95, 0.9, 0.8, 0.7), metadata=of_option("keep"))
+    radii: tuple[float, ...] = (6.0, 5.5, 5.0, 4.5, 4.0, 3.5, 3.0)
+    keeps: tuple[float, ...] = (0.95, 0.9, 0.8, 0.7)
     seeds: int = 3
 
     def __post_init__(self) -> None:
-        require_radii(self.radii)
-        require_keeps(self.keeps)
+        super().__post_init__()
         require_between(1, 100, seeds=self.seeds)
+
+    def axis(self, recipe: Recipe) -> tuple[str, tuple[Any, ...]]:
+        axes = self.axes(recipe, "augmentation")
+        require(len(axes) == 1, f"augmentation.values takes one option, not {' and '.join(axes)}")
+        return next(iter(axes.items()))
 
 
 def _train_trunk(job: Job, out: Path) -> None:
@@ -63,16 +68,22 @@ TRUNK = Stage("trunk", ("data",), ("classify",), run=_train_trunk, networks=lamb
 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
-    job, recipe, added = trial.job, trial.job.recipe, trial.params["added"]
-    config, data, seed = recipe.classify, dataset_of(job), derive_seed(recipe.seed, 0)
+    job = trial.job
+    recipe = job.recipe
+    config = recipe.classify
+    added = trial.params["added"]
+    data = dataset_of(job)
+    seed = derive_seed(recipe.seed, 0)
     names = data.scored("unseen")
     train, select, test = split_images([data.rows[name] for name in names], data.pixels, config, seed)
     classes = [(train.labels == label).nonzero()[:, 0].tolist() for label in range(len(names))]
 
-    values, outputs, references = {}, list(train.pixels[:, None][:, :0]), train.pixels
+    values = {}
+    references = train.pixels
+    outputs = list(references[:, None][:, :0])
     if added != "nothing":
         varied = {name: value for name, value in trial.params.items() if taking(name)}
-        source = replace(recipe.generate, **varied).edit() if added == "hae" else added
+        source = with_edit(recipe, varied).generate.edit() if added == GENERATED else added
         outputs = make_outputs(source, model_of(job), references, [config.added] * len(references), data.mirror, seed)
         evaluator = evaluator_of(job)
 
@@ -107,17 +118,23 @@ def _gain(groups: dict[str, list[Result]], label: str, baseline: str) -> Estimat
 
 
 def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
-    recipe, method = in_the_field(sweep.recipe), Studied(sweep.recipe)
-    built, names = sweep.build([*method.up_to(method.stages.shared), TRUNK]), recipe.metrics.names
-    ((option, tried),) = method.axes(config).items()
+    recipe = in_the_field(sweep.recipe)
+    method = Studied(recipe)
+    names = recipe.metrics.names
+    built = sweep.build([*method.up_to(method.stages.shared), TRUNK])
+    option, tried = config.axis(recipe)
     baselines = {added: label for added, label in LABELS.items() if added in ("nothing", *baselines_of([method.name]))}
     conditions: dict[str, Params] = {label: {"added": added, option: None} for added, label in baselines.items()}
-    conditions |= {f"{option.capitalize()} {value:g}": {"added": "hae", option: value} for value in tried}
-    trials, sections = [], (*method.sections, "classify")
+    conditions |= {in_words({option: value}).capitalize(): {"added": GENERATED, option: value} for value in tried}
+    trials = []
+    sections = (*method.sections, "classify")
     for seed in range(recipe.seed, recipe.seed + config.seeds):
         seeded = replace(recipe, seed=seed)
         job = sweep.job(seeded, sweep.build_own(seeded, built) | {"trunk": built["trunk"]}, recipe.metrics.networks)
-        trials += [Trial(params | {"seed": seed}, job, _work, sections=sections) for params in conditions.values()]
+        trials += [
+            Trial("augmentation", params | {"seed": seed}, job, _work, sections=sections)
+            for params in conditions.values()
+        ]
     scores = [names[kind] for kind in ("retention", "diversity", "frechet", "one_shot")]
     results = sweep.run(trials, ["accuracy", *scores])
     groups = {label: found for label, params in conditions.items() if (found := finished(results, **params))}
@@ -138,7 +155,7 @@ def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
             gain = None if label == LABELS[baseline] else _gain(groups, label, LABELS[baseline])
             rows[label][column] = gain or ""
         rows[label] |= {name: over_seeds(values, name) for name in scores if name in values[0]}
-    edits = {p[option]: label for label, p in conditions.items() if p["added"] == "hae" and label in groups}
+    edits = {p[option]: label for label, p in conditions.items() if p["added"] == GENERATED and label in groups}
 
     def panel(name: str) -> tuple[dict[float, Estimate], dict[str, float]]:
         means = {label: cell for label, row in rows.items() if isinstance(cell := row.get(name), Estimate)}
@@ -151,7 +168,9 @@ def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
         for label in edits.values()
         if (gain := _gain(groups, label, best))
     ]
-    table, first, classifier = Table(list(rows.values())), finished(results)[0].values, recipe.classify
+    table = Table(list(rows.values()))
+    first = finished(results)[0].values
+    classifier = recipe.classify
     report = [
         Section(
             "Tables 3 to 6",

@@ -13,6 +13,7 @@ from hae.recipes.recipe import Recipe
 from pipeline.cli.options import Options, model_name
 from pipeline.execution.job import Source
 from pipeline.inputs.data import read_source
+from pipeline.stages.classify import GENERATED
 from sweeps.axes import Studied
 from sweeps.execution.measuring import measure, model_of, with_trained
 from sweeps.execution.trials import Outcome, Trial, finished
@@ -30,7 +31,7 @@ class BenchmarkConfig:
 
     Args:
         sets: Data sets, each as {data: SOURCE, unseen: FILE}, of which unseen is optional. By default the command's.
-        seeds: Autoencoders or warps for each data set, each with its own references too.
+        seeds: Models for each data set, each with its own references too.
         published: The data sets whose published rows stand beside ours.
     """
 
@@ -49,7 +50,7 @@ class BenchmarkConfig:
 
 
 def in_the_field(recipe: Recipe) -> Recipe:
-    """Under the field's protocol: the one that the user names, else whole with Inception and lite without."""
+    """The recipe under the field's protocol: the one that the user names, else whole with Inception or else lite."""
     metrics = recipe.metrics
     if metrics.protocol != "standard":
         return recipe
@@ -73,20 +74,26 @@ def data_sets(options: Options, config: BenchmarkConfig) -> dict[str, tuple[str 
 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
-    ours, method = trial.params["outputs"] == "hae", Studied(trial.job.recipe)
-    job = with_trained(trial, method.trains) if ours and not method.calibrated else trial.job
-    values, picture = measure(
-        job, model_of(job), "unseen", job.recipe.generate.edit() if ours else trial.params["outputs"]
-    )
+    job = trial.job
+    method = Studied(job.recipe)
+    source = trial.params["outputs"]
+    if source == GENERATED:
+        source = job.recipe.generate.edit()
+        if method.trains and not method.calibrated:
+            job = with_trained(trial, method.trains)
+    values, picture = measure(job, model_of(job), "unseen", source)
     return Outcome(values, {"samples": picture})
 
 
 def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
-    recipe, sets, trials = in_the_field(sweep.recipe), data_sets(sweep.options, config), []
-    names, method = recipe.metrics.names, Studied(recipe)
-    labels = {"hae": method.label} | {name: BASELINES[name] for name in baselines_of([method.name])}
+    recipe = in_the_field(sweep.recipe)
+    method = Studied(recipe)
+    names = recipe.metrics.names
+    sets = data_sets(sweep.options, config)
+    trials = []
+    labels = {GENERATED: method.label} | {name: BASELINES[name] for name in baselines_of([method.name])}
     for name, data in sets.items():
-        built = sweep.build(method.up_to(method.stages.own), data=data)
+        built = sweep.build(method.up_to((*method.stages.shared, *method.stages.own)), data=data)
         inputs = {stage: built[stage] for stage in (*method.stages.shared, *method.stages.own)}
         for seed in range(recipe.seed, recipe.seed + config.seeds):
             # A trial can train a method, but not calibrate it.
@@ -95,7 +102,9 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
                 seeded, sweep.build_own(seeded, built, data) if method.calibrated else inputs, method.networks
             )
             trials += [
-                Trial({"data": name, "outputs": source, "seed": seed}, job, _work, sections=method.sections)
+                Trial(
+                    "benchmark", {"data": name, "outputs": source, "seed": seed}, job, _work, sections=method.sections
+                )
                 for source in labels
             ]
     results = sweep.run(trials, list(names.values()))
@@ -106,7 +115,8 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
     rows: list[dict[str, Cell]] = []
     others: list[dict[str, Cell]] = []
     for (name, source), found in groups.items():
-        first, values = found[0].values, [result.values for result in found]
+        values = [result.values for result in found]
+        first = values[0]
         row = {"Data": name, "Method": labels[source]}
         sizes = {
             "Shots": "1",
@@ -117,7 +127,7 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
         }
         rows.append({**row, **sizes, **{score: over_seeds(values, score) for score in leading}})
         others.append({**row, **{s: over_seeds(values, s) for s in names.values() if s not in leading}})
-    ours = [place for place, (_, source) in enumerate(groups) if source == "hae"]
+    ours = [place for place, (_, source) in enumerate(groups) if source == GENERATED]
     summary = [
         f"{rows[place]['Data']}: " + ", ".join(f"{score} {text(rows[place][score])}" for score in leading) + "."
         for place in ours

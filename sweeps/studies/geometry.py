@@ -96,6 +96,7 @@ def run(sweep: "Sweep", config: GeometryConfig) -> Findings:
     recipe, inputs = sweep.recipe, sweep.build(stages_for("data", sweep.recipe))
     trials = [
         Trial(
+            "geometry",
             params,
             sweep.job(replace(recipe, disentangle=replace(recipe.disentangle, **params)), inputs, set()),
             _work,

@@ -9,25 +9,23 @@ from functools import cache
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
-from hae.configs import flatten
+from hae.configs import flatten, with_settings
 from hae.errors import require, require_between
 from hae.figures.sections import Cell, Section, Table, text
 from hae.figures.tables import heading
 from hae.iterables import grouped
-from hae.methods import with_mixed
 from hae.metrics.baselines import BASELINES, baselines_of
 from hae.metrics.intervals import Estimate
 from hae.metrics.nearest_neighbour import nearest_neighbour_scores
 from hae.networks.pretrained import Pretrained
-from hae.recipes.presets import PRESETS
 from hae.recipes.recipe import Recipe
 from hae.training.failures import final_accuracy
 from pipeline.cli.options import Options, varied
-from pipeline.cli.yaml_settings import read_settings
 from pipeline.graph import STAGES, stages_for
 from pipeline.inputs.data import read_source
 from pipeline.store.artifacts import digest_of
 from sweeps.axes import Studied
+from sweeps.edits import read_lists
 from sweeps.execution.measuring import dataset_of, measure, model_of, with_trained
 from sweeps.execution.trials import Outcome, Params, Trial, finished
 from sweeps.results import plots
@@ -40,6 +38,10 @@ MOST_TRIALS = 256
 # The settings that the baselines' scores depend on.
 SCORED_BY = ("seed", "data.", "metrics.", "generate.references", "generate.outputs")
 SEEN_ACCURACY = "seen_accuracy"
+TRAINED_ON = (
+    "scores the validation classes, and data.train_on_validation trains on them: pass --data.train_on_validation "
+    "false, and use `pipeline.run all --final` to train the chosen settings on every class"
+)
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class GridConfig:
 
     Args:
         values: For each setting, the values to try, as in {hae.lambda3: [0, 0.1], hae.lr: [1e-3, 1e-4]}.
-        seeds: Models for each combination. They share the data's split and, for geodesic, the GAN and pSp.
+        seeds: Models for each combination. They share the data's split and the method's shared stages.
     """
 
     # Text, which `varied` reads as it does flags: jsonargparse would take a mapping here for a class to import.
@@ -60,68 +62,91 @@ class GridConfig:
 
     @property
     def axes(self) -> dict[str, list[Any]]:
-        found = read_settings(self.values.encode(), "grid.values")
-        require(found, "grid needs settings to vary, as in --grid.values '{hae.lambda3: [0, 0.1, 0.3]}'")
-        for name, values in found.items():
-            require(isinstance(values, list) and values, f"grid.values needs a list in [brackets] for {name}")
+        axes = read_lists(self.values, "grid.values")
+        require(axes, "grid needs settings to vary, as in --grid.values '{generate.keep: [0.7, 0.8, 0.9]}'")
+        for name, values in axes.items():
             require(len(set(map(repr, values))) == len(values), f"grid.values names a value of {name} twice")
-        count = self.seeds * math.prod(map(len, found.values()))
-        require(count <= MOST_TRIALS, f"the grid has {count:,} trials, and the limit is {MOST_TRIALS}")
-        return found
+        _require_few(self.seeds * math.prod(map(len, axes.values())), "combination and seed")
+        return axes
+
+
+def _require_few(trials: int, counted: str) -> None:
+    require(
+        trials <= MOST_TRIALS, f"the grid has {trials:,} trials, one for each {counted}, and the limit is {MOST_TRIALS}"
+    )
 
 
 def _scored(recipe: Recipe, names: list[str]) -> list[Recipe]:
     """The recipe once for each of its methods that the settings bear on, with that one as its default."""
-    each = [
-        replace(recipe, methods=recipe.trained, generate=replace(recipe.generate, method=m)) for m in recipe.trained
-    ]
-    if {"generate.method", "methods"} & {*names}:
+    if {"generate.method", "methods"} & set(names):
         return [recipe]
-    return [one for one in each if any(Studied(one).reads(name) for name in names)]
+    recipes = [with_settings(recipe, {"generate.method": method}) for method in recipe.trained]
+    return [recipe for recipe in recipes if any(Studied(recipe).reads(name) for name in names)]
+
+
+def _combination(base: Recipe, changes: dict[str, Any]) -> Recipe:
+    """A default method that is varied joins the methods, as it does on the command line."""
+    method = changes.get("generate.method")
+    if method and "methods" not in changes and method not in base.methods:
+        changes = changes | {"methods": [*base.methods, method]}
+    if isinstance(changes.get("methods"), list) and not method and base.generate.method not in changes["methods"]:
+        changes = changes | {"generate.method": next(iter(changes["methods"]), base.generate.method)}
+    return varied(base, changes, "grid.values")
 
 
 def points(options: Options, config: GridConfig) -> list[tuple[Params, Recipe]]:
-    """It raises for a wrong name or value."""
-    axes, found, base = config.axes, [], options.recipe
-    if base.methods is None:  # The studies' default method is the paper's, and would hide the preset's own.
-        base = replace(base, methods=with_mixed({*base.trained, *PRESETS[options.preset].trained}, ()))
+    """Each combination's parameters and recipe, once for each method. It raises for a wrong name or value."""
+    axes = config.axes
+    combinations = []
     for values in product(*axes.values()):
-        recipe = varied(base, dict(zip(axes, values, strict=True)), "grid.values")
-        shown = flatten(asdict(recipe))
-        params = {name: shown[name] if isinstance(shown[name], int | float) else str(shown[name]) for name in axes}
-        # Columns of one type, whatever else a setting may be.
-        params |= {n: str(shown[n]) for n in axes if not all(isinstance(v, int | float | str) for v in axes[n])}
-        found += [(params | {"method": each.generate.method}, each) for each in _scored(recipe, list(axes))]
+        recipe = _combination(options.recipe, dict(zip(axes, values, strict=True)))
+        require(not recipe.data.train_on_validation, f"grid {TRAINED_ON}")
+        settings = flatten(asdict(recipe))
+        params = {}
+        for name, listed in axes.items():
+            # A column has one type, whatever else a setting may be.
+            plain = all(isinstance(value, int | float | str) for value in listed)
+            params[name] = settings[name] if plain and isinstance(settings[name], int | float) else str(settings[name])
+        for scored in _scored(recipe, list(axes)):
+            combinations.append((params | {"method": scored.generate.method}, scored))
     for name in axes:
-        read = name in ("generate.method", "methods") or any(Studied(recipe).reads(name) for _, recipe in found)
-        require(read, f"grid.values: {name} changes no score of the methods {', '.join(base.trained)}")
-    return found
+        read = name in ("generate.method", "methods") or any(Studied(recipe).reads(name) for _, recipe in combinations)
+        require(read, f"grid.values: {name} changes no score of the methods {', '.join(options.recipe.trained)}")
+    _require_few(config.seeds * len(combinations), "combination, seed and method (--method scores only one)")
+    return combinations
 
 
 def networks(options: Options, config: GridConfig) -> set[Pretrained]:
     recipes = [recipe for _, recipe in points(options, config)]
-    return {name for each in recipes for stage in stages_for("metrics", each) for name in stage.networks(each)}
+    return {name for recipe in recipes for stage in stages_for("metrics", recipe) for name in stage.networks(recipe)}
 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     recipe = trial.job.recipe
-    if baseline := trial.settings["baseline"]:
+    baseline = trial.settings["baseline"]
+    if baseline:
         values, picture = measure(trial.job, None, "validation", baseline)
         return Outcome(values, {"samples": picture})
-    for stage in Studied(recipe).stages.own:
-        trial = trial if stage in trial.job.inputs else replace(trial, job=with_trained(trial, stage))
-    job, model = trial.job, model_of(trial.job)
+    method = Studied(recipe)
+    for stage in method.stages.own:
+        if stage not in trial.job.inputs:
+            trial = replace(trial, job=with_trained(trial, stage))
+    job = trial.job
+    model = model_of(job)
     values, picture = measure(job, model, "validation", recipe.generate.edit())
-    values |= nearest_neighbour_scores(model.method(recipe.generate.method), dataset_of(job), "validation", recipe.seed)
-    if job.holds(stage := Studied(recipe).trains, "curves.json"):
-        accuracy = final_accuracy(json.loads((job.input(stage) / "curves.json").read_text()))
-        values |= {} if accuracy is None else {SEEN_ACCURACY: accuracy}
+    values |= nearest_neighbour_scores(model.method(method.name), dataset_of(job), "validation", recipe.seed)
+    if method.trains and job.holds(method.trains, "curves.json"):
+        accuracy = final_accuracy(json.loads((job.input(method.trains) / "curves.json").read_text()))
+        if accuracy is not None:
+            values[SEEN_ACCURACY] = accuracy
     return Outcome(values, {"samples": picture})
 
 
 def _trials(sweep: "Sweep", config: GridConfig) -> list[Trial]:
     """The driver builds the stages that several trials share, and each trial builds the rest for itself."""
-    options, source_of, trials = sweep.options, cache(read_source), list[Trial]()
+    options = sweep.options
+    source_of = cache(read_source)
+    trials: list[Trial] = []
     runs = [
         (params | {"seed": recipe.seed + offset}, recipe, replace(recipe, seed=recipe.seed + offset))
         for params, recipe in points(options, config)
@@ -137,11 +162,14 @@ def _trials(sweep: "Sweep", config: GridConfig) -> list[Trial]:
         data = options.data, source_of(options.data, options.unseen, recipe.data, recipe.seed)
         built = sweep.build(method.up_to(method.stages.shared), recipe, data=data)
         inputs = {name: built[name] for name in method.stages.shared}
-        if common := [name for name in method.stages.own if uses[identity(name, seeded)] > 1]:
+        common = [name for name in method.stages.own if uses[identity(name, seeded)] > 1]
+        if common:
             built = sweep.build([STAGES[name].under(seeded) for name in common], seeded, inputs, data)
             inputs |= {name: built[name] for name in common}
         needed = recipe.metrics.networks.union(*(STAGES[name].networks(recipe) for name in method.stages.own))
-        trials.append(Trial(params, sweep.job(seeded, inputs, needed), _work, {"baseline": None}, method.sections))
+        trials.append(
+            Trial("grid", params, sweep.job(seeded, inputs, needed), _work, {"baseline": None}, method.sections)
+        )
 
     # One set of baselines for each way of scoring.
     ways = {digest_of([t.params[name] for name in t.params if name.startswith(SCORED_BY)]): t for t in reversed(trials)}
@@ -155,7 +183,8 @@ def _trials(sweep: "Sweep", config: GridConfig) -> list[Trial]:
 
 
 def run(sweep: "Sweep", config: GridConfig) -> Findings:
-    trials, varying = _trials(sweep, config), list(config.axes)
+    trials = _trials(sweep, config)
+    varying = list(config.axes)
     kinds = ("retention", "diversity", "one_shot", "frechet")
     scores = [*dict.fromkeys(trial.job.recipe.metrics.names[kind] for trial in trials for kind in kinds)]
     scores += [SEEN_ACCURACY, "nearest_neighbour_ball"]
@@ -163,11 +192,12 @@ def run(sweep: "Sweep", config: GridConfig) -> Findings:
     groups = grouped((tuple(str(r.params.get(name, "")) for name in ("method", *varying)), r) for r in results)
 
     rows: list[dict[str, Cell]] = []
-    for key, found in groups.items():
-        values = [result.values for result in found]
-        row: dict[str, Cell] = dict(zip(("Method", *varying, "Seeds"), (*key, str(len(found))), strict=True))
+    for key, seeds in groups.items():
+        values = [result.values for result in seeds]
+        row: dict[str, Cell] = dict(zip(("Method", *varying, "Seeds"), (*key, str(len(seeds))), strict=True))
         rows.append(row | {name: over_seeds(values, name) for name in scores if name in values[0]})
-    table, labels = Table(rows), [", ".join(filter(None, key)) for key in groups]
+    table = Table(rows)
+    labels = [", ".join(filter(None, key)) for key in groups]
     panels = {
         heading(name): {
             label: cell for label, row in zip(labels, rows, strict=True) if isinstance(cell := row.get(name), Estimate)
@@ -180,7 +210,7 @@ def run(sweep: "Sweep", config: GridConfig) -> Findings:
         for label, row in zip(labels, rows, strict=True)
     ]
     note = "On the validation classes. Intervals are across seeds, where there are several, and else across images."
-    pictures = {label: found[0].picture().read_bytes() for label, found in zip(labels, groups.values(), strict=True)}
+    pictures = {label: seeds[0].picture().read_bytes() for label, seeds in zip(labels, groups.values(), strict=True)}
     sections = [
         Section(" against ".join(varying), note, table, plots.by_row(labels, panels)),
         Section("Samples", sheets=pictures),

@@ -1,18 +1,19 @@
-"""`sampling`: the method's edits, on one trained model: radius against step, or `keep`."""
+"""`sampling`: the values of a method's options, on one trained model."""
 
-import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from hae.figures.sections import Cell, Section, Table
 from hae.figures.tables import heading
-from hae.methods import in_words
+from hae.methods import in_words, value_in_words
 from hae.metrics.baselines import BASELINES
 from hae.recipes.recipe import Recipe
+from pipeline.execution.job import Job
 from pipeline.graph import stages_for
-from sweeps.axes import Studied, of_option
-from sweeps.edits import Aim, EditGrid, require_keeps
+from pipeline.stages.metrics import read_scores
+from sweeps.axes import Studied
+from sweeps.edits import Aim, EditGrid, edits_of, with_edit
 from sweeps.execution.measuring import flat_scores, measure, model_of
 from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
 from sweeps.results import plots
@@ -28,14 +29,10 @@ class SamplingConfig(EditGrid):
     """Edits to choose among, on the validation classes.
 
     Args:
-        keeps: Of `warp`: the values of generate.keep that are tried.
+        keeps: Values of generate.keep.
     """
 
-    keeps: tuple[float, ...] = field(default=(0.98, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6), metadata=of_option("keep"))
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_keeps(self.keeps)
+    keeps: tuple[float, ...] = (0.98, 0.95, 0.9, 0.85, 0.8, 0.7, 0.6)
 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
@@ -43,16 +40,22 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     return Outcome(values, {"samples": picture})
 
 
-def with_edit(recipe: Recipe, options: Params) -> Recipe:
-    return replace(recipe, generate=replace(recipe.generate, **options))
+def trial_of(job: Job, options: Params, role: str) -> Trial:
+    edited = replace(job, recipe=with_edit(job.recipe, options))
+    return Trial("sampling", options, edited, _work, {"role": role}, Studied(job.recipe).sections)
+
+
+def recipe_of_baselines(studied: Recipe, model: Recipe) -> Recipe:
+    """The recipe whose `metrics` stage is read: the model's own where it fits, as the store may have that already."""
+    return model if model.generate.method == studied.generate.method else studied
 
 
 def in_short(options: Params) -> str:
-    return " / ".join(f"{value:g}" for value in options.values())
+    return " / ".join(map(value_in_words, options.values()))
 
 
 def advice(values: Mapping[str, float], names: Mapping[str, str], retention: float) -> str:
-    """Of the chosen edit's validation scores."""
+    """A sentence on the chosen edit's validation scores."""
     kept, variety = point(values, names)
     if kept < retention:
         return f"No edit reaches a validation retention of {retention:g}. This comes nearest, at {kept:.3f}."
@@ -76,59 +79,65 @@ def unseen_section(first: dict[str, dict[str, float]], scores: dict[str, Any], n
 
 
 def _overview(
-    recipe: Recipe, config: SamplingConfig, results: list[Result], best: Result, baselines: dict[str, dict[str, float]]
+    recipe: Recipe,
+    axes: dict[str, tuple[Any, ...]],
+    results: list[Result],
+    best: Result,
+    baselines: dict[str, dict[str, float]],
 ) -> Section:
     shown = [recipe.metrics.names[kind] for kind in ("retention", "diversity", "frechet")]
     sizes = (
         "On {classes} validation classes: {images} outputs of {references} references, against {real_images} real "
         "images. ".format(**best.values)
     )
-    axes = Studied(recipe).axes(config)
-    if len(axes) == 1:
-        (option,) = axes
-        ordered = sorted(results, key=lambda result: result.params[option])
-        panels = {
-            heading(name): (
-                {r.params[option]: estimate(r.values, name) for r in ordered},
-                {label: values[name] for label, values in baselines.items()},
-            )
-            for name in shown
-        }
-        note = "Values that the calibration gives one strength have the same scores."
-        return Section(f"By {option}", sizes + note, plot=plots.along(option, panels))
-    cells = {tuple(r.params.values()): r.values for r in results}
-    return Section(
-        " against ".join(axes).capitalize(),
-        sizes + "Darker is better, and the frame marks the recommendation.",
-        plot=plots.heat_maps(axes, cells, shown, tuple(best.params.values())),
-    )
+    title = " against ".join(axes).capitalize()
+    if len(axes) > 2 or any(isinstance(value, str) for values in axes.values() for value in values):
+        return Section(title, sizes)
+    if len(axes) == 2:
+        cells = {tuple(result.params.values()): result.values for result in results}
+        plot = plots.heat_maps(axes, cells, shown, tuple(best.params.values()))
+        return Section(title, sizes + "Darker is better, and the frame marks the recommendation.", plot=plot)
+    (option,) = axes
+    ordered = sorted(results, key=lambda result: result.params[option])
+    panels = {
+        heading(name): (
+            {result.params[option]: estimate(result.values, name) for result in ordered},
+            {label: values[name] for label, values in baselines.items()},
+        )
+        for name in shown
+    }
+    if option == "keep":
+        sizes += "Values that the calibration gives one strength have the same scores."
+    return Section(f"By {option}", sizes, plot=plots.along(option, panels))
 
 
 def run(sweep: "Sweep", config: SamplingConfig) -> Findings:
-    recipe, names, built = sweep.recipe, sweep.recipe.metrics.names, sweep.build(stages_for("metrics", sweep.recipe))
-    scores = json.loads((sweep.lease.store.fetch(built["metrics"]) / "scores.json").read_text())
+    recipe = sweep.recipe
     method = Studied(recipe)
-    job = sweep.job(recipe, {name: built[name] for name in method.inputs}, recipe.metrics.networks)
-    baselines = {BASELINES[m]: s for m, s in scores["validation"]["scores"].items() if m in BASELINES}
+    names = recipe.metrics.names
+    scored = recipe_of_baselines(recipe, sweep.model)
+    built = sweep.build(stages_for("metrics", scored), scored)
+    scores = read_scores(sweep.lease.store.fetch(built["metrics"]))
+    baselines = {BASELINES[name]: row for name, row in scores["validation"]["scores"].items() if name in BASELINES}
     retention = Aim.of(config.retention, recipe.generate).given(baselines[BASELINES["copy"]][names["retention"]])
 
-    def trial(options: Params, role: str) -> Trial:
-        return Trial(options, replace(job, recipe=with_edit(recipe, options)), _work, {"role": role}, method.sections)
-
-    edits = method.grid(config)
-    results = finished(sweep.run([trial(edit.options, "validation") for edit in edits], list(names.values())))
+    job = sweep.job(recipe, {name: built[name] for name in method.inputs}, recipe.metrics.networks)
+    axes = config.axes(recipe, "sampling")
+    trials = [trial_of(job, edit.options, "validation") for edit in edits_of(method.name, axes)]
+    results = finished(sweep.run(trials, list(names.values())))
     points = [point(result.values, names) for result in results]
     best = results[recommend(points, retention)]
     chosen = with_edit(recipe, best.params)
 
-    before = checked = flat_scores(scores["unseen"]["scores"]["hae"])
+    before = flat_scores(scores["unseen"]["scores"][method.name])
+    after = before
     if sweep.apply:
-        checked = flat_scores(sweep.register(chosen)["unseen"]["scores"]["hae"])
+        after = flat_scores(sweep.register(sweep.whole_model(chosen))["unseen"]["scores"][method.name])
     elif chosen != recipe:
-        checked = sweep.run([trial(best.params, "unseen")], None)[0].values
-    unseen = {f"Recommended: {best.label}": checked, f"The recipe's own: {recipe.generate.edit()}": before}
+        after = sweep.run([trial_of(job, best.params, "unseen")], None)[0].values
+    unseen = {f"Recommended: {best.label}": after, f"The recipe's own: {recipe.generate.edit()}": before}
 
-    short = {in_short(result.params): at for result, at in zip(results, points, strict=True)}
+    labelled = {in_short(result.params): at for result, at in zip(results, points, strict=True)}
     levels = {label: point(values, names) for label, values in baselines.items()}
     on_front = front(points)
 
@@ -138,15 +147,17 @@ def run(sweep: "Sweep", config: SamplingConfig) -> Findings:
 
     every: list[dict[str, Cell]] = [{"Edit": r.label, **estimates(r.values, list(names.values()))} for r in results]
     summary = [f"Recommended: {in_words(best.params)}. {advice(best.values, names, retention)}"]
-    if not sweep.apply:
-        summary.append("--apply registers a version of the model with that as its default.")
+    if sweep.apply:
+        summary.append(sweep.kept_methods())
+    else:
+        summary.append("--apply registers a version of the model that stores those values.")
     sections = [
-        _overview(recipe, config, results, best, baselines),
+        _overview(recipe, axes, results, best, baselines),
         Section(
             "Retention against diversity",
             f"The line joins the edits that no other beats on both, labelled {' / '.join(best.params)}. "
             "Their samples follow.",
-            plot=plots.trade_off(short, in_short(best.params), levels, names, retention),
+            plot=plots.trade_off(labelled, in_short(best.params), levels, names, retention),
             sheets=grids(on_front),
         ),
         unseen_section(unseen, scores["unseen"], names),
@@ -157,4 +168,4 @@ def run(sweep: "Sweep", config: SamplingConfig) -> Findings:
             folded=True,
         ),
     ]
-    return Findings(summary, sections, {"best.yaml": recipe_yaml(chosen)})
+    return Findings(summary, sections, {"best.yaml": recipe_yaml(sweep.whole_model(chosen))})

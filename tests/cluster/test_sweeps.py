@@ -1,10 +1,9 @@
-"""Every study on Ray Tune, with S3 and an MLflow server. `losses` is killed, and resumed by `ray job submit`."""
+"""Two studies on Ray Tune, with S3 and an MLflow server. `losses` is killed, and resumed by `ray job submit`."""
 
 import io
 import json
 import os
 import re
-import shutil
 
 import pandas as pd
 import pytest
@@ -14,21 +13,17 @@ import hae
 from pipeline.cli.options import parse_options
 from pipeline.store.backends import open_storage
 from tests.cluster.running import Running, family, kill
-from tests.helpers import SWEEPS, run
+from tests.helpers import SWEEPS, assert_shown_whole, run
 
 pytestmark = pytest.mark.slow
 
 # A fixed lambda2 of that size overflows, and so some trials of `losses` fail.
 SPACE = """
 losses: {trials: 10, rungs: 2, reduction: 6, retention: 0, radii: [6.21, 5], steps: [8], lambda2: [1e38, 1e38]}
-sampling: {radii: [6.21, 6], steps: [7, 8], retention: 0}
-ablation: {seeds: 1, radii: [5], curvatures: [0.5], ball_sizes: [12]}
-benchmark: {seeds: 1}
-augmentation: {seeds: 1, radii: [5]}
+methods: [geodesic]
 grid: {values: {hae: {lambda3: [0, 1]}}}
-geometry: {sizes: [4], activations: [elu]}
 """
-TRIALS = {"losses": 10, "sampling": 4, "ablation": 8, "benchmark": 5, "augmentation": 5, "geometry": 4, "grid": 5}
+TRIALS = {"losses": 10, "grid": 5}
 OUT = "s3://hae/swept"
 
 
@@ -77,10 +72,8 @@ def test_every_study_ends_and_builds_nothing_upstream_again(trials, output):
         "metrics",
         "classify",
         "report",
-        "trunk",
     }
-    assert trials["ablation"].fd_dinov2.nunique() == 6
-    assert trials["augmentation"].train_images.tolist() == [4, 8, 8, 8, 8]
+    assert trials["grid"].fd_dinov2.nunique() == 5
 
 
 def test_the_killed_study_repeats_no_finished_trial(before, trials, output, store):
@@ -129,36 +122,18 @@ def test_tensorboard_reads_each_trials_parameters_and_scores(trials, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
     from tensorboard.plugins.hparams import metadata
 
-    row = trials["sampling"].iloc[-1]
-    (tmp_path / "events.out.tfevents.0").write_bytes(read(f"sampling/tensorboard/{row.trial}/events.out.tfevents.0"))
+    row = trials["grid"].iloc[1]
+    (tmp_path / "events.out.tfevents.0").write_bytes(read(f"grid/tensorboard/{row.trial}/events.out.tfevents.0"))
     events = EventAccumulator(str(tmp_path)).Reload()
     start = metadata.parse_session_start_info_plugin_data(
         events.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
     )
-    assert {name: value.number_value for name, value in start.hparams.items()} == {
-        "radius": row.radius,
-        "step": row.step,
-    }
+    assert start.hparams["hae.lambda3"].number_value == row["hae.lambda3"] == 1
+    assert start.hparams["method"].string_value == "geodesic"
     assert events.Scalars("fd_dinov2")[0].value == pytest.approx(row.fd_dinov2)
 
 
-PROBE = b"""<script>onload = () => document.title = JSON.stringify({
-  pictures: document.images.length,
-  broken: [...document.images].filter(image => !image.naturalWidth).length,
-  fetched: performance.getEntriesByType("resource").length,
-  too_wide: document.documentElement.scrollWidth > innerWidth})</script>"""
-
-
-@pytest.mark.parametrize("page", [*TRIALS, "losses/best"])
-def test_a_browser_shows_each_report_whole_with_nothing_fetched(output, page, tmp_path):
-    if not (browser := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not installed")
-    (tmp_path / "report.html").write_bytes(read(f"{page}/report.html") + PROBE)
-    offline = [f"--disable-{part}" for part in ("background-networking", "component-update", "sync", "quic", "gpu")]
-    offline += ["--host-resolver-rules=MAP * ~NOTFOUND"]
-    options = ["--headless", "--no-first-run", "--window-size=900,700", f"--user-data-dir={tmp_path}/profile"]
-    options += ["--no-sandbox"] if os.geteuid() == 0 else []  # As root it does not start otherwise.
-    shown = run([browser, *options, *offline, "--dump-dom", (tmp_path / "report.html").as_uri()]).stdout
-    found = json.loads(re.search("<title>(.*?)</title>", shown)[1])
-    assert found.pop("pictures") >= 2
-    assert found == {"broken": 0, "fetched": 0, "too_wide": False}
+@pytest.mark.parametrize("folder", ["losses", "losses/best"])
+def test_a_browser_shows_each_report_whole_with_nothing_fetched(output, browser, folder, tmp_path):
+    (tmp_path / "report.html").write_bytes(read(f"{folder}/report.html"))
+    assert_shown_whole(browser, tmp_path / "report.html")

@@ -69,7 +69,7 @@ def test_the_paper_preset_is_the_published_model_with_none_of_our_methods():
     assert (PAPER.stylegan2, PAPER.psp, PAPER.hae) == (published.STYLEGAN2, published.PSP, published.HAE)
     assert (PAPER.data.resolution, PAPER.data.fit, PAPER.data.train_on_validation) == (256, "squash", True)
     assert (PAPER.generate.method, PAPER.generate.radius, PAPER.generate.step) == ("geodesic", 6.21, 8)
-    assert (PAPER.metrics.protocol, PAPER.classify.combined) == ("field", False)
+    assert (PAPER.metrics.protocol, PAPER.methods) == ("field", ("geodesic",))
     stages = stages_for("all", PAPER)
     assert not {"warp", "calibrate"} & {name for stage in stages for name in (stage.name, *stage.needs)}
     networks = networks_of(stages, parse_options(["all", "--preset", "paper"]))

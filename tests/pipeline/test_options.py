@@ -8,6 +8,7 @@ from hae.methods.geodesic.training import stylegan2
 from hae.recipes.presets import PRESETS
 from pipeline.cli.options import parse_options
 from pipeline.run import main
+from sweeps.results.findings import recipe_yaml
 from sweeps.run import main as sweep
 from tests.helpers import PIPELINE, changed, restore_logs, run, write_classes
 
@@ -40,7 +41,7 @@ def test_a_small_preset_takes_a_larger_resolution_alone(preset):
 def test_flags_override_yaml_which_overrides_the_preset(tmp_path, encoding):
     (tmp_path / "c.yaml").write_text("hae:\r\n  lr: 1e-3\r\n  lambda3: 5\r\npsp:\r\n  encoder: {head: 7}\r\n", encoding)
     options = parse_options(
-        ["all", "--config", "c.yaml", "--hae.lambda3", "1", "--data", "my photos.ZIP", "--data.mirror=false"]
+        ["all", "--preset=demo", "--config=c.yaml", "--hae.lambda3", "1", "--data=my photos.ZIP", "--data.mirror=false"]
     )
     expected = PRESETS["demo"]
     for name, value in {"hae.lr": 1e-3, "hae.lambda3": 1.0, "psp.encoder.head": 7, "data.mirror": False}.items():
@@ -52,9 +53,9 @@ def test_flags_override_yaml_which_overrides_the_preset(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("hae:\n\xa0\xa0lr: 0.1", "line 2 has a no-break space"),
-        ("seed:\xa03\nhae:\n  lr: 0.1", "line 1 has a no-break space"),
-        ("data:\n  fit: pad\xa0", "line 2 has a no-break space"),
+        ("hae:\n\xa0\xa0lr: 0.1", "lr' has a no-break space"),
+        ("data:\n  fit: pad\xa0", "data.fit"),
+        ("a: &a [1]\nb: [" + "*a, " * 11 + "]", "11 aliases, and the limit is 10"),
         ("hae.lr: 0.1\nhae: {lr: 0.2}", "hae.lr is given twice"),
     ],
 )
@@ -68,6 +69,35 @@ def test_yaml_may_have_dotted_names_and_no_break_spaces_in_comments_and_paths(tm
     (tmp_path / "c.yaml").write_text("hae.lr: 0.1 #\xa0a\nhae: {steps: 7}\nweights: {dinov2: a\xa0b.pth}", "utf-8")
     options = parse_options(["all", "--config", "c.yaml"])
     assert (options.recipe.hae.lr, options.recipe.hae.steps, options.weights.dinov2) == (0.1, 7, "a\xa0b.pth")
+
+
+@pytest.mark.parametrize(
+    ("flags", "methods", "default"),
+    [
+        ("--preset demo --generate.radius 5.5", ("warp", "geodesic"), "warp"),
+        ("--preset demo --generate.method geodesic", ("warp", "geodesic"), "geodesic"),
+        ("--preset demo --methods [geodesic]", ("geodesic",), "geodesic"),
+        ("--preset gpu", ("geodesic",), "geodesic"),
+        ("--preset gpu --generate.method warp", ("geodesic", "warp"), "warp"),
+    ],
+)
+def test_only_naming_a_method_changes_what_is_trained(flags, methods, default):
+    recipe = parse_options(["all", *flags.split()]).recipe
+    assert (recipe.methods, recipe.generate.method) == (methods, default)
+
+
+def test_an_option_that_no_method_reads_is_refused(tmp_path):
+    (tmp_path / "c.yaml").write_text("generate: {keep: 0.8}")
+    for flags in (["--generate.keep", "0.8"], ["--config", "c.yaml"]):
+        with pytest.raises(HaeError, match=r"generate.keep is read by none of the methods \[geodesic\]"):
+            parse_options(["all", "--preset", "paper", *flags])
+
+
+def test_own_data_needs_a_preset_or_a_studys_whole_recipe(tmp_path):
+    with pytest.raises(HaeError, match="--data needs a --preset"):
+        parse_options(["all", "--data", "photos"])
+    (tmp_path / "best.yaml").write_bytes(recipe_yaml(PRESETS["photos"]))
+    assert parse_options(["all", "--data", "photos", "--config", "best.yaml"]).recipe == PRESETS["photos"]
 
 
 def test_the_environment_gives_the_default_places(monkeypatch):
@@ -133,12 +163,45 @@ def test_bad_input_gets_one_line_before_ray_starts(tmp_path, capsys, arguments, 
         ("sampling", "sampling: {steps: [8, 8.0]}", "sampling.steps names a value twice"),
         ("sampling", "sampling: {retention: 90}", "sampling.retention must be between 0 and 1"),
         ("losses", "losses: {lr: [1e-3, 1e-4]}", "losses.lr must be [least, most]"),
-        ("losses", "losses: {lambda3: [0, 1]}", "losses.lambda3 must be [least, most]"),
+        ("losses", "losses: {class_weight: [0, 1]}", "losses.class_weight must be [least, most]"),
+        ("losses", "losses: {lambda4: [1, 2]}", "losses.lambda4 is not a known option"),
+        ("losses", "losses: {warp.steps: [1, 2]}", "cannot be searched"),
+        ("losses --losses.warp.lr [-1,1]", "", "warp.lr must be"),
+        ("losses --losses.warp.lr 1", "", "needs a list in [brackets]"),
+        ("losses --methods [warp,analogy] --method analogy", "", "pass --method warp"),
+        ("sampling", "sampling: {keeps: [90]}", "sampling.keeps must be between 0 and 1"),
+        ("sampling", "sampling: {values: {generate.radius: [5]}}", "warp takes generate.keep"),
+        ("sampling", "sampling: {values: {generate.keep: [2]}}", "generate.keep must be between"),
+        ("augmentation --method geodesic", "augmentation.values: {generate: {radius: [5], step: [8]}}", "one option"),
+        ("sampling", "generate: {strength: 1}", "while generate.strength takes its place"),
+        ("sampling", "data: {train_on_validation: true}", "sampling scores the validation classes"),
+        ("losses", "data: {train_on_validation: true}", "losses scores the validation classes"),
+        ("ablation", "{ablation.parts: [disguise], warp.disguise: 0}", "nothing to turn off"),
+        ("ablation", "ablation: {parts: [nose]}", "warp.nose is no weight"),
+        ("benchmark --method warp --redo hae", "", "--redo hae is not needed"),
+        ("grid", "", "needs settings to vary"),
+        ("grid", "grid.values: {hae.lambda4: [1]}", "hae.lambda4 is not a known option"),
+        ("grid", "grid.values: {hae.lambda3: [1, -1]}", "hae.lambda3 must be at least 0"),
+        ("grid", "grid.values: {hae.steps: [many]}", "hae.steps"),
+        ("grid", "grid.values: {hae.lambda3: 1}", "needs a list"),
+        ("grid", "grid.values: {hae.lambda3: [1, 1]}", "twice"),
+        ("grid", "grid.values: {classify.steps: [1, 2]}", "changes no score"),
+        ("grid", "grid.values: {data.train_on_validation: [false, true]}", "grid scores the validation classes"),
+        ("grid", "grid: {seeds: 100, values: {hae.steps: [1, 2, 3]}}", "300 trials"),
+        (
+            "grid",
+            "grid: {seeds: 100, values: {generate.outputs: [2, 3]}}",
+            "400 trials, one for each combination, seed and method",
+        ),
         ("losses", "losses: {lr: [1, 2, 3]}", "losses.lr"),
-        ("sampling losses", "losses: {rungs: 4}", "hae.steps (6) is too few"),
+        ("sampling losses", "losses: {rungs: 4}", "warp.steps (6) is too few"),
         ("ablation", "ablation: {variants: [spherical]}", "ablation.variants"),
-        ("ablation", "ablation: {curvatures: [-1]}", "curvature must be between"),
-        ("ablation", "ablation: {ball_sizes: [512]}", "ablation.ball_sizes: hae.principal_start needs"),
+        ("ablation --method geodesic", "ablation: {curvatures: [-1]}", "curvature must be between"),
+        (
+            "ablation --method geodesic",
+            "ablation: {ball_sizes: [512]}",
+            "ablation.ball_sizes: hae.principal_start needs",
+        ),
         ("sampling benchmark", "benchmark: {sets: [{data: absent}]}", "no such folder or file"),
         ("benchmark", "benchmark: {sets: [{path: absent}]}", "benchmark.sets"),
         ("benchmark", "benchmark: {sets: [this.s]}", "Got value: this.s"),

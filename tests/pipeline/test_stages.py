@@ -1,5 +1,7 @@
 import json
 import re
+import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,10 +15,13 @@ from hae.data.images import to_pil
 from hae.data.table import Shards
 from hae.errors import HaeError
 from hae.recipes.presets import SMOKE
-from tests.helpers import build_in_process, changed, write_classes
+from pipeline.graph import stages_for
+from pipeline.inputs.data import read_source
+from pipeline.methods import save_model
+from tests.helpers import build_in_process, changed, only, write_classes
 
 RARE = "<img src=x onerror=alert(1)> & co"
-PAPERS = changed(SMOKE, "generate.method", "geodesic")
+PAPERS = only(SMOKE, "geodesic")
 COUNTS = dict.fromkeys("abcdefg", 6) | {RARE: 1}
 
 
@@ -35,11 +40,15 @@ def test_no_unseen_or_validation_image_affects_the_weights(photos, tmp_path):
     for name, role in photos.source.roles.items():
         for index in range(9 if role != "seen" else 0):
             Image.fromarray(noise.integers(0, 255, (32, 32, 3), np.uint8)).save(data / name / f"{index}.png")
-    other = build_in_process(SMOKE, tmp_path / "store", data=data, unseen=tmp_path / "unseen.txt")
-    ours, theirs = photos.artifacts["report"].files, other.artifacts["report"].files
-    assert ours["metrics.json"] != theirs["metrics.json"]
-    assert ours["model/model.safetensors"] == theirs["model/model.safetensors"]
-    configs = [json.loads((each.folder("report") / "model/config.json").read_text()) for each in (photos, other)]
+    source = read_source(str(data), str(tmp_path / "unseen.txt"), SMOKE.data, SMOKE.seed)
+    other = photos.fork(tmp_path / "store", source=source)
+    other.ensure(*(stage.name for stage in stages_for("generate", SMOKE)[:-1]))
+    assert other.artifacts["data"].digest != photos.artifacts["data"].digest
+    assert other.artifacts["warp"].attempt != photos.artifacts["warp"].attempt
+    save_model(replace(other.job("generate"), recipe=SMOKE), tmp_path / "model")
+    folders = (photos.folder("report") / "model", tmp_path / "model")
+    assert len({(folder / "model.safetensors").read_bytes() for folder in folders}) == 1
+    configs = [json.loads((folder / "config.json").read_text()) for folder in folders]
     for config in configs:
         del config["methods"]["warp"]["calibration"]
     assert configs[0] == configs[1]
@@ -53,7 +62,9 @@ def test_the_gans_frechet_distance_is_logged_at_its_steps_and_changes_no_weight(
     monkeypatch.setattr("hae.methods.geodesic.training.convergence.IMAGES", 32)
     monkeypatch.setattr("pipeline.execution.training.CURVE_POINTS", 1)
     fork = photos.fork(tmp_path)
+    shutil.rmtree(tmp_path / "stylegan2")
     measured = fork.build("stylegan2", changed(SMOKE, "stylegan2.frechet_every", 2))
+    assert measured.attempt.key == photos.artifacts["stylegan2"].attempt.key
     assert measured.files["generator.safetensors"] == photos.artifacts["stylegan2"].files["generator.safetensors"]
     curves = json.loads((fork.store.fetch(measured) / "curves.json").read_text())
     assert [row["step"] for row in curves] == [2, 4, 6]
@@ -88,7 +99,6 @@ def test_scores_stand_beside_their_baselines_with_sizes_and_networks(built):
         result, scores = metrics[role], metrics[role]["scores"]
         assert (result["classes"], result["references"], result["real_images"]) == (2, 4, 12)
         assert {name: row["images"] for name, row in scores.items()} == {
-            "hae": 8,
             "geodesic": 8,
             "warp": 8,
             "copy": 4,
@@ -96,11 +106,16 @@ def test_scores_stand_beside_their_baselines_with_sizes_and_networks(built):
             "crop_flip": 8,
             "trivial": 8,
         }
-        assert scores["hae"] == scores["warp"] != scores["geodesic"]
+        assert scores["warp"] != scores["geodesic"]
         assert scores["copy"]["diversity_resnet18"] < 1e-4 < 0.01 < scores["crop_flip"]["diversity_resnet18"]
         assert scores["copy"]["fd_dinov2"] < scores["inversion"]["fd_dinov2"]
     conditions = metrics["classifier"]["conditions"]
-    assert {name: row["train_images"] for name, row in conditions.items()} == {"real": 4, "crop_flip": 8, "hae": 8}
+    assert {name: row["train_images"] for name, row in conditions.items()} == {
+        "real": 4,
+        "crop_flip": 8,
+        "generated": 8,
+        "trivial": 8,
+    }
     assert all(row["mean"] == pytest.approx(np.mean(row["accuracies"])) for row in conditions.values())
 
 
@@ -109,11 +124,10 @@ def test_a_diverging_classifier_is_an_error_and_no_score(built):
         built.build("classify", changed(changed(SMOKE, "classify.lr", 1e30), "classify.steps", 3))
 
 
-def test_the_euclidean_ablation_trains_and_generates_outside_the_ball(tmp_path):
-    built = build_in_process(changed(PAPERS, "hae.network.geometry", "euclidean"), tmp_path)
-    model, images = (
-        hae.load(built.folder("report") / "model"),
-        to_pil(Dataset(built.folder("data")).pixels(torch.arange(9))),
-    )
+def test_the_euclidean_ablation_trains_and_generates_outside_the_ball(built, tmp_path):
+    flat = built.fork(tmp_path, recipe=changed(PAPERS, "hae.network.geometry", "euclidean"))
+    flat.ensure("hae", "generate", "metrics", "classify", "report")
+    model = hae.load(flat.folder("report") / "model")
+    images = to_pil(Dataset(flat.folder("data")).pixels(torch.arange(9)))
     assert model.embed(images).norm(dim=1).max() > 1
     assert len({image.tobytes() for image in model.generate(images[:1], 4, method="geodesic")[0]}) > 1

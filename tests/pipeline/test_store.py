@@ -7,7 +7,7 @@ from pipeline.graph import STAGES, stages_for
 from pipeline.store.artifacts import Attempt, Store
 from pipeline.store.backends import Folder
 from pipeline.store.checkpoints import list_checkpoints, newest_valid, save_checkpoint
-from tests.helpers import changed
+from tests.helpers import changed, only
 
 
 @pytest.fixture
@@ -88,17 +88,17 @@ def test_an_inputs_digest_is_part_of_the_key():
 
 def test_a_stage_brings_what_it_needs_and_no_more():
     assert [stage.name for stage in stages_for("calibrate", SMOKE)] == ["data", "warp", "calibrate"]
-    papers = stages_for("classify", changed(SMOKE, "generate.method", "geodesic"))
+    papers = stages_for("classify", only(SMOKE, "geodesic"))
     assert [stage.name for stage in papers] == ["data", "stylegan2", "psp", "latents", "hae", "classify"]
 
 
 def test_skipping_a_stage_whose_code_has_changed_names_redo(built, caplog, monkeypatch):
     assert built.plan("latents").reusable() == built.artifacts["latents"]
     assert caplog.text == ""
-    monkeypatch.setattr("pipeline.execution.plan.source_digest", lambda module: "edited")
+    monkeypatch.setattr("pipeline.execution.plan.code_version", lambda: "edited")
     assert built.plan("latents").reusable() == built.artifacts["latents"]
-    assert "--redo latents" in caplog.text
+    assert "--redo STAGE" in caplog.text
     with (display := Display()).console.capture() as screen:
         for record in 3 * caplog.records:
             display.emit(record)
-    assert screen.get().count("--redo latents") == 1
+    assert screen.get().count("--redo STAGE") == 1

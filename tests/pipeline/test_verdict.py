@@ -55,8 +55,10 @@ def test_the_advice_names_inversion_where_no_radius_could_keep_the_class(metrics
 
 
 def test_no_interval_is_zero_wide_and_few_images_are_called_few(metrics):
-    for scores in metrics["unseen"]["scores"].values():
-        assert all(low is None or low < high for low, high in scores["intervals"].values())
+    for name in ("warp", "geodesic", "crop_flip", "trivial"):
+        intervals = metrics["unseen"]["scores"][name]["intervals"]
+        assert {"retention_dinov2", "diversity_resnet18", "fd_dinov2"} <= intervals.keys()
+        assert [score for score, (low, high) in intervals.items() if low is None or low >= high] == []
     assert with_interval(0.5, 0.4999, 0.5001) == "0.5000 (0.4999 to 0.5001)"
     assert "too few images" in score_sections(metrics)[0].text
 
@@ -83,7 +85,7 @@ def test_after_the_champion_is_deleted_the_best_comparable_version_has_the_alias
     )
 
     def champion_after(diversity):
-        metrics["validation"]["scores"]["hae"] |= {"retention_dinov2": 1, "diversity_resnet18": diversity}
+        metrics["validation"]["scores"]["warp"] |= {"retention_dinov2": 1, "diversity_resnet18": diversity}
         for file in ("metrics.json", "report.html"):
             (tmp_path / file).write_text(json.dumps(metrics))
         registry.register(tracker, "m", SimpleNamespace(files={"model/weights": str(diversity)}))

@@ -1,16 +1,18 @@
-"""What the studies compute, with a plain loop in Tune's place. cluster/test_sweeps.py has them on Tune itself."""
+"""What the studies compute, with a plain loop in Tune's place. cluster/test_sweeps.py runs two on Tune itself."""
 
 import csv
 import json
 import os
 import shutil
 import sys
+import warnings
 from dataclasses import replace
 
 import mlflow
 import pandas as pd
 import pytest
 import torch
+from ray import cloudpickle
 from torch.testing import assert_close
 
 import hae
@@ -23,38 +25,39 @@ from hae.methods import Edit
 from hae.methods.geodesic.training.autoencoder import latent_weight
 from hae.recipes.presets import SMOKE
 from pipeline.cli.options import parse_options
+from pipeline.execution.inline import build_here
 from pipeline.execution.job import Job
 from pipeline.execution.plan import Plan
 from pipeline.inputs.data import read_source
 from pipeline.methods import load_model
-from pipeline.store.artifacts import Attempt, Store
+from pipeline.store.artifacts import Store
 from pipeline.store.backends import Folder
 from sweeps.execution import measuring
 from sweeps.execution.trials import Result, carry_out
-from sweeps.options import parse_sweep
 from sweeps.results.front import point, variety_at
 from sweeps.run import main
-from sweeps.studies import augmentation, geometry, losses, sampling
-from tests.helpers import Built, build_in_process, changed, restore_logs, write_classes
+from sweeps.studies import augmentation, geometry, losses
+from tests.helpers import Built, assert_shown_whole, build_in_process, changed, only, restore_logs, write_classes
 
-PAPER = changed(SMOKE, "generate.method", "geodesic")
+PAPER = only(SMOKE, "geodesic")
 
 
 @pytest.fixture(scope="module")
 def copy(built, tmp_path_factory):
-    root = shutil.copytree(built.store.storage.root, tmp_path_factory.mktemp("studies") / "store")
-    return replace(built, recipe=PAPER, store=Store(Folder(root)), artifacts=dict(built.artifacts))
+    return built.fork(tmp_path_factory.mktemp("studies") / "store", recipe=PAPER)
 
 
 @pytest.fixture
-def sweep(copy, monkeypatch, capsys):
-    """Runs a command, and returns its study's folder. `sweep.ran` lists the trials that did any work.
+def sweep(copy, monkeypatch, capsys, request):
+    """Runs a command, opens its report in a browser, and returns the study's folder. `sweep.ran` lists the trials
+    that did any work.
 
     `home` is another store's folder.
     """
 
     def loop(_lease, _config, _gpus, search, ended, _tick):
-        for trial in map(search.trial_for, search.points):
+        trial_for = cloudpickle.loads(cloudpickle.dumps(search.trial_for))  # As it reaches a worker.
+        for trial in map(trial_for, search.points):
             call.ran.append(trial.params)
             carry_out(trial, lambda *_: None)
             ended(Result.read(trial))
@@ -63,26 +66,44 @@ def sweep(copy, monkeypatch, capsys):
         call.ran = []
         out = (home or copy.store.storage.root).parent
         assert main([study, "--preset", "smoke", "--out", str(out), *flags]) == 0, capsys.readouterr()
+        if shutil.which("chromium") or os.environ.get("CI") == "true":
+            assert_shown_whole(request.getfixturevalue("browser"), out / "sweeps" / study / "report.html")
+        else:
+            warnings.warn("chromium is not installed, so no report is opened", stacklevel=1)
         return out / "sweeps" / study
 
     monkeypatch.setattr("os.environ", dict(os.environ))
     monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started"))
     monkeypatch.setattr("sweeps.execution.tuning.run_on_tune", loop)
+    monkeypatch.setattr("hae.metrics.protocol.FIELD_OUTPUTS", 12)
     yield call
     restore_logs()
     mlflow.set_tracking_uri(None)
 
 
+def build_trunk(copy, store):
+    inputs = copy.plan("warp").inputs
+    build_here(Plan(augmentation.TRUNK, SMOKE, store, copy.source, inputs, False), Job(SMOKE, inputs, store))
+
+
 def test_sampling_scores_as_the_pipeline_does_loads_one_model_and_applies_its_choice(sweep, copy, monkeypatch):
-    for stage in ("generate", "metrics"):
-        copy.artifacts[stage] = copy.build(stage)
+    copy.ensure("generate", "metrics")
     loads, load = [], load_model
     monkeypatch.setattr(measuring, "load_model", lambda *given: loads.append(given) or load(*given))
     monkeypatch.setattr(measuring, "_held", {})
-    grid = ["--sampling.radii", "[6.21, 4]", "--sampling.steps", "[8]", "--sampling.retention", "0"]
+    grid = [
+        "--method",
+        "geodesic",
+        "--sampling.radii",
+        "[6.21, 4]",
+        "--sampling.steps",
+        "[8]",
+        "--sampling.retention",
+        "0",
+    ]
     folder = sweep("sampling", *grid)
     trials = pd.read_parquet(folder / "trials.parquet").set_index("radius")
-    own = json.loads((copy.folder("metrics") / "scores.json").read_text())["validation"]["scores"]["hae"]
+    own = json.loads((copy.folder("metrics") / "scores.json").read_text())["validation"]["scores"]["geodesic"]
     assert {name: trials.loc[6.21, name] for name in own["intervals"]} == pytest.approx(
         {name: own[name] for name in own["intervals"]}, 1e-3
     )
@@ -90,26 +111,34 @@ def test_sampling_scores_as_the_pipeline_does_loads_one_model_and_applies_its_ch
     assert len(loads) == 1
 
     best = parse_options(["all", "--config", str(folder / "best.yaml")]).recipe
-    assert best == sampling.with_edit(PAPER, {"radius": 4, "step": 8})
-    applied = replace(copy, artifacts=dict(copy.artifacts))
-    for stage in ("generate", "metrics", "classify", "report"):
-        applied.artifacts[stage] = applied.build(stage, best)
+    assert best == changed(SMOKE, "generate.radius", 4)
+    replace(copy, recipe=best, artifacts=dict(copy.artifacts)).ensure("generate", "metrics", "classify", "report")
     sweep("sampling", *grid, "--apply")
     assert sweep.ran == []
     image = [hae.read_image(folder.parents[1] / "store" / copy.artifacts["psp"].name_of("picture.png"), 32)]
-    assert hae.load("models:/hae/1").generate(image) == hae.load(copy.folder("report") / "model").generate(
-        image, radius=4
-    )
+    applied = hae.load("models:/hae/1")
+    before = hae.load(copy.folder("report") / "model")
+    assert applied.generate(image, method="geodesic") == before.generate(image, radius=4)
+    assert applied.methods == before.methods == ("geodesic", "warp")
+    assert applied.generate(image) == before.generate(image)
     assert json.loads((folder.parents[1] / "model/config.json").read_text())["options"]["radius"] == 4
 
-    sweep("sampling", "--sampling.radii", "[6.21]", "--sampling.steps", "[8]", "--redo", "trials")
+    sweep("sampling", "--method=geodesic", "--sampling.values={generate: {radius: [6.21], step: [8]}}", "--redo=trials")
     assert sweep.ran == [{"radius": 6.21, "step": 8}]
     assert len(list((folder / "tensorboard").glob("*/events*"))) == 1
 
 
 def test_ablation_pairs_each_variant_with_the_ball_by_seed(sweep, copy):
     before = len(list(copy.store.history("hae")))
-    flags = ["--ablation.seeds", "2", "--ablation.radii", "[5]", "--ablation.variants", "[hyperbolic, truncation]"]
+    flags = [
+        "--method=geodesic",
+        "--ablation.seeds",
+        "2",
+        "--ablation.radii",
+        "[5]",
+        "--ablation.variants",
+        "[hyperbolic, truncation]",
+    ]
     flags += ["--ablation.retention", "0.99"]
     folder = sweep("ablation", *flags)
     assert len(list(copy.store.history("hae"))) == before + 1
@@ -133,7 +162,15 @@ def test_ablation_tests_each_variant_against_the_parents_in_a_file(sweep, copy, 
     data = Dataset(copy.folder("data"))
     names = data.scored("seen") + [name for name in data.roles if name not in data.scored("seen")]
     (file := tmp_path / "parents.csv").write_text("".join(f"{name},{n % 2}\n" for n, name in enumerate(names)))
-    flags = ["--ablation.seeds", "2", "--ablation.radii", "[5]", "--ablation.variants", "[hyperbolic, truncation]"]
+    flags = [
+        "--method=geodesic",
+        "--ablation.seeds",
+        "2",
+        "--ablation.radii",
+        "[5]",
+        "--ablation.variants",
+        "[hyperbolic, truncation]",
+    ]
     folder = sweep("ablation", *flags, "--ablation.parents", str(file))
     trials = pd.read_parquet(folder / "trials.parquet").dropna(subset="hierarchy").set_index("hierarchy")
     assert list(trials.seen_parents) == [2] * 4
@@ -150,30 +187,55 @@ def test_ablation_tests_each_variant_against_the_parents_in_a_file(sweep, copy, 
     assert sweep.ran == []
 
 
+def test_ablation_trains_each_geometry_and_surveys_the_flat_one(sweep):
+    flags = ["--method=geodesic", "--ablation.seeds=1", "--ablation.radii=[6.21]", "--ablation.curvatures=[0.5]"]
+    folder = sweep(
+        "ablation", *flags, "--ablation.ball_sizes=[12]", "--ablation.variants=[euclidean, no_hyperbolic_loss]"
+    )
+    table = pd.read_csv(folder / "table2.csv")
+    assert list(table.Variant) == ["Euclidean", "No hyperbolic loss", "Curvature -0.5", "12 dimensions"]
+    assert table.fd_dinov2.nunique() == 4
+    assert "Euclidean" in (folder / "spaces.csv").read_text()
+
+
+def test_augmentation_of_the_papers_method_has_plain_inversion_as_a_baseline(sweep, copy):
+    build_trunk(copy, copy.store)
+    folder = sweep("augmentation", "--method=geodesic", "--augmentation.seeds=1", "--augmentation.radii=[5]")
+    assert {"Plain inversion", "Radius 5"} < set(pd.read_csv(folder / "table5.csv").Added)
+    assert pd.read_parquet(folder / "trials.parquet").train_images.tolist() == [4, 8, 8, 8, 8]
+
+
 def test_benchmark_states_its_sizes_and_keeps_other_networks_out_of_the_published_columns(sweep, copy, tmp_path):
     data = write_classes(tmp_path / "=a_b", dict.fromkeys("abcdef", 6))
     build_in_process(PAPER, copy.store.storage.root, "hae", data)
-    folder = sweep("benchmark", "--benchmark.seeds", "1", "--benchmark.sets", json.dumps([{"data": str(data)}]))
+    folder = sweep(
+        "benchmark",
+        "--method=geodesic",
+        "--benchmark.seeds",
+        "1",
+        "--benchmark.sets",
+        json.dumps([{"data": str(data)}]),
+    )
     rows = {
         (row["Data"], row["Method"]): row for row in csv.DictReader((folder / "table1.csv").read_text().splitlines())
     }
     ours, theirs = rows["'-a_b", "HAE"], rows["Flowers", "HAE (published)"]
     assert [ours[name] for name in ("References a class", "Images", "Real images", "fid_legacy")] == [
         "3",
-        "256",
+        "24",
         "6",
         "",
     ]
     assert (theirs["fid_legacy"], theirs["fd_dinov2"]) == ("50.10", "")
-    assert r"-a\_b & HAE & 1 & 3 & 256" in (folder / "table1.tex").read_text()
+    assert r"-a\_b & HAE & 1 & 3 & 24" in (folder / "table1.tex").read_text()
 
 
 def test_a_broken_off_trial_goes_on_from_its_checkpoint_and_scoring_does_not_change_its_weights(copy, monkeypatch):
     inputs = copy.plan("hae").inputs | copy.plan("metrics").inputs
     job = replace(copy.job("hae"), recipe=PAPER, inputs={name: inputs[name] for name in inputs if name != "hae"})
-    trial = losses._trial_for(job, losses.LossesConfig(radii=(5,), steps=(8,), rungs=2), {"lambda3": 0.05})
+    trial = losses.trial_maker(job, losses.LossesConfig(radii=(5,), steps=(8,), rungs=2))({"lambda3": 0.05})
     trial, reported, steps = replace(trial, checkpoint_seconds=0), [], []
-    monkeypatch.setattr("pipeline.execution.training.TRAINING_PER_SAVING", 0)
+    monkeypatch.setattr("pipeline.store.background.TRAINING_PER_SAVING", 0)
     monkeypatch.setattr(
         "hae.methods.geodesic.training.autoencoder.latent_weight",
         lambda *given: steps.append(1) or latent_weight(*given),
@@ -229,34 +291,6 @@ def test_geometry_takes_few_classes_names_the_small_ones_and_measures_again_with
         geometry.split(["lone/0", *(f"a/{i}" for i in range(4))], SMOKE.data, 0, None)
 
 
-def test_a_file_may_name_the_method_and_the_flag_overrides_it(tmp_path):
-    (file := tmp_path / "warp.yaml").write_text("generate: {method: warp}")
-
-    def method(*flags):
-        return parse_sweep(["sampling", "--out", str(tmp_path), *flags])[0].recipe.generate.method
-
-    assert method("--config", str(file), "--method", "geodesic") == "geodesic"
-    assert method("--config", str(file)) == "warp"
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        ("sampling --generate.method geodesic", "--method and --generate.method differ"),
-        ("sampling --sampling.keeps [90]", "sampling.keeps must be between 0 and 1"),
-        ("losses --losses.warp.lr [0,1]", "losses.warp.lr must be [least, most]"),
-        ("losses --warp.steps 3", "warp.steps (3) is too few"),
-        ("ablation --ablation.parts [disguise] --warp.disguise 0", "nothing to turn off"),
-        ("benchmark --redo hae", "--redo hae is not needed"),
-    ],
-)
-def test_a_bad_sweep_of_the_warp_is_refused(tmp_path, capsys, monkeypatch, arguments, message):
-    monkeypatch.setattr("os.environ", dict(os.environ))
-    assert main(["--method", "warp", *arguments.split(), "--preset", "smoke", "--out", str(tmp_path)]) == 1
-    restore_logs()
-    assert message in capsys.readouterr().err
-
-
 def test_a_strength_gives_the_pixels_of_the_keep_that_stands_for_it(built):
     job, pixels = built.job("generate"), Dataset(built.folder("data")).pixels(torch.tensor([0]))[0]
     alone, whole = load_model(job, ["warp"]), load_model(job)
@@ -264,21 +298,29 @@ def test_a_strength_gives_the_pixels_of_the_keep_that_stands_for_it(built):
     assert torch.equal(alone.outputs(pixels, 3, 1, strength), whole.outputs(pixels, 3, 1, whole.edit(keep=0)))
 
 
-def test_sampling_of_the_warp_scores_as_the_pipeline_does_and_recommends_a_keep(sweep, built, capsys):
+def test_sampling_takes_the_presets_method_scores_as_the_pipeline_does_and_recommends_a_keep(sweep, built, capsys):
     flags = ["--sampling.keeps", "[0.9, 0]", "--sampling.retention", "0", "--sampling.radii", "[5]"]
-    folder = sweep("sampling", "--method", "warp", *flags)
+    folder = sweep("sampling", *flags)
     assert "sampling.radii is read only with --method geodesic" in "".join(capsys.readouterr())
+    assert "The method studied is warp" in (folder / "report.html").read_text()
     trials = pd.read_parquet(folder / "trials.parquet").set_index("keep")
-    own = json.loads((built.folder("metrics") / "scores.json").read_text())["validation"]["scores"]["hae"]
+    own = json.loads((built.folder("metrics") / "scores.json").read_text())["validation"]["scores"]["warp"]
     assert trials.loc[0.9, "fd_dinov2"] == pytest.approx(own["fd_dinov2"], 1e-3)
     best = parse_options(["all", "--config", str(folder / "best.yaml")]).recipe
     assert best == changed(SMOKE, "generate.keep", best.generate.keep)
     assert trials.diversity_resnet18[best.generate.keep] == trials.diversity_resnet18.max()
 
 
-def test_three_studies_of_the_warp_need_none_of_the_papers_networks(sweep, copy, tmp_path, monkeypatch):
-    monkeypatch.setattr("hae.metrics.protocol.FIELD_OUTPUTS", 10)
-    home = shutil.copytree(copy.store.storage.root, tmp_path / "store")
+def test_sampling_varies_any_options_of_the_method(sweep):
+    folder = sweep("sampling", "--sampling.values={generate.strength: [0.5, 2], generate.mirror: [false]}")
+    trials = pd.read_parquet(folder / "trials.parquet").set_index("strength")
+    assert trials.diversity_resnet18[0.5] < trials.diversity_resnet18[2]
+    best = parse_options(["all", "--config", str(folder / "best.yaml")]).recipe.generate
+    assert best.strength in (0.5, 2) and best.mirror is False
+
+
+def test_three_studies_of_the_warp_need_none_of_the_papers_networks(sweep, copy, tmp_path):
+    home = copy.fork(tmp_path / "store").store.storage.root
     for stage in ("stylegan2", "psp", "latents", "hae"):
         shutil.rmtree(home / stage)
     store = Store(Folder(home))
@@ -302,11 +344,7 @@ def test_three_studies_of_the_warp_need_none_of_the_papers_networks(sweep, copy,
         "TrivialAugmentWide",
     ]
 
-    inputs = copy.plan("warp").inputs
-    plan = Plan(augmentation.TRUNK, SMOKE, store, copy.source, inputs, False)
-    (out := tmp_path / "trunk").mkdir()
-    plan.stage.run(Job(SMOKE, inputs, store), out)
-    store.commit(store.stage_outputs(Attempt.begin("trunk", plan.key, 1), out, plan.facts()))
+    build_trunk(copy, store)
     folder = sweep(
         "augmentation", "--method", "warp", "--augmentation.seeds", "1", "--augmentation.keeps", "[0]", home=home
     )
@@ -322,7 +360,7 @@ def test_three_studies_of_the_warp_need_none_of_the_papers_networks(sweep, copy,
 def test_a_trial_of_the_warps_losses_is_scored_along_the_strengths_at_each_rung(copy):
     inputs = copy.plan("warp").inputs | copy.plan("calibrate").inputs
     job = Job(SMOKE, {name: inputs[name] for name in inputs if name != "warp"}, copy.store)
-    trial = losses._trial_for(job, losses.LossesConfig(rungs=2), {"class_weight": 0.77})
+    trial = losses.trial_maker(job, losses.LossesConfig(rungs=2))({"class_weight": 0.77})
     carry_out(trial, lambda *_: None)
     result = Result.read(trial)
     assert [values["steps"] for values in result.history.values()] == [3, 6]
@@ -351,23 +389,3 @@ def test_the_grid_trains_only_what_its_settings_change_and_tables_every_combinat
     assert sweep.ran == []
     sweep("grid", "--grid.values", "{generate.keep: [0.5, 1]}")
     assert [params["method"] for params in sweep.ran[:2]] == ["warp", "warp"]
-
-
-@pytest.mark.parametrize(
-    ("values", "message"),
-    [
-        ("{}", "needs settings to vary"),
-        ("{hae.lambda4: [1]}", "hae.lambda4 is not a known option"),
-        ("{hae.lambda3: [1, -1]}", "hae.lambda3 must be at least 0"),
-        ("{hae.steps: [many]}", "hae.steps"),
-        ("{hae.lambda3: 1}", "needs a list"),
-        ("{hae.lambda3: [1, 1]}", "twice"),
-        ("{classify.steps: [1, 2]}", "changes no score"),
-        (f"{{hae.steps: {list(range(1, 21))}, psp.steps: {list(range(1, 21))}}}", "400 trials, and the limit is 256"),
-    ],
-)
-def test_a_wrong_grid_is_refused_before_anything_runs(tmp_path, capsys, monkeypatch, values, message):
-    monkeypatch.setattr("os.environ", dict(os.environ))
-    assert main(["grid", "--preset", "smoke", "--out", str(tmp_path / "out"), "--grid.values", values]) == 1
-    restore_logs()
-    assert message in capsys.readouterr().err and not (tmp_path / "out").exists()

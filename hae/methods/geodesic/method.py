@@ -66,7 +66,7 @@ class Geodesic(Method):
         ):
             raise MissingNetworkError(
                 f"this model was imported without an {'encoder' if name == 'encoder' else 'autoencoder'}: "
-                "train what it lacks with `python -m pipeline.run all --from CHECKPOINT --data SOURCE`"
+                "train what it lacks with `python -m pipeline.run all --preset gpu --from CHECKPOINT --data SOURCE`"
             )
         return super().__getattr__(name)
 

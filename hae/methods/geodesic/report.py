@@ -29,7 +29,7 @@ class ReportConfig:
 
     Args:
         steps: The steps that are shown for each of generate.radii.
-        mapped: Images of each class on the UMAP figure, which needs the `umap` extra. 0 leaves it out.
+        mapped: Images of each class on the UMAP figure, which is drawn where the `umap` extra is installed.
     """
 
     steps: tuple[float, ...] = (6.0, 7.0, 8.0, 9.0)
@@ -41,25 +41,22 @@ class ReportConfig:
         require(self.mapped not in (1, 2, 3), f"mapped must be 0, or at least 4, not {self.mapped}")
 
 
-def _maps(method: Geodesic, data: Dataset, each: int, seed: int) -> Section:
-    title = "maps of the codes"
-    if not each:
-        return Section(title, "Left out, as report.mapped is 0.")
-    if not find_spec("umap"):
-        return Section(
-            title, "This needs umap-learn: run pip install '.[umap]' in the project, then pass --redo report."
-        )
+def _maps(method: Geodesic, data: Dataset, each: int, seed: int) -> list[Section]:
+    """The UMAP figure, where it is asked for and its optional package is installed."""
+    if not each or not find_spec("umap"):
+        return []
     from hae.methods.geodesic.maps import maps_png
 
     names = data.scored("unseen")[:CLASSES_MAPPED]
     rows = [data.rows[name][:each] for name in names]
     pixels, labels = data.pixels(torch.cat(rows)), labels_of(rows)
-    return Section(
-        title,
+    section = Section(
+        "maps of the codes",
         "UMAP of unseen classes' images (Figs. 9, 13, 15 and 16). It keeps neighbours together. A point's distance "
         "from the disk's centre is UMAP's choice, and not the code's radius.",
         plot=maps_png(method.points(pixels), method.invert(pixels), labels, names, method.hyperbolic, seed),
     )
+    return [section]
 
 
 def sections(method: Geodesic, data: Dataset, recipe: "Recipe") -> list[Section]:
@@ -107,5 +104,5 @@ def sections(method: Geodesic, data: Dataset, recipe: "Recipe") -> list[Section]
             "back out to the boundary (Appendix F). These are not meant to keep the class.",
             sheets={"": png(figures.children(method, references, names, seed))},
         ),
-        _maps(method, data, recipe.report.mapped, seed),
+        *_maps(method, data, recipe.report.mapped, seed),
     ]

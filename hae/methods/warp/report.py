@@ -10,28 +10,12 @@ from hae.data.images import png
 from hae.data.photos import Photo, as_photos
 from hae.figures.sections import Section
 from hae.figures.sheets import sheet
-from hae.figures.tables import with_interval
 from hae.methods.strengths import strength_section
 from hae.methods.warp.method import Warp
 from hae.metrics.references import pictured_references
 from hae.recipes.recipe import Recipe
 
 FRAMES = 9
-
-
-def _ball(findings: Mapping[str, Any]) -> str:
-    radius, families = findings["radius"], findings["families"]
-    blurred, mixed = (with_interval(*map(radius[name].get, ("value", "low", "high"))) for name in ("blurred", "mixed"))
-    text = (
-        "The codes of {images} validation images lie at radius {mean:.2f} ± {std:.2f}. ".format(**radius)
-        + f"Blurring an image changes that by {blurred}, and mixing it with another class's by {mixed}."
-    )
-    return text + (
-        " The class names fall into {families} families. Clusters of the classes' codes match those with an adjusted "
-        "Rand index of {ball:.2f}, and clusters of their mean images with {pixels:.2f}.".format(**families)
-        if families
-        else ""
-    )
 
 
 def sections(method: Warp, data: Dataset, recipe: Recipe, findings: Mapping[str, Any]) -> list[Section]:
@@ -47,7 +31,6 @@ def sections(method: Warp, data: Dataset, recipe: Recipe, findings: Mapping[str,
         strength_section(method, data, recipe, findings),
         Section(
             "interpolation and edit transfer",
-            _ball(findings),
             sheets={
                 "Along the geodesic between two images of a class": png(sheet(frames, names, [""])),
                 "One pair's edit on other classes": png(

@@ -2,14 +2,12 @@
 
 from functools import partial
 from pathlib import Path
-from typing import cast
 
 from safetensors.torch import load_file
 
 from hae.data.dataset import Dataset
 from hae.methods.base import Weights
-from hae.methods.warp.hierarchy import hierarchy
-from hae.methods.warp.method import Warp, WarpModelConfig
+from hae.methods.warp.method import WarpModelConfig
 from hae.model import built
 from hae.recipes.recipe import Recipe
 from pipeline.execution.job import Job
@@ -25,13 +23,12 @@ def parts(job: Job, folder: Path | None) -> tuple[WarpModelConfig, Weights]:
 
 
 def _measure(job: Job) -> calibration.Findings:
-    method = cast(Warp, built("warp", *parts(job, None), job.recipe.data.resolution, job.compute.device))
-    data = Dataset(job.input("data"))
-    return calibration.measure_curve(job, method, data) | hierarchy(method, data, job.recipe.seed)
+    method = built("warp", *parts(job, None), job.recipe.data.resolution, job.compute.device)
+    return calibration.measure_curve(job, method, Dataset(job.input("data")))
 
 
 def calibrate(job: Job, out: Path) -> None:
-    """The curve for `keep`, and what the ball's radius means."""
+    """The curve for `keep`."""
     calibration.write_findings(job, _measure, out)
 
 

@@ -55,7 +55,7 @@ PROBLEMS = [
 
 
 def test_inspect_shows_the_layout_the_classes_and_the_problems(flawed, capsys):
-    assert main(["inspect", "data", "--data.rare_below", "6"]) == 0
+    assert main(["inspect", "data", "--data.rare_below", "6", "--preset", "paper-small"]) == 0
     said = capsys.readouterr().out
     for text in [*PROBLEMS, "class folders", "3 seen, 2 validation, 2 unseen", "3  seen        rare  (rare)"]:
         assert text in said
@@ -74,7 +74,7 @@ def test_a_class_of_copies_of_one_image_is_named(tmp_path, capsys):
 def test_inspect_replaces_no_file_writes_none_into_the_data_and_keeps_names_as_text(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(write_classes(tmp_path / "data", {"\x1b[2J[red]": 1, "b": 1}))
     (tmp_path / "contact-sheet.png").write_text("mine")
-    assert main(["inspect", "."]) == 0
+    assert main(["inspect", ".", "--preset", "paper-small"]) == 0
     said = capsys.readouterr().out
     assert "\\x1b[2J[red]" in said and "\x1b" not in said
     assert "training would stop: too few classes" in said

@@ -205,7 +205,7 @@ def test_a_redo_goes_on_from_its_own_checkpoint_unless_the_code_has_changed(buil
     plan = built.plan("hae", recipe, redo=True)
     train_stage(Assignment(built.job("hae", recipe), Attempt.begin("hae", plan.key, 1), plan.facts()), ProcessGroup())
     assert plan.checkpoint(1).step == SMOKE.hae.steps
-    monkeypatch.setattr("pipeline.execution.plan.source_digest", lambda module: "edited")
+    monkeypatch.setattr("pipeline.execution.plan.code_version", lambda: "edited")
     assert plan.checkpoint(1) is None
 
 

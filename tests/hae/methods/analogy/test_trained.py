@@ -33,7 +33,7 @@ def test_adding_it_trains_nothing_again_and_it_is_calibrated_and_scored(run, bui
     assert all(run.artifacts[name] == built.artifacts[name] for name in ("warp", "calibrate"))
     metrics = json.loads((run.folder("report") / "metrics.json").read_text())
     scores = metrics["unseen"]["scores"]
-    assert scores["hae"] == scores["analogy"] != scores["warp"] and scores["analogy"]["diversity_resnet18"] > 0
+    assert scores["analogy"] != scores["warp"] and scores["analogy"]["diversity_resnet18"] > 0
     assert metrics["analogy"]["curve"]["strengths"] == [0.5, 1.0]
     assert "analogy: strength and keep" in (run.folder("report") / "report.html").read_text()
     assert [stage.name for stage in final_stages(run.recipe)] == ["data", "warp", "analogy", "final"]
@@ -67,4 +67,4 @@ def test_the_model_stores_its_default_strength_and_mirror(run):
 
 
 def test_only_the_studies_of_training_losses_do_not_apply(run, built):
-    assert studies(built.recipe).keys() - studies(run.recipe).keys() == {"losses", "ablation"}
+    assert studies(built.recipe, built.recipe).keys() - studies(run.recipe, run.recipe).keys() == {"losses", "ablation"}

@@ -41,7 +41,9 @@ def test_interpolations_end_at_the_references_and_the_geodesic_dips_inwards(draw
 @pytest.mark.slow
 def test_umap_keeps_classes_apart_on_the_disk():
     script = """
+import io
 import torch
+from PIL import Image
 from hae import ball
 from hae.methods.geodesic.maps import layout, maps_png
 torch.manual_seed(0)
@@ -50,10 +52,14 @@ z = ball.rescale(torch.eye(8)[labels] + 0.01 * torch.randn(80, 8), 6).double()
 points = torch.from_numpy(layout(ball.distance(z[:, None], z).fill_diagonal_(0), True, 0))
 nearest = ball.distance(points[:, None], points).fill_diagonal_(torch.inf).argmin(1)
 print(bool(points.norm(dim=1).max() < 1), torch.equal(labels[nearest], labels))
-print(maps_png(z, z[:, None], labels, ["$\\\\no$", "_b", *"cdefgh"], True, 0)[1:4])
+figure = Image.open(io.BytesIO(maps_png(z, z[:, None], labels, ["$\\\\no$", "_b", *"cdefgh"], True, 0))).convert("RGB")
+for left in (0, 0.45):  # Each panel without the legend, with dots in the colours of the classes that are not grey.
+    panel = figure.crop((left * figure.width, 0, (left + 0.42) * figure.width, figure.height))
+    dots = [colour for count, colour in panel.getcolors(1 << 24) if count > 10 and max(colour) - min(colour) > 40]
+    print(len(dots) >= 6)
 """
     result = run([sys.executable, "-c", script])
-    assert result.stdout.splitlines() == ["True True", "b'PNG'"]
+    assert result.stdout.splitlines() == ["True True", "True", "True"]
 
 
 def test_a_name_stays_text_in_latex():

@@ -18,7 +18,6 @@ from hae.data.photos import as_photos
 from hae.data.same_class import SameClassSampler
 from hae.errors import HaeError
 from hae.methods.calibration import Calibration
-from hae.methods.warp.hierarchy import families
 from hae.methods.warp.networks import WarpDecoder, WarpNetworkConfig, to_ball
 from hae.methods.warp.pairs import Pairs
 from hae.metrics.calibration import CalibrateConfig, calibrate
@@ -29,7 +28,7 @@ from pipeline.cli.options import parse_options
 from pipeline.cli.startup import check_request
 from pipeline.graph import STAGES, stages_for
 from pipeline.methods import load_model
-from tests.helpers import changed
+from tests.helpers import changed, only
 
 A, B = render_glyph("A", 0, 32), render_glyph("B", 1, 32)
 PIXELS = to_pixels([A, B])
@@ -116,31 +115,16 @@ def test_an_option_selects_its_method(model):
         model.generate([A], keep=90)
 
 
-@pytest.mark.parametrize(
-    ("flags", "method"),
-    [("", "warp"), ("--generate.radius 5", "geodesic"), ("--generate.radius 5 --generate.method warp", "warp")],
-)
-def test_a_setting_selects_its_method_in_training_too(flags, method):
-    recipe = parse_options(["all", *flags.split()]).recipe
-    assert recipe.generate.method == method
-    assert ("warp" in [stage.name for stage in stages_for("all", recipe)]) == (method == "warp")
-
-
-def test_a_keep_on_the_command_line_outranks_a_files_method(tmp_path):
-    (tmp_path / "best.yaml").write_text("generate: {method: geodesic, radius: 5}")
-    flags = ["all", "--config", str(tmp_path / "best.yaml")]
-    assert parse_options(flags).recipe.generate.method == "geodesic"
-    assert parse_options([*flags, "--generate.keep", "0.8"]).recipe.generate.method == "warp"
-
-
 def test_workers_beyond_the_warps_micro_batches_are_not_refused():
-    options = parse_options(["all", "--preset", "gpu", "--cluster.workers", "8", "--stylegan2.micro_batch", "4"])
+    options = parse_options(
+        ["all", "--preset", "gpu", "--methods", "[warp]", "--cluster.workers", "8", "--stylegan2.micro_batch", "4"]
+    )
     assert options.recipe.warp.micro_batches < 8
     check_request(options, stages_for("all", options.recipe))
 
 
 def test_a_model_of_the_papers_method_says_that_it_has_no_other(built):
-    paper = load_model(built.job("generate", changed(SMOKE, "generate.method", "geodesic")))
+    paper = load_model(built.job("generate", only(SMOKE, "geodesic")))
     with pytest.raises(HaeError, match="has only 'geodesic'"):
         paper.generate([A], keep=0.9)
 
@@ -174,14 +158,6 @@ def test_calibration_measures_the_validation_classes_and_reads_no_unseen_image(b
     curve = calibrate(Spoiler(), lambda classes: torch.eye(len(order))[classes], data, config, 0)
     assert curve == Calibration((0.25, 0.5), (0.75, 0.5), 1.0)
     assert read == {"seen", "validation"}
-
-
-def test_families_are_found_only_where_the_codes_hold_them():
-    names = [f"{family}-{member}" for family in "abc" for member in range(4)]
-    codes = 3 * torch.eye(3).repeat_interleave(4, 0) + 0.01 * torch.randn(12, 3, generator=stream(0))
-    found = families(names, codes, torch.eye(4).repeat(3, 1))
-    assert found["ball"] == 1 and found["pixels"] < 0
-    assert families([name.replace("-", "") for name in names], codes, codes) is None
 
 
 def test_training_learns_to_warp_one_image_into_another_of_its_class(built):
@@ -223,7 +199,7 @@ def test_the_warp_alone_needs_none_of_the_papers_stages_or_sizes(built):
         ("--methods []", "at least one"),
         ("--methods [wrap]", "must be 'geodesic' or 'warp' or 'analogy' or 'auto', not 'wrap'"),
         ("--methods [warp] --generate.method geodesic", "not among the methods"),
-        ("--methods [warp] --generate.radius 5", "not among the methods"),
+        ("--methods [warp] --generate.radius 5", "none of the methods"),
     ],
 )
 def test_methods_that_cannot_work_are_refused(flags, message):
