@@ -100,6 +100,12 @@ _TRIAL_NAMES = {
     "ablation_parts": ["sweeps.studies.warp_ablation", "_work"],
 }
 
+# Under this name in a model's `data`, earlier releases stored an exact hash of each training image.
+EXACT_HASHES = "fingerprints"
+
+# The tables of models that have no checksum. In a whole file, none has a long run of zeros.
+UNCHECKED_TABLES = ("analogy.guides", "analogy.descriptors", "analogy.axes", "seen_codes", "warp.seen_codes")
+
 # Where references.json has no `first`, each row of samples starts with two inversions.
 FIRST_OUTPUT_COLUMN = 2
 

@@ -15,10 +15,10 @@ from torch import Tensor
 
 from hae.compute import Compute, DeviceName
 from hae.data import fingerprints
-from hae.data.depth import Range
-from hae.data.images import Fit, read_whole, to_pil, upright
+from hae.data.images import read_whole, to_pil, upright
 from hae.data.photos import Photo
 from hae.data.sizes import Size, as_size, require_count
+from hae.data.source_config import Fit, Range
 from hae.data.tensors import as_pil
 from hae.errors import HaeError, require
 from hae.methods import METHODS, PAPERS_METHOD, Edit, checked_edit, is_builtin, select
@@ -28,8 +28,8 @@ from hae.saving.config import ModelConfig
 from hae.saving.folder import read_model
 
 if TYPE_CHECKING:
-    from hae.augmentation.transform import RandomEdit
     from hae.methods.geodesic.method import Geodesic
+    from hae.transform.random_edit import RandomEdit
 
 ImageLike = str | os.PathLike[str] | Image.Image | Tensor | np.ndarray
 
@@ -56,7 +56,7 @@ class Model:
         }
         for method in self._methods.values():
             method.link(self._methods)
-        self._fingerprints = weights.get(fingerprints.GROUP, {}).get(fingerprints.NAME)
+        self.training_record = fingerprints.TrainingRecord(weights.get(fingerprints.GROUP, {}))
 
     @property
     def methods(self) -> tuple[str, ...]:
@@ -101,11 +101,12 @@ class Model:
 
         Masks and boxes move with it. The method and the options are those of `generate`. It computes on the CPU.
         """
-        from hae.augmentation.transform import RandomEdit
+        from hae.transform.random_edit import RandomEdit
 
         weights = {name: each.state_dict() for name, each in self._methods.items()}
         own = self if self.on_cpu else Model(self._config, weights, torch.device("cpu"))
-        return RandomEdit(own, self.edit(method, **options), p)
+        edit = self.edit(method, **options)
+        return RandomEdit(own.method(edit.method), edit, p, self.range)
 
     def reconstruct(self, images: Sequence[ImageLike]) -> list[Image.Image]:
         """Each image through the paper's ball and back, with no edit."""
@@ -153,10 +154,6 @@ class Model:
             method.link(self._methods)
         return bool(guided)
 
-    def has_seen(self, pixels: Tensor) -> Tensor | None:
-        """For each square [N, 3, H, W], whether it was trained on. None if the model does not say."""
-        return None if self._fingerprints is None else torch.isin(fingerprints.fingerprints(pixels), self._fingerprints)
-
     def method(self, name: str) -> Method:
         held = " and ".join(map(repr, self.methods))
         require(name in self._methods, f"this model has only {held}: train one with {name} among its --methods")
@@ -178,7 +175,7 @@ class Model:
     def photo(self, image: ImageLike, size: Size | None = None) -> Photo:
         size = self.output_size(size)
         if isinstance(image, Tensor | np.ndarray):
-            image = as_pil(image)
+            image = as_pil(image, self.range)
         elif isinstance(image, str | os.PathLike):
             image = read_whole(image, self.range)
         require(isinstance(image, Image.Image), f"expected a path, an image or a tensor, not {type(image).__name__}")

@@ -15,6 +15,11 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def file_key(name: str) -> str:
+    """Equal for two names that are one file on a disk which ignores case and Unicode form, as a Mac's does."""
+    return composed(name).casefold()
+
+
 def some(names: Collection[str], most: int = 5) -> str:
     """The first few, for a message."""
     return ", ".join(islice(names, most)) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -202,6 +202,5 @@ def save_model(job: Job, folder: Path) -> None:
     config, weights = model_parts(job)
     data = training_images(job)
     batches = torch.arange(len(data.rows)).split(256)
-    trained_on = torch.cat([fingerprints.fingerprints(data.pixels(batch)) for batch in batches])
-    weights[fingerprints.GROUP] = {fingerprints.NAME: trained_on.unique()}
+    weights[fingerprints.GROUP] = fingerprints.record_training_images(map(data.pixels, batches))
     write_model(config, weights, folder)

@@ -1,20 +1,20 @@
-"""The three ways of training that `hae augment --compare` tries, as a linear probe or by fine-tuning.
+"""The ways of training that `hae augment --compare` tries, as a linear probe or by fine-tuning.
 
 All draw the same number of samples from each class. Each repeat draws the generated images anew, with replacement.
 """
 
+import math
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import groupby
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hae.augmentation.filling import Entry
-from hae.augmentation.training import Files, FineTuning, by_label
+from hae.augmentation.manifest import Entry, by_label
+from hae.augmentation.training import FineTuning, WrittenImages
 from hae.compute import Compute
 from hae.iterables import batched
 from hae.metrics.baselines import crop_flip
@@ -22,107 +22,167 @@ from hae.metrics.one_shot import STRENGTH
 from hae.metrics.probe import LinearProbe
 from hae.networks.backbones import Backbone
 from hae.progress import progress
-from hae.seeding import derive_seed
+from hae.seeding import derive_seed, seeded
+from hae.transform.random_edit import RandomEdit
 
-NOTHING, TRIVIAL, OURS = ARMS = ("Nothing added", "TrivialAugmentWide", "TrivialAugmentWide with the new images")
+NOTHING = "Nothing added"
+TRIVIAL = "TrivialAugmentWide"
+NEW_IMAGES = "TrivialAugmentWide with the new images"
+WEIGHTED = "TrivialAugmentWide with the new images and their weights"
+TRANSFORM = "TrivialAugmentWide after the transform"
+ARMS = (NOTHING, TRIVIAL, NEW_IMAGES, WEIGHTED, TRANSFORM)
+
 # The probe's training samples: in all, and the fewest and most of one class.
 SAMPLES, FEWEST, MOST = 1600, 24, 200
 BATCH = 32
 
 
-def _trivial(mirror: bool, pixels: Tensor, seed: int) -> Tensor:
-    return crop_flip(pixels, 1, mirror, seed, trivial=True)[:, 0]
+@dataclass(frozen=True)
+class Augmentations:
+    """Both take squares [N, 3, H, W]. `transform` edits every image that it is given."""
+
+    mirror: bool
+    transform: RandomEdit
+
+    def trivial(self, pixels: Tensor, seed: int) -> Tensor:
+        return crop_flip(pixels, 1, self.mirror, seed, trivial=True)[:, 0]
+
+    def edited(self, pixels: Tensor, seed: int) -> Tensor:
+        with seeded(seed, "transform"):
+            return self.transform(pixels)
 
 
-def _cycled(entries: list[Entry], count: int, draw: random.Random) -> list[Entry]:
-    """So many, in which each entry stands about equally often."""
-    return (draw.sample(entries, len(entries)) * -(-count // max(len(entries), 1)))[:count]
+@dataclass(frozen=True)
+class Sample:
+    """An image under the augmentation of that `number`, of which 0 is none. If `edited`, the transform comes first."""
+
+    entry: Entry
+    number: int = 0
+    edited: bool = False
+
+
+def _cycled(entries: list[Entry], count: int, rng: random.Random) -> list[Entry]:
+    """`count` entries, among which each stands about equally often."""
+    rounds = math.ceil(count / max(len(entries), 1))
+    return (rng.sample(entries, len(entries)) * rounds)[:count]
+
+
+def _of_kind(entries: Sequence[Entry], kind: str) -> list[Entry]:
+    return [entry for entry in entries if entry.kind == kind]
 
 
 class Probing:
-    """Features are computed once, for a pool of augmented samples of each class's real and generated images."""
+    """A linear probe. Features are computed once, for a pool of samples of each class and kind."""
 
     repeats = 8
 
     def __init__(
         self,
-        files: Files,
+        images: WrittenImages,
         entries: Sequence[Entry],
         tests: Sequence[Entry],
         backbone: Backbone,
         compute: Compute,
-        mirror: bool,
+        augmentations: Augmentations,
         seed: int,
     ) -> None:
-        self.files, self.seed, self.classes = files, seed, by_label(entries)
-        self.count, draw = min(max(SAMPLES // len(self.classes), FEWEST), MOST), random.Random(seed)
-        # A sample is an entry and the number of its augmentation, of which 0 is none.
-        self.pools: dict[tuple[str, str], list[tuple[Entry, int]]] = {}
-        for label, own in self.classes.items():
-            real, made = ([entry for entry in own if entry.kind == kind] for kind in ("real", "generated"))
-            real = _cycled(real, self.count, draw)
-            self.pools[label, "plain"] = [(entry, 0) for entry in real]
-            for kind, chosen in (
-                ("real", real),
-                ("generated", _cycled(made, self.count * len(made) // len(own), draw)),
-            ):
-                self.pools[label, kind] = [(entry, number) for number, entry in enumerate(chosen, 1)]
-        wanted = {*(sample for pool in self.pools.values() for sample in pool), *((entry, 0) for entry in tests)}
-        samples = sorted(wanted, key=lambda sample: (sample[0].file, sample[1]))
-        self.places = {sample: place for place, sample in enumerate(samples)}
+        self.arms = ARMS
+        self.images = images
+        self.augmentations = augmentations
+        self.seed = seed
+        self.classes = by_label(entries)
+        self.count = min(max(SAMPLES // len(self.classes), FEWEST), MOST)
+        rng = random.Random(seed)
+        self.pools = {label: self._pools(members, rng) for label, members in self.classes.items()}
 
-        def pixels() -> Iterable[Tensor]:
-            for entry, own in groupby(samples, lambda sample: sample[0]):
-                plain = files.pixels([entry])
-                yield from (_trivial(mirror, plain, derive_seed(seed, entry.file, n)) if n else plain for _, n in own)
-
+        wanted = {sample for pools in self.pools.values() for pool in pools.values() for sample in pool}
+        wanted.update(map(Sample, tests))
+        samples = sorted(wanted, key=lambda sample: (sample.entry.file, sample.number, sample.edited))
+        self.rows = {sample: row for row, sample in enumerate(samples)}
         compute.place(backbone.network)
-        with torch.no_grad(), compute.autocast():
-            parts = (
-                torch.cat(part).to(compute.device)
-                for part in batched(progress(pixels(), "reading features", len(samples)), BATCH)
-            )
-            self.features = F.normalize(torch.cat([backbone.network(backbone.prepare(x)).float().cpu() for x in parts]))
+        features = []
+        for batch in batched(progress(self._pixels(samples), "reading features", len(samples)), BATCH):
+            with torch.no_grad(), compute.autocast():
+                features.append(backbone.network(backbone.prepare(torch.cat(batch).to(compute.device))).float().cpu())
+        self.features = F.normalize(torch.cat(features))
 
-    def _drawn(self, label: str, arm: str, left_out: set[str], repeat: int) -> list[tuple[Entry, int]]:
-        """A class with no generated images gets the same samples in both augmented arms."""
-        draw = random.Random(derive_seed(self.seed, label, repeat))
-        plain, real, made = (
-            [sample for sample in self.pools[label, kind] if sample[0].source not in left_out]
-            for kind in ("plain", "real", "generated")
-        )
-        if arm == NOTHING:
-            return (plain * self.count)[: self.count]
-        chosen, own = draw.choices(real, k=self.count), self.classes[label]
-        if arm == OURS and made:
-            added = round(self.count * sum(entry.kind == "generated" for entry in own) / len(own))
-            chosen[:added] = draw.choices(made, k=added)
-        return chosen
+    def _pools(self, members: list[Entry], rng: random.Random) -> dict[str, list[Sample]]:
+        generated = _of_kind(members, "generated")
+        real = _cycled(_of_kind(members, "real"), self.count, rng)
+        generated = _cycled(generated, self.count * len(generated) // len(members), rng)
+        edited = real[: self.count // 2] if TRANSFORM in self.arms else []
+        return {
+            "plain": [Sample(entry) for entry in real],
+            "real": [Sample(entry, number) for number, entry in enumerate(real, 1)],
+            "generated": [Sample(entry, number) for number, entry in enumerate(generated, 1)],
+            "edited": [Sample(entry, number, True) for number, entry in enumerate(edited, self.count + 1)],
+        }
+
+    def _pixels(self, samples: Sequence[Sample]) -> Iterator[Tensor]:
+        for entry, group in groupby(samples, lambda sample: sample.entry):
+            plain = self.images.pixels([entry])
+            for sample in group:
+                seed = derive_seed(self.seed, entry.file, sample.number)
+                pixels = self.augmentations.edited(plain, seed) if sample.edited else plain
+                yield self.augmentations.trivial(pixels, seed) if sample.number else pixels
+
+    def training_samples(self, label: str, arm: str, left_out: set[str], repeat: int) -> list[Sample]:
+        """The augmented arms share their real samples, and differ only in those that replace some."""
+        rng = random.Random(derive_seed(self.seed, label, repeat))
+        pools = {
+            kind: [sample for sample in pool if sample.entry.source not in left_out]
+            for kind, pool in self.pools[label].items()
+        }
+        if arm == NOTHING or not pools["real"]:
+            return (pools["plain"] * self.count)[: self.count]
+        samples = rng.choices(pools["real"], k=self.count)
+        replacements = pools["edited" if arm == TRANSFORM else "generated"]
+        if arm != TRIVIAL and replacements:
+            members = self.classes[label]
+            share = len(_of_kind(members, "generated")) / len(members) if arm == NEW_IMAGES else 0.5
+            replaced = round(self.count * share)
+            samples[:replaced] = rng.choices(replacements, k=replaced)
+        return samples
 
     def hits(self, arm: str, left_out: set[str], tests: Sequence[Entry], repeat: int) -> Tensor:
-        samples = [sample for label in self.classes for sample in self._drawn(label, arm, left_out, repeat)]
-        features = self.features[[self.places[each] for each in samples]]
-        labels = self.files.numbers([entry for entry, _ in samples])
-        guesses = LinearProbe(features, labels, STRENGTH).guesses(self.features[[self.places[e, 0] for e in tests]])
-        return guesses == self.files.numbers(tests)
+        samples = [sample for label in self.classes for sample in self.training_samples(label, arm, left_out, repeat)]
+        features = self.features[[self.rows[sample] for sample in samples]]
+        probe = LinearProbe(features, self.images.numbers([sample.entry for sample in samples]), STRENGTH)
+        guesses = probe.guesses(self.features[[self.rows[Sample(entry)] for entry in tests]])
+        return guesses == self.images.numbers(tests)
 
 
 @dataclass(frozen=True)
 class Tuning:
-    tuning: FineTuning
+    """Fine-tunes the whole network."""
+
+    fine_tuning: FineTuning
     entries: Sequence[Entry]
-    mirror: bool
+    augmentations: Augmentations
     seed: int
     repeats: int = 3
+    arms: Sequence[str] = ARMS
 
     def hits(self, arm: str, left_out: set[str], tests: Sequence[Entry], repeat: int) -> Tensor:
-        seed, allowed = derive_seed(self.seed, repeat), [each for each in self.entries if each.source not in left_out]
-        chosen = [entry for entry in allowed if entry.kind == "real"]
-        if arm == OURS:
-            for made in by_label(entry for entry in allowed if entry.kind == "generated").values():
-                chosen += random.Random(seed).choices(made, k=len(made))
-        augment = (lambda pixels, _: pixels) if arm == NOTHING else partial(_trivial, self.mirror)
-        return self.tuning.hits(chosen, tests, augment, seed)
+        seed = derive_seed(self.seed, repeat)
+        rng = random.Random(seed)
+        chosen = []
+        for members in by_label(entry for entry in self.entries if entry.source not in left_out).values():
+            real = _of_kind(members, "real")
+            generated = _of_kind(members, "generated") if arm in (NEW_IMAGES, WEIGHTED) else []
+            count = len(generated)
+            if arm == WEIGHTED and generated:
+                count = max(count, len(real))
+                real = _cycled(real, count, rng)
+            chosen += real + rng.choices(generated, k=count)
+
+        def augment(pixels: Tensor, seed: int) -> Tensor:
+            if arm == TRANSFORM:
+                edited, plain = pixels.chunk(2)
+                pixels = torch.cat([self.augmentations.edited(edited, seed), plain])
+            return pixels if arm == NOTHING else self.augmentations.trivial(pixels, seed)
+
+        return self.fine_tuning.hits(chosen, tests, augment, seed)
 
 
 # `hits` says for each test image whether the arm is right. It learns nothing from the sources that are left out.

@@ -1,22 +1,31 @@
 """Make the new images of a data set, on all cores or the GPU."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
+from PIL import Image
 from torch.utils.data import DataLoader
 
-from hae.augmentation.formats import Stored
-from hae.augmentation.modes import Change, changed_image
-from hae.data.depth import Range
-from hae.data.images import upright, write_pngs
+from hae.augmentation.formats import Reference, read_reference
+from hae.augmentation.label_files import Caption, LabelFile, read_label_file
+from hae.data.files import SIDECARS, suffix
+from hae.data.images import save_png, to_pil
+from hae.data.photos import Photo
 from hae.data.sizes import Size
-from hae.errors import HaeError
+from hae.data.source_config import Range
+from hae.errors import HaeError, require
 from hae.methods import Edit
 from hae.methods.base import reference_stream
+from hae.methods.fields import Field, unchanged
 from hae.model import Model
+from hae.transform.pixels import Change
+from hae.transform.targets import move_boxes
+from hae.writing import whole_file, write_whole
 
 # Fewer do not repay a process's start.
 LEAST_OUTPUTS_PER_WORKER = 32
@@ -24,15 +33,28 @@ LEAST_OUTPUTS_PER_WORKER = 32
 
 @dataclass(frozen=True)
 class Task:
-    """Outputs from references of one class, which are used in turn."""
+    """The outputs of one reference. `annotations` gives each of its masks and label files a path for each output."""
 
-    references: list[Path]
+    reference: Path
     outputs: list[Path]
+    annotations: dict[Path, list[Path]]
+
+
+def _read_annotation(path: Path, image: Reference) -> Reference | LabelFile:
+    if suffix(path.name) in SIDECARS:
+        return read_label_file(path.name, path.read_bytes())
+    mask = read_reference(path)
+    require(
+        math.isclose(mask.size[0] / mask.size[1], image.size[0] / image.size[1], rel_tol=0.02),
+        f"the mask {path.name} is {mask.size[0]} × {mask.size[1]} px and its upright image {image.size[0]} × "
+        f"{image.size[1]}: give them one shape, or pass --no-annotations",
+    )
+    return mask
 
 
 @dataclass(frozen=True)
 class OutputWriter:
-    """The references have the outputs' size already."""
+    """Does a task. The references have the outputs' size already."""
 
     model: Model
     edit: Edit
@@ -40,19 +62,49 @@ class OutputWriter:
     seed: int
     levels: Range | None = None
 
+    def _fields(self, photo: Photo, count: int, boxes: bool) -> Iterable[Field] | None:
+        method = self.model.method(self.edit.method)
+        return method.fields(photo, count, reference_stream([photo], self.seed), self.edit.options, boxes)
+
+    def can_move(self, boxes: bool) -> bool:
+        """Whether the method's edits can be applied to masks, or to boxes."""
+        return self._fields(self.model.photo(Image.new("RGB", (64, 64)), "original"), 1, boxes) is not None
+
     def __call__(self, task: Task) -> None:
-        model, n = self.model, len(task.outputs)
-        if self.size != "original":
-            photos = [model.photo(path, self.size) for path in task.references]
-            return write_pngs(model.sample(photos, n, self.seed, self.edit), task.outputs)
-        stored = Stored(*task.references)
-        photo = model.photo(upright(stored.image, self.levels), self.size)
-        fields: Iterable[Change] | None = model.method(self.edit.method).fields(
-            photo, n, reference_stream([photo], self.seed), self.edit.options
-        )
-        for change, path in zip(fields or model.sample([photo], n, self.seed, self.edit), task.outputs, strict=True):
-            if not path.exists():
-                stored.save_like(changed_image(stored.image, change, self.levels), path)
+        count = len(task.outputs)
+        if self.size == "original":
+            self._write_like_reference(task)
+            return
+        photo = self.model.photo(task.reference, self.size)
+        for index, pixels in enumerate(self.model.sample([photo], count, self.seed, self.edit)):
+            for caption, paths in task.annotations.items():
+                write_whole(paths[index], caption.read_bytes())
+            with whole_file(task.outputs[index]) as draft:
+                save_png(to_pil(pixels[None])[0], draft)
+
+    def _write_like_reference(self, task: Task) -> None:
+        """An image is written after its annotations, so one that exists has them all."""
+        reference = read_reference(task.reference, self.levels)
+        annotations = {path: _read_annotation(path, reference) for path in task.annotations}
+        has_boxes = any(not isinstance(annotation, Reference | Caption) for annotation in annotations.values())
+        photo = self.model.photo(reference.picture(), self.size)
+        count = len(task.outputs)
+        changes: Iterable[Change] | None = self._fields(photo, count, has_boxes)
+        if changes is None:
+            changes = self.model.sample([photo], count, self.seed, self.edit)
+        width, height = reference.size
+        for index, (change, output) in enumerate(zip(changes, task.outputs, strict=True)):
+            if output.exists():
+                continue
+            field = change if isinstance(change, Field) else unchanged()  # A drawn image comes with captions only.
+            for path, annotation in annotations.items():
+                target = task.annotations[path][index]
+                if isinstance(annotation, Reference):
+                    annotation.write_moved(field, target)
+                else:
+                    move = partial(move_boxes, field=field, height=height, width=width)
+                    write_whole(target, annotation.moved(move, reference.size, output.name))
+            reference.write_edited(change, output)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -11,43 +11,76 @@ from hae.errors import HaeError, require
 from hae.writing import DRAFT, write_whole
 
 UNFINISHED = ".unfinished"
+# All that it holds. The request is written before the data, and shows that the folder is ours.
+LOCK, REQUEST, DATA, MOVED = "hae.lock", "hae.request", "data", "moved"
+
+
+def _is_ours(staging: Path) -> bool:
+    if staging.is_symlink() or not staging.is_dir():
+        return False
+    names = {path.name for path in staging.iterdir() if not path.match(f".*{DRAFT}")}
+    return names <= ({LOCK, REQUEST, DATA, MOVED} if REQUEST in names else {LOCK})
+
+
+def _moved_names(staging: Path) -> list[str]:
+    """What a run was moving into place when it was stopped."""
+    return (staging / MOVED).read_text("utf-8").split("/") if (staging / MOVED).exists() else []
 
 
 def require_unused(out: Path) -> None:
-    """It may hold an unfinished run: an earlier release's, or one that was stopped as it moved its files into place."""
-    listed = out / UNFINISHED / "moved"
-    ours = listed.read_text("utf-8").split("/") if listed.exists() else []
-    others = out.exists() and any(
-        not each.name.startswith(UNFINISHED) and each.name not in ours for each in out.iterdir()
-    )
-    require(not others, f"{out} is not empty: choose a new folder for --out")
+    """Refuse a folder that holds anything but an unfinished run."""
+    require(out.is_dir() or not out.exists(), f"{out} is not a folder: choose another --out")
+    staging = out / UNFINISHED
+    ours = {UNFINISHED, *_moved_names(staging)} if _is_ours(staging) else set()
+    others = sorted(path.name for path in out.glob("*") if path.name not in ours)
+    if others:
+        raise HaeError(f"{out} is not empty, as it holds {others[0]}: choose a new folder for --out")
+
+
+def _resume_or_reset(out: Path, request: str) -> None:
+    staging = out / UNFINISHED
+    for name in _moved_names(staging):
+        if (out / name).exists():
+            (out / name).rename(staging / DATA / name)
+    (staging / MOVED).unlink(missing_ok=True)
+    if not (staging / REQUEST).exists() or (staging / REQUEST).read_text() != request:
+        if (staging / DATA).exists():
+            shutil.rmtree(staging / DATA)
+        write_whole(staging / REQUEST, request.encode())
+    (staging / DATA).mkdir(exist_ok=True)
+
+
+def _move_into_place(out: Path) -> None:
+    staging = out / UNFINISHED
+    for draft in list(staging.rglob(f".*{DRAFT}")):
+        draft.unlink()
+    finished = list((staging / DATA).iterdir())
+    write_whole(staging / MOVED, "/".join(path.name for path in finished).encode())
+    for path in finished:
+        path.rename(out / path.name)
+    (staging / MOVED).unlink()
+    (staging / DATA).rmdir()
+    (staging / REQUEST).unlink()
 
 
 @contextmanager
 def staged(out: Path, request: str) -> Iterator[Path]:
     """The folder to fill, with what an equal request left there. If the block ends well, its content moves to `out`."""
-    home = out / UNFINISHED
-    root, asked, moved = home / "data", home / "request", home / "moved"
-    home.mkdir(parents=True, exist_ok=True)
+    require_unused(out)
+    staging = out / UNFINISHED
+    staging.mkdir(parents=True, exist_ok=True)
     try:
-        lock = FileLock(home / "lock").acquire(blocking=False)
+        lock = FileLock(staging / LOCK).acquire(blocking=False)
     except Timeout:
-        raise HaeError(f"another command is writing to {out}") from None
-    with lock:
-        if moved.exists():
-            for name in moved.read_text("utf-8").split("/"):
-                if (out / name).exists():
-                    (out / name).rename(root / name)
-            moved.unlink()
-        if not asked.exists() or asked.read_text() != request:
-            shutil.rmtree(root, ignore_errors=True)
-            write_whole(asked, request.encode())
-        root.mkdir(exist_ok=True)
-        yield root
-        for draft in root.rglob(f".*{DRAFT}"):
-            draft.unlink()
-        write_whole(moved, "/".join(each.name for each in root.iterdir()).encode())
-        for each in list(root.iterdir()):
-            each.rename(out / each.name)
-    for leftover in out.glob(f"{UNFINISHED}*"):
-        shutil.rmtree(leftover)
+        raise HaeError(f"another command is writing to {out}: choose a new folder for --out") from None
+    try:
+        with lock:
+            require_unused(out)  # Another command may have finished meanwhile.
+            _resume_or_reset(out, request)
+            yield staging / DATA
+            _move_into_place(out)
+    finally:
+        if not (staging / REQUEST).exists():
+            with suppress(OSError):
+                (staging / LOCK).unlink(missing_ok=True)
+                staging.rmdir()

@@ -1,41 +1,39 @@
-"""Classifiers that learn from an augmented data set's files. Each draws every class equally often."""
+"""A classifier that learns from an augmented data set's files. It draws every class equally often."""
 
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from hae.augmentation.filling import Entry
+from hae.augmentation.manifest import Entry, by_label
 from hae.compute import Compute
-from hae.data.depth import Range
-from hae.data.images import Fit, fit_image, read_whole, to_pixels
-from hae.iterables import batched, grouped
+from hae.data.images import fit_image, read_whole, to_pixels
+from hae.data.source_config import Fit, Range
+from hae.iterables import batched
 from hae.metrics.classifier import Classifier, ClassifyConfig
+from hae.networks.backbones import Backbone
 from hae.seeding import derive_seed, seeded
 
 # From squares [N, 3, H, W] and a seed, to others.
 Augment = Callable[[Tensor, int], Tensor]
 
 
-def by_label(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    return grouped((entry.label, entry) for entry in entries)
-
-
 @dataclass(frozen=True)
-class Files:
-    """The written images, read as squares. `labels` lists the classes."""
+class WrittenImages:
+    """The images of the copy in `folder`, read as squares. `labels` lists the classes."""
 
     folder: Path
     labels: list[str]
     side: int
-    fit: Fit = "crop"
-    levels: Range | None = None
+    fit: Fit
+    levels: Range | None
 
     def pixels(self, entries: Sequence[Entry]) -> Tensor:
-        return to_pixels(fit_image(read_whole(self.folder / e.file, self.levels), self.side, self.fit) for e in entries)
+        images = (read_whole(self.folder / entry.file, self.levels) for entry in entries)
+        return to_pixels(fit_image(image, self.side, self.fit) for image in images)
 
     def numbers(self, entries: Sequence[Entry]) -> Tensor:
         places = {label: place for place, label in enumerate(self.labels)}
@@ -44,21 +42,24 @@ class Files:
 
 @dataclass(frozen=True)
 class FineTuning:
-    """`prepare` makes the trunk's input from uint8 squares, if that is not ImageNet's."""
-
-    files: Files
-    trunk: nn.Module
+    images: WrittenImages
+    backbone: Backbone
     config: ClassifyConfig
     compute: Compute
-    prepare: Callable[[Tensor], Tensor] | None = None
 
     def hits(self, entries: Sequence[Entry], tests: Sequence[Entry], augment: Augment, seed: int) -> Tensor:
         """For each test image, whether a classifier that has learnt from the entries is right."""
-        classes, draw, files, config = list(by_label(entries).values()), random.Random(seed), self.files, self.config
+        classes = list(by_label(entries).values())
+        rng = random.Random(seed)
+        images = self.images
+        config = self.config
         with seeded(seed):
-            classifier = Classifier(self.trunk, len(files.labels), config.steps, config, self.compute, self.prepare)
+            classifier = Classifier(
+                self.backbone.network, len(images.labels), config.steps, config, self.compute, self.backbone.prepare
+            )
             for step in range(config.steps):
-                drawn = [each[int(draw.random() * len(each))] for each in draw.choices(classes, k=config.batch)]
-                classifier.learn(augment(files.pixels(drawn), derive_seed(seed, step)), files.numbers(drawn))
-        guesses = [classifier.guesses(files.pixels(part)) for part in batched(tests, config.batch)]
-        return torch.cat(guesses) == files.numbers(tests)
+                # Not `choice`, which takes more or fewer random numbers, so that the arms' classes would differ.
+                batch = [rng.choices(members)[0] for members in rng.choices(classes, k=config.batch)]
+                classifier.learn(augment(images.pixels(batch), derive_seed(seed, step)), images.numbers(batch))
+        guesses = [classifier.guesses(images.pixels(part)) for part in batched(tests, config.batch)]
+        return torch.cat(guesses) == images.numbers(tests)

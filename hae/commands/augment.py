@@ -14,7 +14,9 @@ from hae.progress import progress
 from hae.text import printable
 
 if TYPE_CHECKING:
-    from hae.augmentation.filling import Filling, Form
+    from hae.augmentation.copying import DatasetCopy
+    from hae.augmentation.generation import OutputWriter
+    from hae.augmentation.originals import Originals
 
 FAR_LARGER = 2
 
@@ -24,9 +26,12 @@ def flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("dataset", type=Path, metavar="DATASET", help=DATA_HELP)
     command.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new or empty folder")
     command.add_argument("--count", type=int, help="images that a class should reach (default: twice the largest)")
+    command.add_argument(
+        "--no-annotations", action="store_true", help="leave out masks and label files, and write only the images"
+    )
     edit_flags(command)
     source_flags(command)
-    command.add_argument("--compare", action="store_true", help="test whether the new images beat TrivialAugmentWide")
+    command.add_argument("--compare", action="store_true", help="test which way of training a classifier is best")
     command.add_argument(
         "--backbone",
         default="resnet18.a1_in1k",
@@ -35,40 +40,56 @@ def flags(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument("--input-size", type=int, metavar="N", help="of that backbone, in pixels (default: its own)")
     command.add_argument("--fine-tune", action="store_true", help="train the whole backbone, and not a linear probe")
-    command.add_argument("--check", action="store_true", help="fine-tune ResNet-18 with and without the new images")
-    command.add_argument("--check-steps", type=int, default=150, metavar="N", help="of each fine-tuning (default: 150)")
-    command.add_argument("--weights.resnet18", type=Path, metavar="FILE", help="of --check, in place of its download")
+    command.add_argument("--fine-tune-steps", type=int, default=150, metavar="N", help="default: %(default)s")
 
 
-def _report(filling: "Filling", form: "Form", out: Path) -> None:
-    added, at = sum(filling.added.values()), "their own size" if form.size == "original" else f"{form.side} px"
+def _report(copy: "DatasetCopy", out: Path) -> None:
+    originals = copy.originals
+    added = sum(originals.added.values())
+    side = copy.resolution if copy.size == "resolution" else copy.size
+    size = "their own size" if side == "original" else f"{side} px"
+    filled = sum(count > 0 for count in originals.added.values())
     print(
-        f"wrote {len(filling.entries) - added} real and {added} new images at {at} to {out}, with manifest.csv. "
-        f"Classes filled up to {filling.count}: {sum(map(bool, filling.added.values()))} of {len(filling.classes)}."
+        f"wrote {len(copy.entries) - added} real and {added} new images at {size} to {out}, with manifest.csv. "
+        f"Classes filled up to {originals.count}: {filled} of {len(originals.classes)}."
     )
-    if not all(filling.added.values()):
+    if filled < len(originals.classes):
         print(
             "Only some classes got new images, so a classifier may learn that an edited look means those classes. "
-            f"--count {2 * filling.largest} or model.transform() edits every class."
+            "With no --count, every class is edited."
         )
-    if filling.test_entries:
-        print(f"The {len(filling.test_entries)} test images were copied too, and nothing was made from them.")
-    for problem in filling.problems:
+    if originals.annotations:
+        print(f"{len(originals.annotations)} images have masks or label files, and their new images have them too.")
+    if copy.other_entries:
+        print(f"{len(copy.other_entries)} test or unlabelled images were copied too, and nothing was made from them.")
+    problems = originals.problems + copy.problems
+    if isinstance(side, int) and originals.usual_side > FAR_LARGER * side:
+        problems.append(
+            f"the photos are about {originals.usual_side} px, and the copies are {side} px. They have lost that "
+            "detail, so a classifier may do better on the originals: pass --size original"
+        )
+    for problem in problems:
         print(f"warning: {printable(problem)}", file=sys.stderr)
-    if filling.usual_side > FAR_LARGER * form.side:
-        print(
-            f"warning: the photos are about {filling.usual_side} px, and the copies are {form.side} px. They have "
-            "lost that detail, so a classifier may do better on the originals: pass --size original",
-            file=sys.stderr,
+
+
+def _require_carried(originals: "Originals", writer: "OutputWriter") -> None:
+    """Refuse a size or a method under which the copy would lose what comes with the images."""
+    if writer.size != "original":
+        originals.require_resizable()
+    if originals.placed_annotations:
+        require(
+            writer.can_move(boxes=bool(originals.box_files)),
+            f"{writer.edit.method} cannot move masks or boxes such as {originals.placed_annotations[0]}: "
+            "use builtin or another --method, or pass --no-annotations",
         )
 
 
 def run(options: argparse.Namespace) -> None:
-    from hae.augmentation.check import Check
     from hae.augmentation.compare import Compare
-    from hae.augmentation.filling import Filling, Form
+    from hae.augmentation.copying import DatasetCopy
     from hae.augmentation.generation import OutputWriter, write_all
-    from hae.augmentation.staging import staged
+    from hae.augmentation.originals import Originals
+    from hae.augmentation.staging import require_unused, staged
     from hae.configs import build
     from hae.data.source_config import SourceConfig
     from hae.seeding import derive_seed
@@ -77,29 +98,28 @@ def run(options: argparse.Namespace) -> None:
         options.compare or not (options.fine_tune or options.input_size), "--fine-tune and --input-size need --compare"
     )
     model = hae.load(options.model, options.device)
-    edit, size = asked_edit(model, options), model.output_size(options.size)
+    edit = asked_edit(model, options)
+    size = model.output_size(options.size)
+    config = build(SourceConfig, {"range": model.range} | source_settings(options), "data.")
     with ExitStack() as opened:
-        config = build(SourceConfig, {"range": model.range} | source_settings(options), "data.")
-        filling = Filling(options.dataset, options.out, options.count, opened, config)
-        side = {"resolution": model.resolution, "original": filling.usual_side}.get(str(size)) or int(size)
-        form, guides = Form(size, side, model.fit), filling.guides(options.seed)
-        if not model.guide(lambda: filling.squares(guides, model.resolution, "squash")):
-            guides = []
-        trials: list[Check | Compare] = [Check(options, filling, set(guides))] if options.check else []
-        trials += [Compare(options, filling, set(guides), model)] if options.compare else []
+        originals = Originals(options.dataset, config, opened, options.count, not options.no_annotations)
+        originals.require_apart(options.out)
+        require_unused(options.out)
+        compare = Compare(options, originals, model, edit) if options.compare else None
+        model.guide(lambda: originals.squares(originals.sample(options.seed), model.resolution, "squash"))
+        writer = OutputWriter(model, edit, size, options.seed, config.range)
+        _require_carried(originals, writer)
 
-        request = derive_seed(hae.__version__, filling.digest(), model.digest(), repr((edit, size, options.seed)))
+        request = derive_seed(hae.__version__, originals.digest(), model.digest(), repr((edit, size, options.seed)))
         with staged(options.out, str(request)) as root:
-            classes = progress(filling.copy_real(root, form, options.seed), "copying", len(filling.classes))
-            tasks = [task for own in classes for task in own]
-            if kept := sum(filling.added.values()) - sum(len(task.outputs) for task in tasks):
+            copy = DatasetCopy(originals, root, size, model.resolution, model.fit)
+            classes = progress(copy.copy_real(options.seed), "copying", len(originals.classes))
+            tasks = [task for class_tasks in classes for task in class_tasks]
+            kept = sum(originals.added.values()) - sum(len(task.outputs) for task in tasks)
+            if kept:
                 print(f"going on after the {kept} new images of an earlier run")
-            list(
-                progress(
-                    write_all(OutputWriter(model, edit, size, options.seed, config.range), tasks), "filling", len(tasks)
-                )
-            )
-            results = [line for trial in trials for line in trial.run(root, form)]
-    _report(filling, form, options.out)
+            list(progress(write_all(writer, tasks), "filling", len(tasks)))
+            results = compare.run(copy) if compare else []
+    _report(copy, options.out)
     for line in results:
         print(printable(line))

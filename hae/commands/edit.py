@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> None:
     require_between(-STRONGEST, STRONGEST, strength=options.strength)
     paths, stems = find_images(options.images, options.out)
     files = [options.out / f"{stem}-edited.png" for stem in stems]
-    require_free(files, options.overwrite)
+    require_free(files, options.overwrite, [*paths, options.start, options.end])
     model = hae.load(options.model, options.device)
     method = model.method((edit := asked_edit(model, options)).method)
     start, end = read_photos(model, [options.start, options.end], options.size)

@@ -52,5 +52,5 @@ def run(options: argparse.Namespace) -> None:
         else:
             letter = "z" if options.space == "ball" else "w"
             header = ["file", *("_".join([letter, *map(str, place)]) for place in np.ndindex(codes.shape[1:]))]
-            file.write(csv_file([header, *([name, *code.ravel()] for name, code in zip(names, codes, strict=True))]))
+            file.write(csv_file([header, *([path, *code.ravel()] for path, code in zip(paths, codes, strict=True))]))
     print(f"wrote the codes of {len(paths)} images, each of shape {list(codes.shape[1:])}, to {out}")

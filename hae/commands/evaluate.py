@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from hae.commands.outputs import overwrite_flag, require_free
-from hae.commands.source import fit_flag, source_flags, source_settings
+from hae.commands.source import LAYOUT_SETTINGS, fit_flag, source_flags, source_settings
 from hae.errors import require
 from hae.text import printable
 from hae.writing import write_whole
 
 
 def flags(command: argparse.ArgumentParser) -> None:
-    layout = "a folder or zip, with one folder for each class or files named <class>_<number>"
+    layout = "a folder or zip, with one folder for each class, files named <class>_<number>, or no classes"
     command.add_argument("real", type=Path, metavar="REAL", help=layout)
     command.add_argument("generated", nargs="+", type=Path, metavar="GENERATED", help="one method's outputs, likewise")
     command.add_argument(
@@ -37,7 +37,7 @@ def flags(command: argparse.ArgumentParser) -> None:
         "--blind", action="store_true", help="shuffle the sheet and hide its names, which key.csv gives"
     )
     command.add_argument("--seed", type=int, default=0, help="of that shuffle (default: 0)")
-    source_flags(command, splits=False)
+    source_flags(command, LAYOUT_SETTINGS)
     fit_flag(command)
     overwrite_flag(command)
 
@@ -74,8 +74,9 @@ def _evaluate(options: argparse.Namespace, opened: ExitStack) -> None:
         out.mkdir(parents=True, exist_ok=True)
 
     result = evaluation.scores(Evaluator(config, files.__getitem__, Compute.choose(options.device).device))
+    classes = "1 class" if result["classes"] == 1 else f"{result['classes']} classes"
     print(
-        f"{result['classes']} classes at {result['size']} px by {result['fit']}, {result['real_images']} real images, "
+        f"{classes} at {result['size']} px by {result['fit']}, {result['real_images']} real images, "
         f"{config.protocol} protocol. Diversity is within a {result['diversity_within']}. "
         "Brackets hold 95% intervals.",
         *(f"- {printable(note)}" for note in result["changes"]),

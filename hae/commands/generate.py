@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
     paths, stems = find_images(options.images, options.out)
     endings = [f"{index:03}" for index in range(options.n)] + ["inversion"] * options.inversions
     targets = [[options.out / f"{stem}-{ending}.png" for ending in endings] for stem in stems]
-    require_free((file for files in targets for file in files), options.overwrite)
+    require_free((file for files in targets for file in files), options.overwrite, paths)
 
     model = hae.load(options.model, options.device)
     if options.parent_radius is not None:

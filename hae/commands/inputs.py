@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING
 from hae.data.sizes import scaled
 from hae.errors import require
 from hae.progress import progress
-from hae.text import free_stem, printable
+from hae.text import file_key, free_stem, printable
 
 if TYPE_CHECKING:
     from hae.data.photos import Photo
     from hae.methods.base import Method
     from hae.model import Model
 
-OUTPUT_NAME = re.compile(r"(.+?)(?:\(\d+\))?-(?:\d{3,}|inversion|edited)\.png")
+
+OUTPUT_NAME = re.compile(r".+-(\d{3,}|inversion|edited)\.png")
 
 
 def images_argument(command: argparse.ArgumentParser) -> None:
@@ -28,41 +29,44 @@ def images_argument(command: argparse.ArgumentParser) -> None:
 
 
 def _inputs_in(folder: Path, out: Path | None) -> list[str]:
-    """Its images, without those that an earlier command wrote to `out`."""
+    """A folder's images, without those that an earlier command wrote to `out`."""
+    from hae.data.images import is_output
     from hae.data.sources import image_names
 
+    def is_earlier_output(path: Path) -> bool:
+        in_out = out is not None and path.parent.resolve().is_relative_to(out.resolve())
+        return in_out and OUTPUT_NAME.fullmatch(path.name) is not None and is_output(path)
+
     names = image_names(folder)
-    if out is None or not out.resolve().is_relative_to(folder.resolve()):
+    if out is not None and out.resolve() in folder.resolve().parents:
         return names
-    if inner := out.resolve().relative_to(folder.resolve()).parts:
-        return [name for name in names if Path(name).parts[: len(inner)] != inner]
-    stems = {name.rpartition(".")[0] for name in names}
-    return [name for name in names if not ((made := OUTPUT_NAME.fullmatch(name)) and made[1] in stems)]
+    return [name for name in names if not is_earlier_output(folder / name)]
 
 
 def find_images(inputs: Iterable[Path], out: Path | None = None) -> tuple[list[Path], list[str]]:
     """Each image file, and the stem of its outputs. A folder's layout is kept, and a repeated name gets a number."""
-    found: list[tuple[Path, Path]] = []
+    images: list[tuple[Path, Path]] = []
     for path in inputs:
         require(path.exists(), f"no such image or folder: {path}")
         if path.is_dir():
             names = _inputs_in(path, out)
             require(names, f"no images in {path}")
-            found += [(path / name, Path(name).with_suffix("")) for name in names]
+            images += [(path / name, Path(name).with_suffix("")) for name in names]
         else:
-            found.append((path, Path(path.stem)))
+            images.append((path, Path(path.stem)))
     stems: dict[str, str] = {}
-    for _, plain in found:
-        stem = free_stem(str(plain), lambda each: each.casefold() in stems)
-        stems[stem.casefold()] = stem
-    return [path for path, _ in found], list(stems.values())
+    for _, wanted in images:
+        stem = free_stem(str(wanted), lambda candidate: file_key(candidate) in stems)
+        stems[file_key(stem)] = stem
+    return [path for path, _ in images], list(stems.values())
 
 
 def read_photos(model: "Model", paths: Sequence[Path], size: str | None) -> Iterator["Photo"]:
     """All are checked first, so that a damaged file stops a command before it writes. Large ones are read again."""
     from hae.data.images import read_whole
 
-    chosen, reading = model.output_size(size), progress(paths, "reading", len(paths))
+    chosen = model.output_size(size)
+    reading = progress(paths, "reading", len(paths))
     if chosen == "resolution":
         return iter([model.photo(path, chosen) for path in reading])
     for path in reading:
@@ -74,7 +78,8 @@ def check_inversion(path: Path, photo: "Photo", method: "Method", report: bool =
     """Warn if the method loses much of the photo before any edit. With `report`, say how much in any case."""
     from hae.metrics.inversion import POOR, inversion_error, loss_in_words
 
-    name, inversion = printable(str(path)), method.reconstruct(replace(photo, frame=None))
+    name = printable(str(path))
+    inversion = method.reconstruct(replace(photo, frame=None))
     lost = float(inversion_error(photo.pixels, inversion[None]))
     if lost > POOR:
         print(f"warning: {name} inverts poorly: {loss_in_words(lost)}", file=sys.stderr)

@@ -28,7 +28,7 @@ def run(options: argparse.Namespace) -> None:
     paths = [options.start, options.end]
     digits = max(len(str(options.n - 1)), 3)
     files = [options.out / f"{paths[0].stem}-to-{paths[1].stem}-{index:0{digits}}.png" for index in range(options.n)]
-    require_free(files, options.overwrite)
+    require_free(files, options.overwrite, paths)
     model = hae.load(options.model, options.device)
     method = model.method((edit := asked_edit(model, options)).method)
     start, end = read_photos(model, paths, options.size)

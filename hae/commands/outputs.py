@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hae.errors import require
@@ -13,11 +13,26 @@ def out_flags(command: argparse.ArgumentParser) -> None:
     overwrite_flag(command)
 
 
-def require_free(files: Iterable[Path], overwrite: bool) -> None:
-    """Before any work is done, so that a refusal leaves nothing half written."""
+def require_free(files: Iterable[Path], overwrite: bool, inputs: Sequence[Path] = ()) -> None:
+    """Call it before any work is done, so that a refusal leaves nothing half written.
+
+    Not even `overwrite` replaces one of the `inputs`, or an image beside them that no command wrote.
+    """
+    from hae.data.images import is_output
+
+    input_files = {path.resolve() for path in inputs}
+    input_folders = {path.parent.resolve() for path in inputs}
     for file in files:
         require(not file.is_dir(), f"{file} is a folder: choose another --out")
-        require(overwrite or not os.path.lexists(file), f"{file} exists: choose another --out, or pass --overwrite")
+        if os.path.lexists(file):
+            require(
+                file.resolve() not in input_files, f"an output would replace the input {file}: choose another --out"
+            )
+            require(
+                file.parent.resolve() not in input_folders or is_output(file),
+                f"an output would replace your own {file}: choose another --out",
+            )
+            require(overwrite, f"{file} exists: choose another --out, or pass --overwrite")
         above = next(folder for folder in file.parents if folder.exists())
         require(above.is_dir(), f"{above} is not a folder: choose another --out")
 

@@ -1,38 +1,35 @@
-"""The flags of the commands that read a data set. They are spelled as training's are."""
+"""The `--data.*` flags of the commands that read a data set. Their types and help are those of training's settings."""
 
 import argparse
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, get_args, get_type_hints
+
+import docstring_parser
+
+from hae.data.source_config import Fit, Range, SourceConfig, SplitConfig
 
 DATA_HELP = "class folders, files named <class>_<n>, a zip or tar, or a .csv, .parquet or .npy file"
+
+LAYOUT_SETTINGS = ("layout", "label_column", "path_column", "range")
+SOURCE_SETTINGS = (*LAYOUT_SETTINGS, "split", "skip_share")
 
 
 def numbers(text: str) -> tuple[float, ...]:
     return tuple(map(float, text.strip("[]").split(",")))
 
 
-def source_flags(command: argparse.ArgumentParser, splits: bool = True) -> None:
-    command.add_argument(
-        "--data.layout",
-        metavar="HOW",
-        help="what gives the class, if that is ambiguous: labels, parent_folder, top_folder, folder_path, "
-        "first_underscore, last_underscore, first_axis or none",
-    )
-    command.add_argument("--data.label_column", metavar="NAME", help="the classes' column in a CSV or Parquet file")
-    command.add_argument("--data.path_column", metavar="NAME", help="the images' column there")
-    command.add_argument(
-        "--data.range", type=numbers, metavar="BLACK,WHITE", help="of arrays, and of images with more than 8 bits"
-    )
-    if splits:
-        command.add_argument(
-            "--data.split", metavar="WHAT", help="what its train and test parts divide: classes, images, or none"
-        )
-        command.add_argument(
-            "--data.skip_share", type=float, metavar="SHARE", help="of the images that may be unreadable (default: 0.1)"
-        )
+def source_flags(command: argparse.ArgumentParser, settings: Iterable[str] = SOURCE_SETTINGS) -> None:
+    """A flag for each named field of `SourceConfig`, which checks the values."""
+    hints = get_type_hints(SourceConfig)
+    parsers: dict[Any, Any] = {int: int, float: float, Range | None: numbers}
+    docstrings = [docstring_parser.parse(config.__doc__ or "") for config in (SplitConfig, SourceConfig)]
+    descriptions = {field.arg_name: field.description for docstring in docstrings for field in docstring.params}
+    for name in settings:
+        command.add_argument(f"--data.{name}", type=parsers.get(hints[name]), metavar="X", help=descriptions[name])
 
 
 def fit_flag(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--data.fit", choices=["crop", "pad", "squash"], help="how an image becomes square")
+    command.add_argument("--data.fit", choices=get_args(Fit), help="how an image becomes square")
 
 
 def source_settings(options: argparse.Namespace) -> dict[str, Any]:

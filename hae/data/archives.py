@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from hae.data.files import Files, is_data_name, is_hidden, require_within_limits
+from hae.data.files import SIDECARS, Files, is_data_name, is_hidden, require_within_limits, suffix
 from hae.errors import HaeError, one_line, require
 
 LARGEST_MEMBER, LARGEST_CONTENT = 2 << 30, 1 << 40
@@ -38,7 +38,7 @@ class _Archive(ABC):
         require_within_limits(self.path, name, self._count)
         advice = "which is the limit: if you trust it, unpack it and give the folder"
         require(
-            size <= LARGEST_MEMBER or not is_data_name(name),
+            size <= LARGEST_MEMBER or not (is_data_name(name) or suffix(name) in SIDECARS),
             f"{name} in {self.path} is over {LARGEST_MEMBER >> 30} GB, {advice}",
         )
         require(self._bytes <= LARGEST_CONTENT, f"{self.path} holds over {LARGEST_CONTENT >> 40} TB, {advice}")
@@ -93,7 +93,9 @@ class _Tar(_Archive):
                     continue
                 name = PurePosixPath(member.name).as_posix()
                 self._admit(name, member.size)
-                if member.isfile() and is_data_name(name) and (content := archive.extractfile(member)):
+                wanted = is_data_name(name) or suffix(name) in SIDECARS
+                content = archive.extractfile(member) if member.isfile() and wanted else None
+                if content:
                     self._places[name] = self._copy.tell(), member.size
                     shutil.copyfileobj(content, self._copy)
                 elif member.islnk() and (place := self._places.get(PurePosixPath(member.linkname).as_posix())):

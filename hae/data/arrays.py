@@ -6,10 +6,10 @@ from typing import IO
 import numpy as np
 from PIL import Image
 
-from hae.data.depth import BYTES, Range, to_bytes, usual_range
+from hae.data.depth import BYTES, to_bytes, usual_range
 from hae.data.files import Directory, Files
 from hae.data.records import Contents, Record
-from hae.data.source_config import SourceConfig
+from hae.data.source_config import Range, SourceConfig
 from hae.data.splits import LEAST_CLASSES
 from hae.errors import HaeError, one_line, require
 

@@ -1,7 +1,6 @@
 """A look at every image before any training, and the problems that it shows."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import astuple, dataclass
@@ -11,8 +10,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from hae.data.depth import BYTES, LITTLE, WORDS, Range, is_deep, range_of, share_used
-from hae.data.images import fit_image, open_image
+from hae.data.depth import BYTES, LITTLE, WORDS, Depth
+from hae.data.images import depth_of, fit_image, open_image
+from hae.data.records import PLACEHOLDER
+from hae.data.source_config import Range
 from hae.data.sources import Listing
 from hae.data.splits import BY_IMAGE, Role, class_of
 from hae.iterables import grouped
@@ -23,39 +24,26 @@ SIDE, COARSE_SIDE, NEIGHBOURS = 16, 4, 8
 # this share of their contrast. A resized or recompressed copy does, and the next frame of a turntable does not.
 SAME_LEVELS, SAME_SHARE = 3.0, 0.04
 BLANK_RANGE = 3
-PLACEHOLDER = re.compile(r"(?i)-1|[-?]+|null|none|na|n∕a|unknown|unlabell?ed|tbd|todo")
 
 
-@dataclass(frozen=True)
-class Depth:
-    """Of an image of more than 8 bits: its Pillow mode, its range, and the share of that which it uses."""
-
-    mode: str
-    black: float
-    white: float
-    used: float
-
-
-def _thumbnail(levels: Range | None, file: IO[bytes], title: str) -> tuple[np.ndarray, int, Depth | None]:
-    with open_image(file, title) as image:
-        side, depth = min(image.size), None
+def read_thumbnail(levels: Range | None, file: IO[bytes], title: str) -> tuple[np.ndarray, int, Depth | None]:
+    """The thumbnail [SIDE, SIDE, 3], the image's shorter side, and its depth if it has over 8 bits."""
+    with open_image(file, title, levels) as image:
+        side = min(image.size)
         image.draft(None, (8 * SIDE, 8 * SIDE))  # A JPEG is then decoded at an eighth of its size.
-        if is_deep(image):
-            levels = range_of(image, levels)
-            depth = Depth(image.mode, *levels, share_used(image, levels))
-        return np.asarray(fit_image(image, SIDE, "squash", levels)), side, depth
+        return np.asarray(fit_image(image, SIDE, "squash", levels)), side, depth_of(image, levels)
 
 
 @dataclass(frozen=True)
 class Audit:
-    """Of a listing's images.
+    """What a listing's images look like.
 
     Attributes:
-        ids: Those that can be read.
-        thumbnails: Of each of them, uint8 [N, 16, 16, 3].
+        ids: The images that can be read.
+        thumbnails: One for each id, uint8 [N, 16, 16, 3].
         sides: The shorter side of each.
         skipped: Why each other one cannot be read.
-        depths: Of those that have more than 8 bits.
+        depths: The ranges of the images that have more than 8 bits.
     """
 
     ids: list[str]
@@ -67,15 +55,11 @@ class Audit:
     @classmethod
     def of(cls, listing: Listing, watch: Callable[[Iterable[Any]], Iterable[Any]] = iter) -> "Audit":
         """`watch` may wrap the work in a progress bar."""
-        found = dict(watch(listing.each(lambda name: listing.read(name, partial(_thumbnail, listing.config.range)))))
-        thumbnails, sides, depths = zip(*found.values(), strict=True)
-        return cls(
-            list(found),
-            np.stack(thumbnails),
-            list(sides),
-            dict(sorted(listing.skipped.items())),
-            [*filter(None, depths)],
-        )
+        reader = partial(read_thumbnail, listing.config.range)
+        results = dict(watch(listing.each(lambda name: listing.read(name, reader))))
+        thumbnails, sides, depths = zip(*results.values(), strict=True)
+        skipped = dict(sorted(listing.skipped.items()))
+        return cls(list(results), np.stack(thumbnails), list(sides), skipped, [depth for depth in depths if depth])
 
     def save(self, file: IO[bytes]) -> None:
         facts = json.dumps([self.ids, self.sides, self.skipped, list(map(astuple, self.depths))]).encode()
@@ -85,7 +69,7 @@ class Audit:
     def load(cls, file: Path) -> "Audit":
         with np.load(file) as stored:
             ids, sides, skipped, depths = json.loads(stored["facts"].tobytes())
-            return cls(ids, stored["thumbnails"], sides, skipped, [Depth(*each) for each in depths])
+            return cls(ids, stored["thumbnails"], sides, skipped, [Depth(*depth) for depth in depths])
 
     @property
     def counts(self) -> Counter[str]:
@@ -94,14 +78,15 @@ class Audit:
     @property
     def rescaled(self) -> bool:
         """Whether any image has another range than its type suggests."""
-        return any((each.black, each.white) != (BYTES if each.mode == "F" else WORDS) for each in self.depths)
+        return any(depth.range != (BYTES if depth.mode == "F" else WORDS) for depth in self.depths)
 
-    def _range_problems(self) -> list[str]:
-        ranges = sorted({f"{each.black:g} to {each.white:g}" for each in self.depths})
+    def range_problems(self) -> list[str]:
+        ranges = sorted({f"{depth.black:g} to {depth.white:g}" for depth in self.depths})
         cure = "give the values of black and white, as in --data.range '[0, 4095]'"
         if len(ranges) > 1:
             return [f"images of over 8 bits are scaled from different ranges ({some(ranges)}): {cure}"]
-        if (used := max((each.used for each in self.depths), default=1)) < LITTLE:
+        used = max((depth.used for depth in self.depths), default=1)
+        if used < LITTLE:
             return [f"images of over 8 bits use at most {used:.0%} of the range {ranges[0]}, and look flat: {cure}"]
         return []
 
@@ -113,26 +98,29 @@ class Audit:
         """Pairs of a held-out class's image and a seen class's that are the same picture."""
         from scipy.spatial import KDTree
 
-        seen, shown = np.array([roles[class_of(image_id)] in ("seen", BY_IMAGE) for image_id in self.ids]), ~self._blank
-        ours, theirs = np.flatnonzero(seen & shown), np.flatnonzero(~seen & shown)
-        if not len(ours) or not len(theirs):
+        is_seen = np.array([roles[class_of(image_id)] in ("seen", BY_IMAGE) for image_id in self.ids])
+        seen_rows = np.flatnonzero(is_seen & ~self._blank)
+        held_rows = np.flatnonzero(~is_seen & ~self._blank)
+        if not len(seen_rows) or not len(held_rows):
             return []
         block = SIDE // COARSE_SIDE
         coarse = self.thumbnails.reshape(-1, COARSE_SIDE, block, COARSE_SIDE, block, 3).mean((2, 4, 5))
         coarse = coarse.reshape(len(self.ids), -1)
         reach = SAME_LEVELS * COARSE_SIDE
-        _, nearest = KDTree(coarse[ours]).query(coarse[theirs], NEIGHBOURS, distance_upper_bound=reach)
+        _, nearest = KDTree(coarse[seen_rows]).query(coarse[held_rows], NEIGHBOURS, distance_upper_bound=reach)
         pairs = []
-        for row, places in zip(theirs, nearest, strict=True):
-            if len(others := ours[places[places < len(ours)]]):
-                own = self.thumbnails[row].astype(np.float32)
-                gaps = np.sqrt(((self.thumbnails[others] - own) ** 2).mean((1, 2, 3)))
-                if gaps.min() <= min(SAME_LEVELS, SAME_SHARE * own.std((0, 1)).mean()):
-                    pairs.append((self.ids[row], self.ids[others[gaps.argmin()]]))
+        for row, places in zip(held_rows, nearest, strict=True):
+            candidates = seen_rows[places[places < len(seen_rows)]]
+            if not len(candidates):
+                continue
+            thumbnail = self.thumbnails[row].astype(np.float32)
+            gaps = np.sqrt(((self.thumbnails[candidates] - thumbnail) ** 2).mean((1, 2, 3)))
+            if gaps.min() <= min(SAME_LEVELS, SAME_SHARE * thumbnail.std((0, 1)).mean()):
+                pairs.append((self.ids[row], self.ids[candidates[gaps.argmin()]]))
         return pairs
 
     def copied_classes(self) -> list[str]:
-        """Those whose several images all have the same thumbnail."""
+        """The classes whose several images all have the same thumbnail."""
         first: dict[str, np.ndarray] = {}
         varied = set()
         for name, thumbnail in zip(map(class_of, self.ids), self.thumbnails, strict=True):
@@ -148,7 +136,7 @@ class Audit:
             problems.append(f"{len(self.skipped)} of {total} images could not be read, and are skipped")
         if blank := [self.ids[row] for row in np.flatnonzero(self._blank)]:
             problems.append(f"images of one flat colour, as a viewer shows them: {some(blank)}")
-        problems += self._range_problems()
+        problems += self.range_problems()
         if odd := list(filter(PLACEHOLDER.fullmatch, self.counts)):
             problems.append(f"labels that may stand for no label, and are taken as classes: {some(odd)}")
         if copied := self.copied_classes():
@@ -169,6 +157,6 @@ class Audit:
             pairs = [f"{held} ({roles[class_of(held)]}) = {seen} (seen)" for held, seen in leaks]
             problems.append(
                 f"the same image is in a seen and a held-out class, which flatters the scores, in {len(leaks)} "
-                f"case{'s' * (len(leaks) > 1)}: {some(pairs, 20)}"
+                f"{'cases' if len(leaks) > 1 else 'case'}: {some(pairs, 20)}"
             )
         return problems

@@ -13,10 +13,9 @@ from PIL import Image
 from torch import Tensor
 
 from hae.data import glyphs
-from hae.data.images import Fit, require_fit
 from hae.data.photos import resize
 from hae.data.same_class import labels_of
-from hae.data.source_config import SourceConfig
+from hae.data.source_config import Fit, SourceConfig, require_fit
 from hae.data.splits import Role, rows_by_class
 from hae.data.table import Shards, write_shards
 from hae.errors import require, require_at_least, require_between

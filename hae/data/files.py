@@ -1,7 +1,7 @@
 """The files of a data set by name, and those of a folder on disk."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Protocol
@@ -9,12 +9,16 @@ from typing import IO, Protocol
 from hae.data.images import SUFFIXES
 from hae.errors import HaeError, require
 
-DEEPEST, MOST_FILES = 32, 10_000_000
+DEEPEST = 32
+MOST_FILES = 10_000_000
 # What systems leave behind, besides names that start with a dot.
 JUNK = frozenset(
     {"__MACOSX", "lost+found", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "Thumbs.db", "desktop.ini"}
 )
-SPREADSHEETS, TABLES = (".csv", ".tsv"), (".parquet", ".npy")
+SPREADSHEETS = (".csv", ".tsv")
+TABLES = (".parquet", ".npy")
+# Files that may hold one image's boxes or caption.
+SIDECARS = (".txt", ".xml", ".json")
 NVIDIA_LABELS, OXFORD_LABELS, OXFORD_SPLIT = "dataset.json", "imagelabels.mat", "setid.mat"
 
 
@@ -57,10 +61,17 @@ class Files(Protocol):
 
 
 class Directory:
-    """It is walked only if `names` is asked for. Links are followed, and a name may lead out only if `reaching`."""
+    """A folder, which is walked only when `names` is read. Links are followed. Names lead out only if `reaching`."""
 
     def __init__(self, path: Path, reaching: bool = False) -> None:
-        self.path, self.reaching = path, reaching
+        self.path = path
+        self.reaching = reaching
+        self._walked: set[Path] = set()
+
+    @property
+    def folders(self) -> set[Path]:
+        """Where its folders really lie, with links resolved."""
+        return self._walked if self.names else set()
 
     @cached_property
     def names(self) -> list[str]:
@@ -74,6 +85,7 @@ class Directory:
         folder = self.path / prefix
         require_within_limits(self.path, prefix, 0)
         require(folder.resolve() not in above, f"{folder} is a link to a folder that contains it: remove the link")
+        self._walked.add(folder.resolve())
         try:
             entries = [entry for entry in os.scandir(folder) if not is_hidden(entry.name)]
         except OSError as error:
@@ -94,3 +106,18 @@ class Directory:
             return (self.path / name).open("rb")
         except OSError as error:
             raise HaeError(f"cannot read {self.path / name}: {error.strerror}") from error
+
+
+class Without:
+    """Files, of which some are not listed."""
+
+    def __init__(self, files: Files, hidden: Collection[str]) -> None:
+        self.path = files.path
+        self.names = [name for name in files.names if name not in hidden]
+        self._files = files
+
+    def has(self, name: str) -> bool:
+        return self._files.has(name)
+
+    def open(self, name: str) -> IO[bytes]:
+        return self._files.open(name)

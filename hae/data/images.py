@@ -6,14 +6,17 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Literal, get_args
+from typing import IO
 
 import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 from torch import Tensor
 
-from hae.data.depth import LITTLE, Range, is_deep, range_of, share_used, to_bytes
+from hae.data.depth import BYTES, LITTLE, Depth, is_deep, to_bytes
+from hae.data.rasters import read_raster
+from hae.data.sizes import require_readable
+from hae.data.source_config import Fit, Range, require_fit
 from hae.errors import HaeError, HaeWarning, one_line, require, require_at_least
 from hae.writing import whole_file
 
@@ -25,28 +28,30 @@ with suppress(ImportError):  # A bare GPU machine may lack it, and only HEIC fil
 # Slide scanners embed colour profiles of several megabytes, and Pillow has only this way to allow them.
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 32 << 20)
 
-Fit = Literal["crop", "pad", "squash"]
-
 SUFFIXES = frozenset(
     {".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
 # Named, because Pillow would hand a PostScript file of any name to Ghostscript.
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "HEIF")
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
-BACKGROUND, PIXELS_PER_STRIP = "white", 1 << 19
+BACKGROUND = "white"
+PIXELS_PER_STRIP = 1 << 19
+# An empty private chunk that marks a PNG file as a command's output. By its name, editors drop it when they save.
+OUTPUT_CHUNK = b"haEO"
 # By EXIF orientation: what sets the image upright. Each undoes itself, except that 6 and 8 undo each other.
 TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))
-
-
-def require_fit(fit: str) -> None:
-    require(fit in get_args(Fit), f"fit must be crop, pad or squash, not {fit!r}")
 
 
 def orientation(image: Image.Image) -> int:
     """The EXIF value that is still to be applied. Some decoders apply it themselves, as they load."""
     image.load()
-    found = image.getexif().get(ExifTags.Base.Orientation)
-    return int(found) if found in TURNS else 1
+    value = image.getexif().get(ExifTags.Base.Orientation)
+    return int(value) if value in TURNS else 1
+
+
+def depth_of(image: Image.Image, levels: Range | None) -> Depth | None:
+    """None for an image of 8 bits. Deep colour has been scaled already, by `open_image`."""
+    return Depth.of(np.asarray(image), levels) if is_deep(image) else image.info.get("depth")
 
 
 def _opaque(image: Image.Image, levels: Range) -> Image.Image:
@@ -64,7 +69,8 @@ def eight_bits(image: Image.Image, levels: Range | None = None) -> Image.Image:
     """
     if image.mode in ("L", "RGB") and not image.has_transparency_data:
         return image
-    levels, rows = range_of(image, levels), max(PIXELS_PER_STRIP // image.width, 1)
+    levels = Depth.of(np.asarray(image), levels).range if is_deep(image) else BYTES
+    rows = max(PIXELS_PER_STRIP // image.width, 1)
     result = Image.new("L" if is_deep(image) or image.mode in ("1", "LA") else "RGB", image.size)
     for top in range(0, image.height, rows):
         strip = _opaque(image.crop((0, top, image.width, min(top + rows, image.height))), levels)
@@ -74,7 +80,9 @@ def eight_bits(image: Image.Image, levels: Range | None = None) -> Image.Image:
 
 def upright(image: Image.Image, levels: Range | None = None) -> Image.Image:
     """In `eight_bits`, and turned as its EXIF data says."""
-    turn, image = TURNS.get(orientation(image)), eight_bits(image, levels)
+    require_readable(*image.size)
+    turn = TURNS.get(orientation(image))
+    image = eight_bits(image, levels)
     if turn is not None:
         image = image.transpose(turn)
         image.info = {}
@@ -104,15 +112,20 @@ def _formats(file: IO[bytes], name: str) -> tuple[str, ...]:
         head[4:8] != b"ftyp" or head[8:] not in HEIF_BRANDS,
         f"{name} is a HEIC image, which needs a package that is missing here: pip install pi-heif",
     )
-    return tuple(each for each in FORMATS if each != "HEIF")
+    return tuple(name for name in FORMATS if name != "HEIF")
 
 
 @contextmanager
-def open_image(file: IO[bytes], name: str) -> Iterator[Image.Image]:
-    """Its first frame. Pillow decodes late, so a failure inside the block is reported as the file's too."""
+def open_image(file: IO[bytes], name: str, levels: Range | None = None) -> Iterator[Image.Image]:
+    """A file's first frame. Colour of more than 8 bits comes scaled to 8, with `levels` as its black and white.
+
+    Pillow decodes late, so a failure inside the block is reported as the file's too.
+    """
     formats = _formats(file, name)
     try:
-        with Image.open(file, formats=formats) as image:
+        raster = read_raster(file)
+        with raster.picture(levels) if raster else Image.open(file, formats=formats) as image:
+            require_readable(*image.size)
             yield image
     except Image.UnidentifiedImageError as error:
         raise HaeError(f"{name} is not an image in a known format ({', '.join(FORMATS)})") from error
@@ -123,17 +136,17 @@ def open_image(file: IO[bytes], name: str) -> Iterator[Image.Image]:
 
 
 def decode_image(file: IO[bytes], size: int, name: str, fit: Fit = "crop", levels: Range | None = None) -> Image.Image:
-    with open_image(file, name) as image:
+    with open_image(file, name, levels) as image:
         return fit_image(image, size, fit, levels)
 
 
 def decode_whole(file: IO[bytes], name: str, levels: Range | None = None) -> Image.Image:
-    with open_image(file, name) as image:
-        deep = is_deep(image) and range_of(image, levels)
-        used, whole = share_used(image, deep) if deep else 1, upright(image, levels)
-    if deep and used < LITTLE:
+    with open_image(file, name, levels) as image:
+        depth = depth_of(image, levels)
+        whole = upright(image, levels)
+    if depth and depth.used < LITTLE:
         warnings.warn(
-            f"{name} uses {used:.0%} of the range {deep[0]:g} to {deep[1]:g}, and so looks nearly flat: "
+            f"{name} uses {depth.used:.0%} of the range {depth.black:g} to {depth.white:g}, and so looks nearly flat: "
             "rescale it, or train with --data.range",
             HaeWarning,
             stacklevel=2,
@@ -170,17 +183,30 @@ def quantise(images: Tensor) -> Tensor:
 
 
 def png(image: Image.Image) -> bytes:
-    save_png(image, file := io.BytesIO())
+    file = io.BytesIO()
+    save_png(image, file)
     return file.getvalue()
 
 
-def save_png(image: Image.Image, file: Path | IO[bytes]) -> None:
+def save_png(image: Image.Image, file: Path | IO[bytes], chunks: PngImagePlugin.PngInfo | None = None) -> None:
     """With no colour profile. Pillow's own compression would take five times as long as making a large image."""
-    image.save(file, "PNG", icc_profile=None, compress_level=1 if image.width * image.height > 1 << 20 else -1)
+    level = 1 if image.width * image.height > 1 << 20 else -1
+    image.save(file, "PNG", icc_profile=None, compress_level=level, pnginfo=chunks)
 
 
 def write_pngs(images: Iterable[Tensor], files: Iterable[Path]) -> None:
-    """Each uint8 [3, H, W] to its file, which is whole or absent."""
+    """Write each uint8 [3, H, W] to its file, which is whole or absent, and which `is_output` recognises."""
+    mark = PngImagePlugin.PngInfo()
+    mark.add(OUTPUT_CHUNK, b"")
     for image, file in zip(images, files, strict=True):
         with whole_file(file) as draft:
-            save_png(to_pil(image[None])[0], draft)
+            save_png(to_pil(image[None])[0], draft, mark)
+
+
+def is_output(path: Path) -> bool:
+    """Whether `write_pngs` wrote the file. Its name cannot tell: `rose-001.png` may be the user's own."""
+    try:
+        with Image.open(path, formats=["PNG"]) as image:
+            return (OUTPUT_CHUNK, b"") in getattr(image, "private_chunks", ())
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False

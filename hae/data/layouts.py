@@ -124,7 +124,7 @@ def _class_folders(files: Files, images: list[str], config: SourceConfig) -> Con
     return folders
 
 
-def _among(files: Files, config: SourceConfig, known: Collection[str] | None) -> Contents:
+def _detect_layout(files: Files, config: SourceConfig, known: Collection[str] | None) -> Contents:
     images = list(filter(is_image_name, files.names))
     layout = "labels" if config.layout == "auto" and (config.label_column or config.path_column) else config.layout
     if images and layout == "none":
@@ -148,20 +148,33 @@ def _among(files: Files, config: SourceConfig, known: Collection[str] | None) ->
     return _noting_tables(by_names(files, images, known=known, unlabelled=config.uses_unlabelled), files)
 
 
-def read_layout(source: Path, opened: ExitStack, config: SourceConfig, known: Collection[str] | None) -> Contents:
-    """No image is opened. `known` is as in `by_names`."""
+def open_files(source: Path, opened: ExitStack) -> Files | None:
+    """A folder or an archive, which stays open as long as `opened` does. None for a table, array or CSV file."""
     require(source.exists(), f"no such folder or file: {source}")
-    if source.is_file() and suffix(source.name) in TABLES:
+    if source.is_dir():
+        return Directory(source)
+    if suffix(source.name) in TABLES + SPREADSHEETS:
+        return None
+    require(suffix(source.name) not in (".xlsx", ".xls", ".ods"), f"save {source} as 'CSV UTF-8'")
+    require(not is_data_name(source.name), f"{source} is not a data set: give the folder around it")
+    return open_archive(source, opened)
+
+
+def read_single_file(source: Path, config: SourceConfig) -> Contents:
+    """A table, an array or a CSV file."""
+    if suffix(source.name) in TABLES:
         return _tables(Directory(source.parent), [source.name], config)
-    if source.is_file() and suffix(source.name) in SPREADSHEETS:
-        if sheet := read_spreadsheet(Directory(source.parent, reaching=True), source.name, config):
-            return _with_folder_split(sheet)
+    sheet = read_spreadsheet(Directory(source.parent, reaching=True), source.name, config)
+    if sheet is None:
         raise HaeError(f"{source} must have a column of image paths and one of labels, set apart by commas or tabs")
-    require(source.is_dir() or suffix(source.name) not in (".xlsx", ".xls", ".ods"), f"save {source} as 'CSV UTF-8'")
-    require(source.is_dir() or not is_data_name(source.name), f"{source} is not a data set: give the folder around it")
-    files = Directory(source) if source.is_dir() else open_archive(source, opened)
-    contents = _among(files, config, known)
+    return _with_folder_split(sheet)
+
+
+def read_files(files: Files, config: SourceConfig, known: Collection[str] | None = None) -> Contents:
+    """No image is opened. `known` is as in `by_names`."""
+    contents = _detect_layout(files, config, known)
     kinds = Counter(suffix(name) or "no suffix" for name in files.names if not is_data_name(name))
-    if ignored := [f"{count} {kind}" for kind, count in kinds.most_common() if kind not in (".txt", ".md")]:
+    ignored = [f"{count} {kind}" for kind, count in kinds.most_common() if kind not in (".txt", ".md")]
+    if ignored:
         contents.notes.append(f"files ignored for their suffix: {some(ignored)}")
     return contents

@@ -28,8 +28,7 @@ def _unwrapped(paths: Paths) -> Paths:
 
 def by_part(names: Collection[str]) -> dict[Part | None, Paths]:
     """Each name's path within its part. A level of folders is a split if all of them name parts, and two differ."""
-    distinct = {composed(name): name for name in sorted(names)}
-    paths = {name: tuple(step for step in PurePosixPath(key).parts if step != "/") for key, name in distinct.items()}
+    paths = {name: PurePosixPath(composed(name).lstrip("/")).parts for name in sorted(names)}
     for depth in range(min(map(len, paths.values())) - 1):
         parts = {folder: part_named(folder) for folder in {path[depth] for path in paths.values()}}
         if "train" in parts.values() and None not in parts.values() and len(set(parts.values())) > 1:

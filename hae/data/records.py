@@ -9,6 +9,9 @@ from typing import IO, Literal
 Part = Literal["train", "valid", "test"]
 Opener = Callable[[str], IO[bytes]]
 
+# Labels that people write for "no label".
+PLACEHOLDER = re.compile(r"(?i)-(1|9+|100)(\.0)?|[-?]+|null|none|na|n∕a|unknown|unlabell?ed|tbd|todo")
+
 _PARTS: dict[str, Part] = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "valid"),

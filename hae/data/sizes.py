@@ -8,7 +8,11 @@ from hae.errors import HaeError, require, require_at_least, require_whole
 # The shorter side in pixels, the reference's own size, or the square that the networks read.
 Size = int | Literal["original", "resolution"]
 
-LONGEST_SIDE, MOST_PIXELS, MOST_OUTPUTS = 16_384, 180_000_000, 100_000
+LARGEST_SIZE = 16_384
+# As in a JPEG file. Resampling takes memory for each row and column, however few pixels a thin strip has.
+LONGEST_SIDE = 65_535
+MOST_PIXELS = 180_000_000
+MOST_OUTPUTS = 100_000
 
 
 def as_size(value: object) -> Size:
@@ -17,10 +21,18 @@ def as_size(value: object) -> Size:
         value = int(value)
     if isinstance(value, str) and value in ("original", "resolution"):
         return value  # type: ignore[return-value]
-    if isinstance(value, Integral) and not isinstance(value, bool) and 1 <= int(value) <= LONGEST_SIDE:
+    if isinstance(value, Integral) and not isinstance(value, bool) and 1 <= int(value) <= LARGEST_SIZE:
         return int(value)
     raise HaeError(
-        f"size must be 'original', 'resolution', or the shorter side from 1 to {LONGEST_SIDE} px, not {value!r}"
+        f"size must be 'original', 'resolution', or the shorter side from 1 to {LARGEST_SIZE} px, not {value!r}"
+    )
+
+
+def require_readable(width: int, height: int) -> None:
+    require(
+        max(width, height) <= LONGEST_SIDE and width * height <= MOST_PIXELS,
+        f"an image of {width} × {height} px is over the limit of {LONGEST_SIDE:,} px a side and "
+        f"{MOST_PIXELS // 10**6} megapixels: cut it into tiles",
     )
 
 
@@ -31,6 +43,10 @@ def scaled(width: int, height: int, size: Size) -> tuple[int, int]:
     require(
         width * height <= MOST_PIXELS,
         f"an output of {width} × {height} px is over {MOST_PIXELS // 10**6} megapixels: ask for a smaller size",
+    )
+    require(
+        max(width, height) <= LONGEST_SIDE,
+        f"an output of {width} × {height} px has a side of over {LONGEST_SIDE:,} px: ask for a smaller size",
     )
     return width, height
 

@@ -11,12 +11,12 @@ from typing import IO, TypeVar
 
 from PIL import Image
 
-from hae.data.carried import divide
 from hae.data.files import Directory, is_image_name
-from hae.data.images import Fit, decode_image
-from hae.data.layouts import read_layout
+from hae.data.images import decode_image
+from hae.data.layouts import open_files, read_files, read_single_file
+from hae.data.parts import divide
 from hae.data.records import Contents, Record
-from hae.data.source_config import SourceConfig
+from hae.data.source_config import Fit, SourceConfig
 from hae.errors import HaeError, require
 from hae.text import composed, some
 
@@ -33,17 +33,17 @@ def image_names(folder: Path) -> list[str]:
 
 def _by_id(records: Sequence[Record]) -> dict[str, Record]:
     """Files of one name and class, from different folders, get a number each."""
-    found: dict[str, Record] = {}
+    by_id: dict[str, Record] = {}
     repeats: dict[str, int] = {}
     for record in sorted(records, key=lambda record: record.name):
         file = PurePosixPath(composed(record.name))
         # A name on disk need not be text, and an id must be.
         plain = image_id = f"{record.label or ''}/{file.name}".encode(errors="backslashreplace").decode()
-        while image_id in found:
+        while image_id in by_id:
             repeats[plain] = repeats.get(plain, 1) + 1
             image_id = f"{plain.removesuffix(file.suffix)}({repeats[plain]}){file.suffix}"
-        found[image_id] = record
-    return dict(sorted(found.items()))
+        by_id[image_id] = record
+    return dict(sorted(by_id.items()))
 
 
 class Listing:
@@ -59,11 +59,16 @@ class Listing:
         if config.uses_unlabelled:
             records = [replace(r, label=None) if (r.label or "").lower() in UNLABELLED else r for r in contents.records]
             contents = replace(contents, records=records)
-        carried = divide(path, contents, config)
-        require(carried.used, f"no images with a class in {path}")
-        self.path, self.config, self.layout, self._open = path, config, contents.layout, contents.open
-        self.records, self.set_aside, self.held = _by_id(carried.used), carried.set_aside, carried.held
-        self.notes = contents.notes + carried.notes
+        split = divide(path, contents, config)
+        require(split.used, f"no images with a class in {path}")
+        self.path = path
+        self.config = config
+        self.layout = contents.layout
+        self.records = _by_id(split.used)
+        self.set_aside = split.set_aside
+        self.held = split.held
+        self.notes = contents.notes + split.notes
+        self._open = contents.open
         self.skipped: dict[str, str] = {}
 
     def read(self, name: str, reader: Callable[[IO[bytes], str], Result]) -> Result:
@@ -109,4 +114,6 @@ def open_source(
     """`known` names the classes to expect in flat file names."""
     config = config or SourceConfig()
     with ExitStack() as opened:
-        yield Listing(source, read_layout(source, opened, config, known), config)
+        files = open_files(source, opened)
+        contents = read_single_file(source, config) if files is None else read_files(files, config, known)
+        yield Listing(source, contents, config)

@@ -3,47 +3,18 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Final, Literal, get_args
+from typing import Final, Literal
 
-from hae.errors import HaeError, NeedsClasses, require, require_at_least, require_between
+from hae.data.source_config import SplitConfig
+from hae.errors import HaeError, NeedsClasses, require
 from hae.iterables import grouped
 from hae.seeding import derive_seed
 
 # A class that is split by image gives some to each of the other roles.
 Role = Literal["seen", "validation", "unseen", "by image"]
 BY_IMAGE: Final = "by image"
-HoldOut = Literal["classes", "images", "auto"]
 LEAST_CLASSES, CLASSES_TO_SPARE = 2, 12
-
-
-@dataclass(frozen=True)
-class SplitConfig:
-    """The class split. Each role gets at least two classes.
-
-    Args:
-        unseen_share: Share of the classes drawn as unseen, where --unseen names none.
-        validation_share: Share of the other classes held out for tuning.
-        rare_below: A class with fewer images is rare: it is never drawn, and never scored.
-        hold_out: What is kept from training, to tune and score on: whole classes, or some images of each. auto takes
-            images where under 12 classes are left to draw from. Both images and auto use images with no label.
-    """
-
-    unseen_share: float = 1 / 6
-    validation_share: float = 0.1
-    rare_below: int = 20
-    hold_out: HoldOut = field(default="classes", kw_only=True)
-
-    def __post_init__(self) -> None:
-        require_between(0, 1, unseen_share=self.unseen_share, validation_share=self.validation_share)
-        require_at_least(4, rare_below=self.rare_below)
-        require(self.hold_out in get_args(HoldOut), f"hold_out must be classes, images or auto, not {self.hold_out!r}")
-
-    @property
-    def uses_unlabelled(self) -> bool:
-        return self.hold_out != "classes"
-
 
 Splitter = Callable[[Sequence[str], SplitConfig, int, Sequence[str] | None], dict[str, Role]]
 

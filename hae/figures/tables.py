@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 from typing import Any
 
 _LATEX = str.maketrans(
@@ -25,13 +26,17 @@ def with_interval(value: float, low: float | None = None, high: float | None = N
     return f"{value:.{decimals}f}" + ("" if low is None else f" ({low:.{decimals}f} to {high:.{decimals}f})")
 
 
+def _inert(cell: Any) -> Any:
+    text = cell.as_posix() if isinstance(cell, PurePath) else cell
+    if not (isinstance(text, str) and text.lstrip().startswith(("=", "+", "-", "@"))):
+        return text
+    return f"./{text}" if isinstance(cell, PurePath) else f"'{text}"
+
+
 def csv_file(rows: Iterable[Sequence[Any]]) -> bytes:
-    """Text that a spreadsheet would run as a formula gets an apostrophe."""
-
-    def inert(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-    csv.writer(text := io.StringIO()).writerows(map(inert, row) for row in rows)
+    """Text that a spreadsheet would run as a formula gets an apostrophe. Such a path gets `./`, and so still opens."""
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert, row) for row in rows)
     return text.getvalue().encode(errors="replace")
 
 

@@ -24,6 +24,7 @@ from hae.metrics.scores import Evaluator, Scorer
 from hae.text import some
 
 MOST_FOLDERS, ROWS_SHOWN, OUTPUTS_SHOWN = 26, 20, 3
+ALL_IMAGES = "all"
 
 
 class Evaluation:
@@ -31,6 +32,7 @@ class Evaluation:
 
     Attributes:
         outputs: For each folder and class, the files of each reference.
+        pooled: Whether all images count as one class: the real ones have no labels, or each folder has one class.
         paired: Whether every reference has two outputs or more, so that diversity can be measured within each.
         references: For each class, the real files that the outputs name as their references, by stem.
     """
@@ -45,13 +47,21 @@ class Evaluation:
         self.real = ImageFolder(real, opened, self.data)
         plain = DataConfig(fit=self.data.fit, range=self.data.range)
         self.folders = [ImageFolder(path, opened, plain, self.real.classes) for path in generated]
+        self.pooled = "" in self.real.classes or all(len(each.classes) == 1 for each in (self.real, *self.folders))
+        if self.pooled:
+            for folder in (self.real, *self.folders):
+                folder.pool(ALL_IMAGES)
         self.classes = list(self.folders[0].classes)
         for folder in self.folders:
+            require(
+                "" not in folder.classes,
+                f"the images of {folder.path} have no classes, and those of {real} have: put them in class folders, "
+                "or pass --data.layout none to score all as one class",
+            )
             for name in sorted(folder.classes.keys() - self.real.classes.keys()):
                 require(False, f"the class {name!r} of {folder.path} is not in {real}")
             for name in sorted(folder.classes.keys() ^ set(self.classes)):
                 require(False, f"the class {name!r} is in only one of {generated[0]} and {folder.path}")
-        require(len(self.classes) >= 2, f"{generated[0]} holds one class, and class retention needs two")
 
         grouped = [{name: folder.by_reference(name) for name in self.classes} for folder in self.folders]
         self.paired = all(len(files) > 1 for each in grouped for groups in each.values() for files in groups.values())
@@ -100,6 +110,9 @@ class Evaluation:
     def changes(self, config: MetricsConfig) -> list[str]:
         """All that is changed or left out before scoring."""
         notes = [note for folder in (self.real, *self.folders) for note in folder.notes]
+        if len(self.classes) == 1:
+            reason = "all images count as one class" if self.pooled else "the outputs are of one class"
+            notes.append(f"{reason}, so class retention and one-shot accuracy are left out")
         for path, sizes in self._sizes.items():
             if oblong := sum(width != height for width, height in sizes):
                 notes.append(f"{path}: {oblong} images are made square by {self.data.fit} (--data.fit)")
@@ -113,7 +126,7 @@ class Evaluation:
         for folder, classes in zip(self.folders, self.scored_files(config), strict=True):
             if unused := len(self._sizes[folder.path]) - sum(len(files) for each in classes.values() for files in each):
                 notes.append(f"{folder.path}: {unused} outputs are left out by the {config.protocol} protocol")
-            if not self._sources(classes):
+            if len(self.classes) > 1 and not self._sources(classes):
                 notes.append(f"{folder.path}: no one-shot accuracy, as not every output is named <reference>-<number>")
         return notes
 

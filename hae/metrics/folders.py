@@ -14,6 +14,7 @@ from hae.data.images import open_image, to_pixels
 from hae.data.names import stem_of
 from hae.data.sources import open_source
 from hae.data.splits import class_of
+from hae.errors import NeedsClasses
 from hae.iterables import grouped
 
 
@@ -22,11 +23,22 @@ class ImageFolder:
 
     def __init__(self, path: Path, opened: ExitStack, config: DataConfig, known: Collection[str] = ()) -> None:
         """A flat name's class is the longest of `known` that starts it."""
-        self.path, self.fit = path, config.fit
-        self._listing = opened.enter_context(open_source(path, replace(config, split="none"), known))
+        self.path = path
+        self.fit = config.fit
+        pooled = replace(config, split="none", hold_out="classes")
+        try:
+            self._listing = opened.enter_context(open_source(path, pooled, known))
+        except NeedsClasses:
+            self._listing = opened.enter_context(open_source(path, replace(pooled, hold_out="auto"), known))
+            if any(record.label for record in self._listing.records.values()):
+                raise
         self.notes = [f"{path}: {note}" for note in self._listing.notes]
         classes = grouped((class_of(image_id), record.name) for image_id, record in self._listing.records.items())
         self.classes = {name: sorted(files) for name, files in sorted(classes.items())}
+
+    def pool(self, name: str) -> None:
+        """Make all images one class."""
+        self.classes = {name: sorted(file for files in self.classes.values() for file in files)}
 
     def sizes(self) -> list[tuple[int, int]]:
         """The width and height of each image."""

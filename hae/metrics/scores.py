@@ -100,33 +100,39 @@ class Scorer:
 
         self.real = real_set(batches(), sum(counts), parts_for(references))
         self.tests = tests.rows.split(sizes)
-        self.probe = LinearProbe(probed.rows, labels_of(self.tests))
+        self.probe = LinearProbe(probed.rows, labels_of(self.tests)) if len(counts) > 1 else None
 
     def scores(self, made: Sequence[Measured]) -> dict[str, Any]:
-        """Each score by name, with its `intervals` and its `sizes`: the generated and the real images behind it."""
+        """Each score by name, with its `intervals` and its `sizes`: the generated and the real images behind it.
+
+        With one class there is no retention or one-shot accuracy.
+        """
         counts = [count for each in made for count in each.counts]
-        kept = torch.cat([self.probe.kept(each.features["dinov2"], label) for label, each in enumerate(made)])
+        total = sum(counts)
         features = (each.features[self.config.feature_network] for each in made)
         diversity = mean_of([spread for each in made for spread in each.spreads]).within(0)
-        found = {
-            "retention": (
+        found = {}
+        if self.probe is not None:
+            kept = torch.cat([self.probe.kept(each.features["dinov2"], label) for label, each in enumerate(made)])
+            found["retention"] = (
                 share_of([int(hits.sum()) for hits in kept.split(counts)], counts),
-                len(kept),
+                total,
                 self.real.count,
-            ),
-            "diversity": (diversity if diversity.low != diversity.high else Estimate(diversity.value), len(kept), 0),
-        } | compare(features, torch.repeat_interleave(torch.tensor(counts)), self.real)
+            )
+        found["diversity"] = diversity if diversity.low != diversity.high else Estimate(diversity.value), total, 0
+        found |= compare(features, torch.repeat_interleave(torch.tensor(counts)), self.real)
         by_class = {}
-        if references := [each.references for each in made if each.references is not None]:
+        references = [each.references for each in made if each.references is not None]
+        if len(references) > 1:
             outputs = [each.features["resnet18"].split(each.counts) for each in made]
             hits, tests = one_shot_hits(references, outputs, self.tests), list(map(len, self.tests))
-            found["one_shot"] = share_of((hits * torch.tensor(tests)).tolist(), tests), len(kept), sum(tests)
+            found["one_shot"] = share_of((hits * torch.tensor(tests)).tolist(), tests), total, sum(tests)
             by_class = {"one_shot_by_class": hits.tolist()}
         named = {self.config.names[kind]: score for kind, score in found.items()}
         return (
             {name: estimate.value for name, (estimate, *_) in named.items()}
             | {
-                "images": len(kept),
+                "images": total,
                 "pairs": sum(each.pairs for each in made),
                 "intervals": {name: [estimate.low, estimate.high] for name, (estimate, *_) in named.items()},
                 "sizes": {name: size for name, (_, *size) in named.items()},

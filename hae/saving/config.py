@@ -5,9 +5,8 @@ from typing import Any
 
 from hae import legacy
 from hae.configs import build
-from hae.data.depth import Range, require_range
-from hae.data.images import Fit, require_fit
 from hae.data.sizes import Size, as_size
+from hae.data.source_config import Fit, Range, require_fit, require_range
 from hae.errors import require, require_between
 from hae.methods import METHODS, require_method
 

@@ -1,12 +1,16 @@
 """The model folder: config.json and model.safetensors."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
 
+import torch
+from safetensors import safe_open
 from safetensors.torch import save_file
-from torch import nn
+from torch import Tensor, nn
 
+from hae import legacy
 from hae.data import fingerprints
 from hae.errors import require, require_format
 from hae.methods import PAPERS_METHOD
@@ -16,18 +20,63 @@ from hae.saving.config import MODEL_FORMAT, ModelConfig, from_json, to_json
 
 MODEL_FILES = ("config.json", "model.safetensors")
 LARGEST_CONFIG = 64 << 20
+# The key in the metadata of model.safetensors.
+CHECKSUM = "sha256"
+# So many zeros in a row are no part of a table.
+ZERO_RUN = 128
 
 
 def save_weights(network: nn.Module, file: Path) -> None:
     save_file({key: value.contiguous() for key, value in network.state_dict().items()}, file)
 
 
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {list(tensor.shape)}".encode())
+        if tensor.numel():
+            digest.update(tensor.detach().cpu().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
 def write_model(config: ModelConfig, weights: Mapping[str, Weights], folder: Path) -> None:
     """A tensor's name starts with its method's, except that the paper's have no prefix."""
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(to_json(config), indent=1))
-    named = {f"{name}.{key}": t.contiguous().clone() for name, own in weights.items() for key, t in own.items()}
-    save_file({key.removeprefix(f"{PAPERS_METHOD}."): t for key, t in named.items()}, folder / "model.safetensors")
+    tensors = {
+        f"{group}.{key}".removeprefix(f"{PAPERS_METHOD}."): tensor.contiguous().clone()
+        for group, state in weights.items()
+        for key, tensor in state.items()
+    }
+    save_file(tensors, folder / "model.safetensors", {CHECKSUM: _checksum(tensors)})
+
+
+def _visible_damage(name: str, tensor: Tensor, has_checksum: bool) -> str | None:
+    """Training leaves no large layer or stretch of a table at zero, and a download that broke off does."""
+    if not tensor.isfinite().all():
+        return "is not finite"
+    if name.endswith("weight") and tensor.ndim > 1 and tensor.numel() > 64 and not tensor.any():
+        return "is all zeros"
+    if not has_checksum and name in legacy.UNCHECKED_TABLES and tensor.numel() >= ZERO_RUN:
+        runs = tensor.flatten().flip(0).unfold(0, ZERO_RUN, ZERO_RUN)
+        if not runs.any(1).all():
+            return "is partly zeros"
+    return None
+
+
+def _read_tensors(folder: Path) -> dict[str, Tensor]:
+    file = folder / "model.safetensors"
+    tensors = read_weights(file)
+    with safe_open(file, "pt") as stored:
+        checksum = (stored.metadata() or {}).get(CHECKSUM)
+    for name, tensor in tensors.items():
+        damage = _visible_damage(name, tensor, checksum is not None)
+        require(damage is None, f"the model {folder} is damaged: {name} {damage}. Copy it again")
+    require(
+        checksum is None or checksum == _checksum(tensors),
+        f"the model {folder} is damaged: its weights do not match their checksum. Copy it again",
+    )
+    return tensors
 
 
 def read_model(folder: Path) -> tuple[ModelConfig, dict[str, Weights]]:
@@ -35,17 +84,14 @@ def read_model(folder: Path) -> tuple[ModelConfig, dict[str, Weights]]:
         require((folder / name).is_file(), f"{folder} is not a model folder: it has no {name}")
     require((folder / "config.json").stat().st_size <= LARGEST_CONFIG, f"the config.json of {folder} is over 64 MB")
     values = dict(json.loads((folder / "config.json").read_bytes()))
-    require_format(version := values.pop("format", None), MODEL_FORMAT, f"the model {folder}")
+    version = values.pop("format", None)
+    require_format(version, MODEL_FORMAT, f"the model {folder}")
     config = from_json(values, version)
-    weights: dict[str, Weights] = {name: {} for name in (*config.methods, fingerprints.GROUP)}
-    for key, tensor in read_weights(folder / "model.safetensors").items():
-        # Training leaves no large layer at zero, and a download that broke off does.
-        blank = key.endswith("weight") and tensor.ndim > 1 and tensor.numel() > 64 and not tensor.any()
-        require(
-            tensor.isfinite().all() and not blank,
-            f"the model {folder} is damaged: {key} is {'all zeros' if blank else 'not finite'}. Copy it again",
-        )
-        name, _, rest = key.partition(".")
-        name, key = (name, rest) if name in weights else (PAPERS_METHOD, key)
-        weights[name][key] = tensor
+    weights: dict[str, Weights] = {group: {} for group in (*config.methods, fingerprints.GROUP)}
+    for name, tensor in _read_tensors(folder).items():
+        group, _, key = name.partition(".")
+        if group in weights:
+            weights[group][key] = tensor
+        else:
+            weights[PAPERS_METHOD][name] = tensor
     return config, weights

@@ -6,10 +6,8 @@ import sys
 import time
 
 import numpy as np
-import pytest
 from PIL import ExifTags, Image, ImageCms, JpegImagePlugin
 
-import hae
 from hae.augmentation import generation
 from hae.augmentation.staging import UNFINISHED
 from hae.cli import main
@@ -97,7 +95,6 @@ def test_a_killed_run_goes_on_and_ends_as_a_calm_one(model_folder, tmp_path, cap
             time.sleep(0.01)
         killed.kill()
     assert [each.name for each in out.iterdir()] == [UNFINISHED]
-    (out / f"{UNFINISHED}-of-an-earlier-release").mkdir()
     assert augment(model_folder, data, out, "--count", 150) == 0
     assert "going on after" in capsys.readouterr().out
     assert augment(model_folder, data, tmp_path / "calm", "--count", 150) == 0
@@ -118,9 +115,9 @@ def test_another_request_keeps_nothing_of_an_unfinished_one(model_folder, tmp_pa
     assert contents(tmp_path / "out") == contents(tmp_path / "calm")
 
 
-@pytest.mark.parametrize(("others", "guided"), [(20, True), (5, False)])
-def test_builtin_takes_its_guides_from_the_data_set(tmp_path, others, guided):
-    data = write_classes(tmp_path / "data", {"a": others, "b": 1})
+def test_builtin_learns_from_all_classes_which_edits_suit_the_data(tmp_path, monkeypatch):
+    shown = []
+    monkeypatch.setattr("hae.model.Model.guide", lambda _, read: shown.append(read()))
+    data = write_classes(tmp_path / "data", {"train/a": 5, "train/b": 1, "test/a": 3})
     assert augment("builtin", data, tmp_path / "out", "--count", 2) == 0
-    alone = hae.load("builtin").generate([data / "b/0.png"], 1)[0][0]
-    assert (Image.open(tmp_path / "out/b/0-000.png").tobytes() != alone.tobytes()) == guided
+    assert [len(images) for images in shown] == [6]

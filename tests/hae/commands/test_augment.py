@@ -5,21 +5,14 @@ from collections import Counter
 from contextlib import ExitStack
 
 import pytest
-import torch
 from PIL import Image, ImageCms
-from torch import nn
 
 import hae
-from hae.augmentation.check import Benefit, fold_scores
-from hae.augmentation.filling import Filling, Form
-from hae.augmentation.splits import deal
-from hae.augmentation.training import Files, FineTuning
+from hae.augmentation.originals import Originals
 from hae.cli import main
-from hae.compute import Compute
 from hae.data.glyphs import render_glyph
 from hae.data.source_config import SourceConfig
 from hae.data.sources import open_source
-from hae.metrics.classifier import ClassifyConfig
 from tests.helpers import write_classes
 from tests.sources import list_ids
 
@@ -91,7 +84,7 @@ def test_no_file_gives_away_its_kind_or_replaces_another(augment, tmp_path, caps
         (["--count", 1], "pass a higher --count"),
         (["--count", 0], "--count must be at least 1"),
         (["--count", 10**9], "at most 10000"),
-        (["--check"], "--check needs"),
+        (["--compare"], "--compare needs"),
         (["--radius", 9], "radius must be"),
         (["--data.skip_share", 0], "b/9.png"),
         (["--data.split", "rows"], "data.split must be one of"),
@@ -114,9 +107,9 @@ def test_nothing_is_written_among_the_originals_or_outside_the_folder(augment, t
     for out, message in ((data, "outside"), (tmp_path / "link/new", "outside"), (tmp_path, "not empty")):
         assert augment(data, out=out) == 1
         assert message in capsys.readouterr().err
-    assert augment(tmp_path / "rooted.zip", "--count", 2) == 1
-    assert "not inside a class folder" in capsys.readouterr().err
     assert contents(tmp_path) == before
+    assert augment(tmp_path / "rooted.zip") == 0
+    assert contents(tmp_path / "out").keys() == {"x.png", "x-000.png", "manifest.csv"}
 
 
 def test_test_images_are_copied_and_nothing_is_made_from_them(augment, tmp_path, capsys):
@@ -148,78 +141,14 @@ def test_any_label_gives_a_folder_of_its_own_inside_out(augment, tmp_path):
     assert "'=1+1" in {row["label"] for row in manifest(tmp_path / "out")}
 
 
-def test_the_folds_test_each_image_once_and_weigh_the_classes_alike():
-    classes = {label: [f"{label}/{i}" for i in range(count)] for label, count in {"a": 9, "b": 2, "c": 1}.items()}
-    folds = deal(classes, 0)
-    assert sorted(name for fold in folds for name in fold) == sorted(classes["a"] + classes["b"])
-    for label in "ab":
-        assert sum(fold.get(name, 0) for fold in folds for name in classes[label]) / 5 == pytest.approx(0.5)
-        assert not any(set(classes[label]) <= fold.keys() for fold in folds)
-
-
-@pytest.mark.parametrize(
-    ("gains", "verdict"),
-    [
-        ([4, 5, 6, 5, 4], "helped"),
-        ([-4, -5, -6, -5, -4], "worse"),
-        ([9, -4, 6, -3, 4], "no clear"),
-        ([0] * 5, "no clear"),
-    ],
-)
-def test_a_verdict_needs_more_than_noise(gains, verdict):
-    assert verdict in Benefit.of((0.5, 0.5 + gain / 100) for gain in gains).verdict
-
-
-def check_of(tmp_path, generate):
-    """Six red and six blue squares, with 54 more of each, and a classifier that sees the mean colour."""
-    for colour in ("red", "blue"):
-        (tmp_path / "data" / colour).mkdir(parents=True)
-        for index in range(6):
-            Image.new("RGB", (32, 32), colour).save(tmp_path / "data" / colour / f"{index}.png")
-    with ExitStack() as opened:
-        filling = Filling(tmp_path / "data", tmp_path / "out", 60, opened)
-        for (task,) in filling.copy_real(tmp_path / "out", Form("resolution", 32, "crop"), 0):
-            for path in task.outputs:
-                generate(Image.open(task.references[0])).save(path)
-    torch.manual_seed(0)
-    trunk = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 512))
-    tuning = FineTuning(
-        Files(tmp_path / "out", list(filling.classes), 32), trunk, ClassifyConfig(64, steps=8), Compute()
-    )
-    return tuning, filling.entries, deal(filling.classes, 0)
-
-
-def test_the_check_finds_out_images_of_the_wrong_class(tmp_path):
-    benefit = Benefit.of(fold_scores(*check_of(tmp_path, lambda image: Image.merge("RGB", image.split()[::-1])), 0))
-    assert (benefit.without, benefit.with_generated) == pytest.approx((1, 0))
-    assert "worse" in benefit.verdict
-
-
-def test_the_check_learns_from_nothing_that_came_from_a_test_image(tmp_path, monkeypatch):
-    tuning, every, (tested, *_) = check_of(tmp_path, lambda image: image)
-    given, hits = [], FineTuning.hits
-    monkeypatch.setattr(FineTuning, "hits", lambda *arguments: given.append(arguments[1]) or hits(*arguments))
-    list(fold_scores(tuning, every, [tested], 0))
-    assert [{entry.kind for entry in entries} for entries in given] == [{"real"}, {"real", "generated"}]
-    for entries in given:
-        assert {entry.source for entry in entries} == {entry.source for entry in every} - tested.keys()
-
-
-def test_the_command_reports_the_check(augment, tmp_path, capsys):
-    assert augment(write_classes(tmp_path / "data", {"a": 7, "b": 3}), "--check", "--check-steps", 1) == 0
-    said = capsys.readouterr().out
-    assert "on 10 real images held out in 5 folds" in said
-    assert "\nThe new images " in said
-
-
 def test_with_a_count_a_lone_folder_is_one_class_whatever_its_files_are_named(tmp_path):
     folder = write_classes(tmp_path / "data", {"orchid": 4}) / "orchid"
     for index, name in enumerate(("front_1", "front_2", "side_1", "side_2")):
         (folder / f"{index}.png").rename(folder / f"{name}.png")
     with ExitStack() as opened:
-        filling = Filling(folder.parent, tmp_path / "out", 5, opened)
-        assert filling.added == {"orchid": 1} and "first_underscore" in filling.problems[0]
-        named = Filling(folder.parent, tmp_path / "out", 5, opened, SourceConfig(layout="first_underscore"))
+        originals = Originals(folder.parent, SourceConfig(), opened, 5)
+        assert originals.added == {"orchid": 1} and "first_underscore" in originals.problems[0]
+        named = Originals(folder.parent, SourceConfig(layout="first_underscore"), opened, 5)
         assert named.added == {"front": 3, "side": 3}
 
 

@@ -111,7 +111,7 @@ def test_codes_are_the_models_own_in_either_file(command, model):
     Path(files[0]).rename("=c.png")
     assert command("embed =c.png --out z.csv") == 0
     header, row = csv.reader(io.StringIO(Path("z.csv").read_text()))
-    assert header[:2] == ["file", "z_0"] and row[0] == "'=c.png"
+    assert header[:2] == ["file", "z_0"] and row[0] == "./=c.png"
     assert np.array_equal(np.array(row[1:], np.float32), model.embed(["=c.png"])[0])
 
 

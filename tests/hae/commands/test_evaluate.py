@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from hae.data.glyphs import render_glyph
 from hae.figures.sheets import sheet
 from hae.metrics.evaluation import Evaluation
 from hae.metrics.protocol import MetricsConfig
+from tests.hae.pictures import write_files
 
 CLASSES = {"=cmd": "A", "tiger": "O", "tiger_lily": "X"}
 
@@ -102,7 +104,7 @@ def test_the_fields_protocol_takes_128_of_a_class_from_all_its_references_whatev
         ("real good good", "named twice"),
         ("real good fewer", "'tiger' is in only one of"),
         ("fewer good", "'tiger' of good is not in fewer"),
-        ("real good/tiger", "cannot tell the class of 0-000.png"),
+        ("real good/tiger", "have no classes"),
         ("real good --protocol field", "needs 128 outputs a class, and good has 4"),
         ("real good --size 8", "--size"),
         ("real good --out taken", "scores.json exists"),
@@ -117,3 +119,12 @@ def test_bad_input_gets_one_line(tmp_path, capsys, arguments, message):
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert (tmp_path / "taken/scores.json").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("real", "made"), [("", ""), ("roses", "samples"), ("roses", "")])
+def test_one_domain_gets_the_scores_that_need_no_classes(tmp_path, capsys, real, made):
+    names = [Path("photos", real, f"{number}.png") for number in range(5)]
+    write_files(tmp_path, names + [Path("made", made, f"seed{number}.png") for number in range(5)])
+    assert main(["evaluate", str(tmp_path / "photos"), str(tmp_path / "made"), "--judge-size", "28"]) == 0
+    printed = capsys.readouterr().out
+    assert "fd_dinov2" in printed and "diversity_resnet18" in printed and "retention_dinov2" not in printed

@@ -74,10 +74,10 @@ def test_a_class_of_copies_of_one_image_is_named(tmp_path, capsys):
 def test_inspect_replaces_no_file_writes_none_into_the_data_and_keeps_names_as_text(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(write_classes(tmp_path / "data", {"\x1b[2J[red]": 1, "b": 1}))
     (tmp_path / "contact-sheet.png").write_text("mine")
-    assert main(["inspect", ".", "--preset", "paper-small"]) == 0
+    assert main(["inspect", "."]) == 0
     said = capsys.readouterr().out
     assert "\\x1b[2J[red]" in said and "\x1b" not in said
-    assert "training would stop: too few classes" in said
+    assert "Preset   photos" in said and "training would stop: 2 images are too few" in said
     assert (tmp_path / "contact-sheet(2).png").is_file()
     for out, message in (("..", "--overwrite"), ("b", "outside the data")):
         assert main(["inspect", ".", "--out", out]) == 1

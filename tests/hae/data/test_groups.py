@@ -113,7 +113,7 @@ def test_any_folder_goes_through_inspect_all_and_generate(tmp_path, capsys, coun
         render_glyph(CHARACTERS[index % 2], index, 40).resize((50, 40)).save(data / f"IMG_{index}.jpg")
     assert main(["inspect", str(data), "--out", str(tmp_path)]) == 0
     printed = capsys.readouterr().out
-    assert "any preset but photos" in printed and "by image" in printed and "- training would stop" not in printed
+    assert "Preset   photos" in printed and "by image" in printed and "- training would stop" not in printed
 
     built = build_in_process(TINY, tmp_path / "store", data=data)
     report, table = built.folder("report"), Dataset(built.folder("data"))

@@ -1,0 +1,1 @@
+"""Apply one edit to an image of any kind, and to its masks and boxes."""
