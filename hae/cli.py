@@ -5,7 +5,7 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NoReturn
 
@@ -55,16 +55,27 @@ def _parser() -> Parser:
 
 
 def _show_once(shown: set[str], message: Warning | str, *_where: object) -> None:
-    if (line := printable(one_line(message))) not in shown:
+    line = printable(one_line(message))
+    if line not in shown:
         shown.add(line)
         print(f"warning: {line}", file=sys.stderr)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may lie outside the output's encoding.
-        sys.stdout.reconfigure(errors="backslashreplace")
+def exit_code_of(work: Callable[[], int | None]) -> int:
+    """Run a command. A failure that the user can act on becomes one line."""
     try:
-        options = _parser().parse_args(arguments)
+        return work() or 0
+    except (HaeError, OSError) as error:
+        print(f"error: {printable(one_line(error))}", file=sys.stderr)
+        return getattr(error, "exit_code", 1)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+
+
+def _run(arguments: Sequence[str] | None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", HaeWarning)
             warnings.filterwarnings("ignore", module="PIL")
@@ -74,10 +85,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As after `| head`. Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (HaeError, OSError) as error:
-        print(f"error: {printable(one_line(error))}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 130
     return 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class's name may lie outside the output's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    return exit_code_of(partial(_run, arguments))

@@ -18,7 +18,7 @@ from hae.commands.source import DATA_HELP
 from hae.compute import DeviceName, Precision
 from hae.configs import build, flatten
 from hae.errors import HaeError, one_line, require
-from hae.methods import declared_options, taking
+from hae.methods import METHODS, taking
 from hae.networks.pretrained import WeightsConfig
 from hae.recipes.presets import PRESETS
 from hae.recipes.recipe import Recipe
@@ -184,22 +184,25 @@ def _without_origin(settings: dict[str, Any], start: Start | None) -> dict[str, 
     return {name: value for name, value in settings.items() if name.partition(".")[0] != "origin"}
 
 
-def _settle_methods(values: dict[str, Any], named: set[str]) -> None:
+def _settle_methods(values: dict[str, Any], named: set[str], preset: Recipe) -> None:
     """Where the user names only one of `methods` and `generate.method`, the preset's value of the other follows."""
     methods = values["methods"]
-    default = values["generate"]["method"]
-    if not methods or default in methods:
-        return
-    if "generate.method" not in named:
-        values["generate"]["method"] = methods[0] if "methods" in named else default
-    elif "methods" not in named:
-        values["methods"] = [*methods, default]
+    generate = values["generate"]
+    if methods and generate["method"] not in methods:
+        if "generate.method" in named and "methods" not in named:
+            values["methods"] = [*methods, generate["method"]]
+        elif "methods" in named and "generate.method" not in named:
+            generate["method"] = methods[0]
+    # A method that redraws the image has nothing to show beyond its square, and the others keep the photo's size.
+    default = METHODS.get(generate["method"])
+    if default and default.inverts != METHODS[preset.generate.method].inverts and "generate.size" not in named:
+        generate["size"] = "resolution" if default.inverts else "original"
 
 
-def _require_options_read(recipe: Recipe, preset: Recipe) -> None:
+def _require_options_read(recipe: Recipe, preset: Recipe, typed: set[str]) -> None:
     """A sampling option never changes what is trained, so one that no method takes would be lost in silence."""
     for name, value in recipe.generate.options.items():
-        unchanged = value in (preset.generate.options.get(name), declared_options()[name].default)
+        unchanged = f"generate.{name}" not in typed or value == preset.generate.options.get(name)
         require(
             unchanged or set(taking(name)) & set(recipe.methods),
             f"generate.{name} is read by none of the methods [{', '.join(recipe.methods)}]: "
@@ -242,10 +245,11 @@ def _settings(
         if entries:
             given[name] = json.dumps(entries, default=str)
     values = _parsed(kind, defaults, given, flags)
-    _settle_methods(values, {*given, *_flag_names(flags)})
+    _settle_methods(values, {*given, *_flag_names(flags)}, preset)
     settings = start.settle(kind, values) if start else build(kind, values)
-    if not _written_by_study(in_files) or set(_flag_names(flags)) & {f"generate.{name}" for name in declared_options()}:
-        _require_options_read(settings, preset)
+    # A study's file spells out every option, whichever methods it lists.
+    typed = set(_flag_names(flags)) if _written_by_study(in_files) else {*given, *_flag_names(flags)}
+    _require_options_read(settings, preset, typed)
     return settings
 
 

@@ -2,11 +2,12 @@
 
 import logging
 import os
-import sys
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import closing
 
-from hae.errors import HaeError, one_line, require
+from hae.cli import exit_code_of
+from hae.errors import HaeError, require
 from hae.networks.pretrained import Pretrained
 from hae.saving.registry import quiet_mlflow
 from hae.training.distributed import ProcessGroup
@@ -23,23 +24,19 @@ from pipeline.store.backends import Folder
 
 
 def run_command(work: Callable[[Display], None]) -> int:
-    """A failure that the user can act on becomes one line."""
+    """Run a command with its log on the console, and return its exit code."""
     display = Display()
     warnings.filterwarnings("ignore", module="PIL")
     for log in map(logging.getLogger, ("pipeline", "sweeps")):
-        log.handlers, log.propagate = [display], False
+        log.handlers = [display]
+        log.propagate = False
         log.setLevel(logging.INFO)
-    try:
-        work(display)
-    except (HaeError, OSError) as error:
-        display.close()
-        print(f"error: {one_line(error)}", file=sys.stderr)
-        return getattr(error, "exit_code", 1)
-    except KeyboardInterrupt:
-        return 130
-    finally:
-        display.close()
-    return 0
+
+    def work_and_close() -> None:
+        with closing(display):
+            work(display)
+
+    return exit_code_of(work_and_close)
 
 
 def prepare_environment() -> None:
@@ -55,7 +52,7 @@ def networks_of(stages: Iterable[Stage], options: Options) -> set[Pretrained]:
 
 
 def gather_weights(options: Options, store: Store, names: set[Pretrained]) -> dict[str, Artifact]:
-    """With the networks of --from or --init."""
+    """The pretrained networks in the store, with those of --from or --init."""
     weights: dict[str, Artifact] = {name: ensure_weights(store, name, options.weights) for name in sorted(names)}
     if options.recipe.origin and options.origin:
         weights[ORIGIN] = ensure_origin(store, options.recipe.origin, options.origin)

@@ -13,6 +13,7 @@ from hae.errors import HaeError, one_line, require
 LARGEST_CONFIG = 1 << 20
 # A few dozen nested aliases can stand for billions of values.
 MOST_ALIASES = 10
+NO_BREAK_HINT = ". It has a no-break space, as text from a web page may: type a plain one"
 
 
 def _names(node: yaml.Node, prefix: str = "") -> Iterator[str]:
@@ -35,10 +36,11 @@ def read_settings(text: bytes, title: str) -> dict[str, Any]:
         require(isinstance(values, dict), "it must map sections to settings")
         for name, count in Counter(_names(yaml.compose(text))).items():
             require(count == 1, f"{name} is given twice")
-            require("\xa0" not in name, f"{name!r} has a no-break space, as text from a web page may: type a plain one")
+            require("\xa0" not in name, f"{name!r} is no setting")
         return flatten(values)
     except (yaml.YAMLError, HaeError, RecursionError) as error:
-        raise HaeError(f"cannot read {title}: {one_line(error)}") from error
+        hint = NO_BREAK_HINT if "\xa0".encode() in text else ""
+        raise HaeError(f"cannot read {title}: {one_line(error)}{hint}") from error
 
 
 def read_config(file: Path) -> dict[str, Any]:

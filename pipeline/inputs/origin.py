@@ -92,7 +92,7 @@ class Start:
             values |= {"data.resolution": found.resolution, "data.fit": found.fit, "psp.arcface_start": False}
             values |= {"psp.tune_generator": True} if found.encoder.shortcut else {}
         if found.autoencoder:
-            values |= {"hae.principal_start": False, "hae.rim_start": False}
+            values |= {"hae.principal_start": False, "hae.rim_start": False, "hae.inner_start": False}
         return values | self.sizes
 
     def settle(self, kind: type[Kind], values: dict[str, Any]) -> Kind:

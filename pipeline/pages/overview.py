@@ -18,7 +18,7 @@ HELD_OUT = {
 
 
 def _preset(job: Job) -> str:
-    """The nearest to the settings that the report rests on."""
+    """The name of the preset that is nearest to the settings that the report rests on."""
     sections = tuple(name for name, section in vars(job.recipe).items() if section is not None)
     own = settings_of(job.recipe, sections)
     theirs = {name: settings_of(preset, sections) for name, preset in PRESETS.items()}
@@ -31,13 +31,13 @@ def overview(job: Job, data: Dataset) -> str:
     named = len({class_of(image_id) for image_id in data.ids} - {""})
     unlabelled = f", {data.unlabelled} of them with no label" if data.unlabelled else ""
     return (
-        f"{len(data.ids)} images in {named} class{'es' * (named != 1)}{unlabelled}, scored at "
+        f"{len(data.ids)} images in {named} {'class' if named == 1 else 'classes'}{unlabelled}, scored at "
         f"{job.recipe.data.resolution} px. The preset is {_preset(job)}. {HELD_OUT[data.held_out]}"
     )
 
 
 def summary(recipe: Recipe, data: dict[str, Any]) -> list[str]:
-    """With what a reader must know before trusting the scores."""
+    """The methods and the split, with what a reader must know before trusting the scores."""
     edits = (f"{name} ({recipe.generate.edit(name)})".removesuffix(" ()") for name in recipe.trained)
     lines = [f"Methods: {', '.join(edits)}. The default is {recipe.generate.method}."]
     if data["held_out"] == "classes":

@@ -33,16 +33,20 @@ def _describe(job: Job, images: Shards) -> dict[str, Any]:
         return torch.cat([network(images.read(part).permute(0, 3, 1, 2)) for part in rows.split(64)])
 
     assert job.source is not None
-    config, seed, roles = job.recipe.data, job.recipe.seed, job.source.roles
-    found = form_groups(ids := images.ids(), roles, config.rare_below, features, seed)
+    config = job.recipe.data
+    seed = job.recipe.seed
+    roles = job.source.roles
+    ids = images.ids()
+    entries = form_groups(ids, roles, config.rare_below, features, seed)
     if config.mirror == "auto":
         rows = torch.tensor([row for row, image_id in enumerate(ids) if roles[class_of(image_id)] != "unseen"])
-        found["mirror"] = may_mirror(lambda some: images.read(some).permute(0, 3, 1, 2), rows, seed)
-    return found
+        entries["mirror"] = may_mirror(lambda some: images.read(some).permute(0, 3, 1, 2), rows, seed)
+    return entries
 
 
 def run(job: Job, out: Path) -> None:
-    config, source = job.recipe.data, job.source
+    config = job.recipe.data
+    source = job.source
     assert source is not None
     mirror = source.mirrors(config)
     write = partial(write_dataset, out, roles=source.roles, rare_below=config.rare_below, mirror=mirror)

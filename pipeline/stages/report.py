@@ -49,7 +49,7 @@ def run(job: Job, out: Path) -> None:
     recipe = job.recipe
     data = Dataset(job.input("data"))
     save_model(job, out / "model")
-    metrics = read_scores(job.input("metrics")) | {
+    metrics: dict[str, Any] = read_scores(job.input("metrics")) | {
         "classifier": read_study(job.input("classify")),
         "data": {
             "digest": job.inputs["data"].digest,

@@ -60,6 +60,7 @@ class GeometryConfig:
 def split(ids: Sequence[str], _config: SplitConfig, _seed: int, unseen: Sequence[str] | None) -> dict[str, Role]:
     """No class is drawn as unseen: unless the user names some, images are held out of every class."""
     counts = Counter(map(class_of, ids))
+    require("" not in counts, f"the geometry study needs a label for every image, and {counts['']} have none")
     require_known(unseen or (), counts)
     roles: dict[str, Role] = {name: "unseen" if name in (unseen or ()) else "seen" for name in sorted(counts)}
     usable = Counter[str](role for name, role in roles.items() if counts[name] >= LEAST_IMAGES)

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from hae.compute import Compute
+from hae.data.sizes import as_size
 from hae.errors import HaeError
 from hae.methods.geodesic.training import stylegan2
 from hae.recipes.presets import PRESETS
@@ -53,7 +54,8 @@ def test_flags_override_yaml_which_overrides_the_preset(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("hae:\n\xa0\xa0lr: 0.1", "lr' has a no-break space"),
+        ("hae:\n\xa0\xa0lr: 0.1", "has a no-break space"),
+        ("seed:\xa03\nhae:\n  lr: 0.1", "line 2.*has a no-break space"),
         ("data:\n  fit: pad\xa0", "data.fit"),
         ("a: &a [1]\nb: [" + "*a, " * 11 + "]", "11 aliases, and the limit is 10"),
         ("hae.lr: 0.1\nhae: {lr: 0.2}", "hae.lr is given twice"),
@@ -84,6 +86,24 @@ def test_yaml_may_have_dotted_names_and_no_break_spaces_in_comments_and_paths(tm
 def test_only_naming_a_method_changes_what_is_trained(flags, methods, default):
     recipe = parse_options(["all", *flags.split()]).recipe
     assert (recipe.methods, recipe.generate.method) == (methods, default)
+
+
+@pytest.mark.parametrize(
+    ("flags", "size"),
+    [
+        ("--preset demo", "original"),
+        ("--preset gpu --methods [warp]", "original"),
+        ("--preset cpu --methods [geodesic]", "resolution"),
+        ("--preset gpu --methods [warp] --generate.size 64", 64),
+    ],
+)
+def test_pixel_edits_come_at_the_photos_size(flags, size):
+    assert as_size(parse_options(["all", *flags.split()]).recipe.generate.size) == size
+
+
+def test_a_trained_autoencoder_is_not_started_inside_the_boundary_again(model_folder):
+    assert PRESETS["cpu"].hae.inner_start
+    assert not parse_options(["all", "--preset", "cpu", "--init", str(model_folder)]).recipe.hae.inner_start
 
 
 def test_an_option_that_no_method_reads_is_refused(tmp_path):

@@ -287,6 +287,8 @@ def test_geometry_takes_few_classes_names_the_small_ones_and_measures_again_with
     assert (len(sweep.ran), len(list(copy.store.history("disentangle")))) == (2, 4)
     sweep("geometry", *flags, "--geometry.activations", "[relu]", "--redo", "disentangle")
     assert len(list(copy.store.history("disentangle"))) == 6
+    with pytest.raises(HaeError, match="a label for every image, and 1 have none"):
+        geometry.split(["/0", *(f"{name}/{i}" for name in "ab" for i in range(4))], SMOKE.data, 0, None)
     with pytest.raises(HaeError, match=r"needs 2 seen classes .* too few: lone \(1\)"):
         geometry.split(["lone/0", *(f"a/{i}" for i in range(4))], SMOKE.data, 0, None)
 

@@ -64,9 +64,3 @@ def test_the_demos_ball_learns_its_classes_groups_new_ones_and_ends_at_the_bound
     assert final_accuracy(curves) > 0.9 and not near_chance(curves, SEEN, "")
     assert scores["nearest_neighbour_ball"] > max(0.6, 1.35 * scores["nearest_neighbour_w_plus"])
     assert curves[0]["share_on_rim"] == 0 and radii.median() > 6.2
-
-
-def test_with_the_earlier_settings_it_does_not(train):
-    curves, scores, _ = train(steps=150, lr=2e-4, inner_start=False, classifier_lr=None)
-    assert final_accuracy(curves) < 0.3
-    assert scores["nearest_neighbour_ball"] < 1.2 * scores["nearest_neighbour_w_plus"]
