@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import optuna
 import pytest
+from ray.tune.search.optuna import OptunaSearch
 
 from hae.methods import METHODS
 from hae.methods.declaration import Option
@@ -21,11 +22,8 @@ def space_of(tmp_path, method, text, *flags):
 
 
 def draws(space, count=20):
-    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
-    trials = [study.ask() for _ in range(count)]
-    for trial in trials:
-        space.suggest(trial)
-    return [trial.params for trial in trials]
+    search = OptunaSearch(space.suggest, "score", "max", sampler=optuna.samplers.RandomSampler(0))
+    return [search.suggest(str(number)) for number in range(count)]
 
 
 def test_one_file_gives_ranges_for_several_methods_and_flags_override_it(tmp_path):

@@ -359,6 +359,15 @@ def test_three_studies_of_the_warp_need_none_of_the_papers_networks(sweep, copy,
     assert pd.read_parquet(folder / "trials.parquet").train_images.tolist() == [4, 8, 8, 8]
 
 
+@pytest.mark.parametrize("method", ["warp", "geodesic"])
+def test_a_search_begins_with_the_recipes_own_weights_and_keeps_the_models_methods(sweep, method):
+    flags = ["--losses.trials=1", "--losses.rungs=1", "--losses.radii=[6.21]", "--losses.steps=[8]", "--name=searched"]
+    folder = sweep("losses", "--method", method, *flags)
+    assert "finished (the recipe&#39;s own)" in (folder / "report.html").read_text()
+    assert parse_options(["all", "--config", str(folder / "best.yaml")]).recipe == SMOKE
+    assert hae.load(folder / "best/model", "cpu").methods == ("geodesic", "warp")
+
+
 def test_a_trial_of_the_warps_losses_is_scored_along_the_strengths_at_each_rung(copy):
     inputs = copy.plan("warp").inputs | copy.plan("calibrate").inputs
     job = Job(SMOKE, {name: inputs[name] for name in inputs if name != "warp"}, copy.store)
