@@ -46,6 +46,7 @@ class Field:
         log_gain: [3, h, w], and `offset` likewise.
         scores: [layers, h, w], where there are several.
         fast: Resample as torchvision's own geometric transforms do: bilinearly, with no low-pass filter first.
+        filtered: Whether a source that shrinks is low-pass filtered first, which also softens its grain.
     """
 
     layers: Sequence[Layer]
@@ -53,6 +54,7 @@ class Field:
     offset: Tensor
     scores: Tensor | None = None
     fast: bool = False
+    filtered: bool = True
 
     def flipped(self, axis: int) -> "Field":
         """With its output mirrored: left and right for axis -1, and up and down for -2."""
@@ -62,7 +64,9 @@ class Field:
 
         signs = self.offset.new_tensor([-1, 1, 1] if axis == -1 else [1, -1, 1])
         layers = [Layer(each.affine * signs, flip(each.flow), each.source, flip(each.offset)) for each in self.layers]
-        return Field(layers, flip(self.log_gain), flip(self.offset), flip(self.scores), self.fast)
+        return replace(
+            self, layers=layers, log_gain=flip(self.log_gain), offset=flip(self.offset), scores=flip(self.scores)
+        )
 
     def relit(self, log_gain: Tensor, offset: Tensor) -> "Field":
         """Followed by another gain and offset, each [3, 1, 1] or of one value."""
@@ -74,7 +78,9 @@ class Field:
             return None if maps is None else maps.to(device)
 
         layers = [Layer(moved(each.affine), moved(each.flow), each.source, moved(each.offset)) for each in self.layers]
-        return Field(layers, moved(self.log_gain), moved(self.offset), moved(self.scores), self.fast)
+        return replace(
+            self, layers=layers, log_gain=moved(self.log_gain), offset=moved(self.offset), scores=moved(self.scores)
+        )
 
     def geometry(self) -> "Field":
         """It moves pixels as this does, and leaves their values."""
@@ -176,7 +182,9 @@ def apply_field(field: Field, *frames: Tensor) -> Tensor:
         least = torch.minimum(BLENDED_SCORES * best, best - 1e-3)
         weights = torch.zeros(height, width, device=device)
     for index, layer in enumerate(field.layers):
-        frame = frames[layer.source] if field.fast else _prefiltered(layer, frames[layer.source], height, width)
+        frame = frames[layer.source]
+        if field.filtered and not field.fast:
+            frame = _prefiltered(layer, frame, height, width)
         source, points = like_first(frame.to(device).float()), _Points(layer, height, width)
         score = None if field.scores is None else _Upsampled(field.scores[index, None], height, width)
         level = None if layer.offset is None else _Upsampled(127.5 * like_first(layer.offset), height, width)

@@ -34,7 +34,9 @@ SEAM_WIDTH, VISIBLE_SEAM = 0.08, 0.06
 
 
 def _field(layers: list[Layer], scores: Tensor | None = None) -> Field:
-    return Field(layers, torch.zeros(3, 2, 2), torch.zeros(3, 2, 2), scores)
+    """These edits shrink little. A filter would cost more, as a classifier can tell an edit by its softer grain."""
+    nothing = torch.zeros(3, 2, 2)
+    return Field(layers, nothing, nothing, scores, filtered=False)
 
 
 @dataclass(frozen=True)
@@ -139,4 +141,6 @@ class Mover:
         apart = _field([own, replace(second, source=1)], scores)
         if not (self.subject.is_shown_by(apart, WHOLE) and other.subject.is_shown_by(apart, WHOLE, source=1)):
             return None
-        return self._relit(_field([own, replace(second, source=source)], scores), strength, draw)
+        # Another photo may be far larger than this one.
+        both = replace(_field([own, replace(second, source=source)], scores), filtered=source != 0)
+        return self._relit(both, strength, draw)

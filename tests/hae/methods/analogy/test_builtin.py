@@ -11,7 +11,7 @@ from sklearn.datasets import load_sample_image
 
 import hae
 from hae.cli import main
-from hae.data.images import to_pixels
+from hae.data.images import to_pil, to_pixels
 from hae.errors import HaeError
 from hae.explorer.uploads import sample_photo
 from hae.methods.analogy.grids import half_sides, positions, read, similarity
@@ -59,6 +59,14 @@ def test_fine_texture_survives_at_a_size_that_the_search_never_sees(model):
     (made,) = model.generate([grain], 4)
     assert sharpness(made).min() > 0.7 * sharpness([grain.convert("RGB")])[0]
     assert not np.ptp(values(made), axis=3).any()
+
+
+def test_the_finest_grain_survives_a_data_sets_edits():
+    plates = torch.randint(100, 140, (8, 1, 128, 128), generator=stream(0), dtype=torch.uint8).expand(-1, 3, -1, -1)
+    model = hae.load("builtin", "cpu")
+    assert model.guide(lambda: plates)
+    (plate,) = to_pil(plates[:1])
+    assert sharpness(model.generate([plate], 8)[0]).mean() > 0.72 * sharpness([plate])[0]
 
 
 def test_a_small_scratch_survives_and_moves(model):
