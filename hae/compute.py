@@ -1,9 +1,9 @@
-"""The device, the precision on it, and how tensors reach it."""
+"""The device, and the precision on it."""
 
 import copy
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -69,27 +69,36 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """From the CPU. A plain copy would make the host wait until the GPU had finished all its queued work."""
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
-
-
 @cache
-def constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Copied to the device once. Never change it in place."""
+def _kept_constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     with torch.inference_mode(False):
         return torch.tensor(values, dtype=dtype, device=device)
 
 
+def constant(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Values that are copied to the device only once, as a graph can hold no such copy. Never change them in place."""
+    if torch.compiler.is_compiling():
+        return torch.tensor(values, dtype=dtype, device=device)
+    return _kept_constant(values, dtype, device)
+
+
 @dataclass(frozen=True)
 class Compute:
+    """How work is done. None of it is part of a stage's key.
+
+    Attributes:
+        compiles: Whether training is compiled and, on CUDA, captured as graphs. None leaves it to the stage's length.
+        largest_pass: The most images that may pass through the networks together, once more have not fitted.
+    """
+
     device: torch.device = torch.device("cpu")  # noqa: RUF009
     bfloat16: bool = False
-    compiles: bool = False
+    compiles: bool | None = None
+    largest_pass: int | None = None
 
     @classmethod
     def choose(
-        cls, device: DeviceName | torch.device = "auto", precision: Precision = "auto", compiles: bool = False
+        cls, device: DeviceName | torch.device = "auto", precision: Precision = "auto", compiles: bool | None = None
     ) -> "Compute":
         chosen = choose_device(device)
         able = has_bfloat16(chosen)
@@ -97,21 +106,20 @@ class Compute:
         return cls(chosen, able and precision != "float32", compiles)
 
     @contextmanager
-    def training(self) -> Iterator[None]:
-        """On CUDA, cuDNN picks its fastest kernels, and with bfloat16 what stays in float32 uses TF32."""
-        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    def training(self, search: bool) -> Iterator[None]:
+        """On CUDA with bfloat16, what stays in float32 uses TF32. With `search`, cuDNN times its kernels first."""
+        if self.device.type != "cuda":
+            yield
+            return
+        matmul = torch.backends.cuda.matmul
+        cudnn = torch.backends.cudnn
         before = matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark
-        if self.device.type == "cuda":
-            matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = self.bfloat16, self.bfloat16, True
+        matmul.allow_tf32 = cudnn.allow_tf32 = self.bfloat16
+        cudnn.benchmark = search
         try:
             yield
         finally:
-            if self.device.type == "cuda":
-                matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = before
-
-    def compiled(self, network: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        """Only for passes that need no second derivative, which `torch.compile` lacks."""
-        return torch.compile(network, dynamic=False) if self.compiles else network
+            matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = before
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)

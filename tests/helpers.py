@@ -9,10 +9,12 @@ from pathlib import Path
 
 import torch
 
+from hae.compute import Compute
 from hae.configs import with_settings
 from hae.data.glyphs import CHARACTERS, render_glyph
 from hae.networks.pretrained import WeightsConfig
 from hae.recipes.recipe import Recipe
+from hae.training.trainer import Trainer
 from pipeline.execution.inline import build_here
 from pipeline.execution.job import ORIGIN, Job, Source
 from pipeline.execution.plan import Plan
@@ -56,6 +58,9 @@ class Built:
         plan = self.plan(name, recipe)
         return Job(plan.stage.visible(plan.recipe), plan.inputs, self.store, self.source)
 
+    def training(self, name, recipe=None):
+        return EVERY_STAGE[name].train(self.job(name, recipe))
+
     def build(self, name, recipe=None):
         return build_here(self.plan(name, recipe), self.job(name, recipe))
 
@@ -74,6 +79,11 @@ def build_in_process(recipe, folder, target="all", data=None, unseen=None, origi
     for stage in stages_for(target, recipe):
         built.ensure(stage.name)
     return built
+
+
+def steps_of(training, group=None):
+    """Each remaining step's losses, with seed 0 on the CPU. Restore any checkpoint first."""
+    return Trainer(training.loop, 0, Compute(), group)
 
 
 def changed(config, path, value):

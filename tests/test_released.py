@@ -23,7 +23,6 @@ from hae.methods.geodesic.training.autoencoder import HaeConfig
 from hae.metrics.samples import Samples
 from hae.recipes.recipe import Recipe
 from hae.saving.folder import read_model
-from hae.training.distributed import ProcessGroup
 from pipeline.cli.options import parse_options
 from pipeline.execution.job import Job
 from pipeline.graph import STAGES
@@ -32,7 +31,7 @@ from pipeline.store.artifacts import Store
 from pipeline.store.backends import Folder
 from sweeps.execution.trials import Result
 from sweeps.studies import sampling
-from tests.helpers import Built, changed
+from tests.helpers import Built, changed, steps_of
 
 RELEASED = Path(__file__).with_name("released")
 STORES = sorted(file.stem for file in RELEASED.glob("*.zip"))
@@ -171,7 +170,7 @@ def test_a_checkpoint_is_restored_whole_and_trains_on(stores, name, stage):
     steps = getattr(old.recipe, stage).steps
     longer = changed(old.recipe, f"{stage}.steps", steps + 1)
     file = old.store.storage.root / old.plan(stage, longer).checkpoint(1).name
-    training = STAGES[stage].train(old.job(stage, longer), ProcessGroup())
+    training = STAGES[stage].train(old.job(stage, longer))
     training.state.restore(file)
     assert_close(training.state.tensors(), load_file(file), atol=0, rtol=0, check_stride=False)
-    assert len(list(training.losses)) == 1
+    assert len(list(steps_of(training))) == 1

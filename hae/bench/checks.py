@@ -3,7 +3,7 @@
 import statistics
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -34,7 +34,7 @@ class Verdict:
 
 @contextmanager
 def _workload(row: Benchmark, compute: Compute) -> Iterator[Workload]:
-    with tempfile.TemporaryDirectory() as scratch, compute.training() if row.trains else nullcontext():
+    with tempfile.TemporaryDirectory() as scratch:
         yield row.workload(BenchSetup(RECIPE, compute, Path(scratch), BATCH))
 
 

@@ -1,7 +1,6 @@
 """How fast a recipe's loops and its model run on this machine."""
 
 import tempfile
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +17,7 @@ def measure(name: str, recipe: Recipe, compute: Compute, batch: int | None, seco
     """One workload's row. Call it through `isolated`, for its memory to be its own."""
     row = benchmarks(recipe)[name]
     compute = compute if row.trains else replace(compute, bfloat16=False, compiles=False)
-    with tempfile.TemporaryDirectory() as scratch, compute.training() if row.trains else nullcontext():
+    with tempfile.TemporaryDirectory() as scratch:
         work = row.workload(BenchSetup(recipe, compute, Path(scratch), batch))
 
         def period() -> None:

@@ -168,7 +168,7 @@ GPU = Recipe(
         adversary=AdversaryConfig(channels=(512, 512, 512, 512, 256, 128, 64, 32, 16), r1_gamma=0.4),
         frechet_every=5000,
     ),
-    psp=PspConfig(steps=100_000, warmup=500),
+    psp=PspConfig(steps=100_000, micro_batch=None, warmup=500),
     hae=HaeConfig(steps=100_000, inner_start=True, classifier_lr=1e-2),
     warp=WarpConfig(lr=5e-4, warmup=500, network=WarpNetworkConfig(channels=(256, 256, 128, 64, 32)), judged_size=128),
     generate=GenerateConfig("geodesic"),

@@ -1,1 +1,1 @@
-"""What every training loop shares. A loop is a generator over a state; its caller saves and logs."""
+"""The one training step. A loop declares its phases, a `Trainer` takes its steps, and the caller saves and logs."""

@@ -1,17 +1,12 @@
-"""The global batch: a fixed list of micro-batches, each a function of seed, step and index."""
+"""A loop's length, its rate, and how its batch is divided into passes through the networks."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from typing import ClassVar
 
-import torch
-from torch import Tensor
-
-from hae.compute import send
 from hae.errors import require, require_at_least, require_between
-from hae.seeding import derive_seed, stream
-from hae.training.distributed import ProcessGroup
+
+# StyleGAN2's discriminator compares the images in groups of four.
+LEAST_PASS = 4
 
 
 @dataclass(frozen=True)
@@ -21,32 +16,60 @@ class LoopConfig:
     Args:
         steps: Optimiser steps.
         batch: Images in a step, over all workers.
-        micro_batch: Images that pass through the networks together. Lower it to save memory.
+        micro_batch: Images that pass through the networks together, or null for each worker's whole share. Lower it
+            to save memory. On CUDA, a stage without BatchNorm takes as many as fit.
         lr: Learning rate.
     """
 
+    # With BatchNorm the size of a pass changes the result, so only the user may choose it.
+    batch_norm: ClassVar[bool] = False
+
     steps: int = 100_000
     batch: int = 32
-    micro_batch: int = 4
+    micro_batch: int | None = 4
     lr: float = 1e-4
 
     def __post_init__(self) -> None:
+        micro_batch = self.batch if self.micro_batch is None else self.micro_batch
         require_at_least(1, steps=self.steps, batch=self.batch)
-        require_at_least(2, micro_batch=self.micro_batch)
+        require_at_least(2, micro_batch=micro_batch)
         require_at_least(0, lr=self.lr)
         require(
-            self.batch % self.micro_batch == 0,
-            f"batch ({self.batch}) must be a multiple of micro_batch ({self.micro_batch})",
+            self.batch % micro_batch == 0, f"batch ({self.batch}) must be a multiple of micro_batch ({micro_batch})"
         )
-
-    @property
-    def micro_batches(self) -> int:
-        return self.batch // self.micro_batch
 
     @property
     def extendable(self) -> bool:
         """Whether a run of fewer steps is the start of this one."""
         return True
+
+    def rate_factor(self, step: int) -> float:
+        """The learning rates at a step, as a share of those that the optimisers were made with."""
+        return 1.0
+
+    @property
+    def least_pass(self) -> int:
+        """The images of the smallest pass. Every pass holds a multiple of this."""
+        if self.batch_norm and self.micro_batch:
+            return self.micro_batch
+        usual = self.micro_batch or self.batch
+        return usual if usual % LEAST_PASS else LEAST_PASS
+
+    @property
+    def most_workers(self) -> int:
+        return self.batch // self.least_pass
+
+    def pass_size(self, workers: int, cuda: bool = False, limit: int | None = None) -> int:
+        """The most images that a pass can hold while each worker has one. `limit` is what is thought to fit."""
+        require(
+            workers <= self.most_workers,
+            f"{workers} workers cannot share a batch of {self.batch} in passes of {self.least_pass}: raise batch",
+        )
+        largest = min(self.batch // workers, limit or self.batch)
+        if self.micro_batch and (self.batch_norm or not cuda):
+            largest = min(largest, self.micro_batch)
+        sizes = range(self.least_pass, largest + 1, self.least_pass)
+        return max((size for size in sizes if self.batch % size == 0), default=self.least_pass)
 
 
 @dataclass(frozen=True)
@@ -70,71 +93,12 @@ class DecayingLoopConfig(LoopConfig):
     def extendable(self) -> bool:
         return self.decay == 0
 
-    def schedule(self, optimiser: torch.optim.Optimizer, step: int) -> None:
-        """Set the rates for a step, as a share of those that the optimiser was made with."""
+    def rate_factor(self, step: int) -> float:
+        rising = (step + 1) / (self.warmup + 1)
         falling = (self.steps - step) / (self.decay * self.steps) if self.decay else 1.0
-        for group in optimiser.param_groups:
-            group["lr"] = group.setdefault("peak_lr", group["lr"]) * min(1.0, (step + 1) / (self.warmup + 1), falling)
+        return min(1.0, rising, falling)
 
 
-@lru_cache(maxsize=4)
-def _epoch_order(seed: int, epoch: int, count: int) -> Tensor:
-    return torch.randperm(count, generator=stream(seed, "epoch", epoch))
-
-
-def _items(config: LoopConfig, count: int, seed: int, step: int, index: int) -> Tensor:
-    first = step * config.batch + index * config.micro_batch
-    places = [divmod(place, count) for place in range(first, first + config.micro_batch)]
-    return torch.stack([_epoch_order(seed, epoch, count)[offset] for epoch, offset in places])
-
-
-def _reseeding(indices: range, seed: int, step: int, phase: str) -> Iterator[int]:
-    for index in indices:
-        torch.manual_seed(derive_seed(seed, step, index, phase))
-        yield index
-
-
-def micro_batches(
-    config: LoopConfig, count: int, seed: int, step: int, phase: str, group: ProcessGroup
-) -> Iterator[Tensor]:
-    """Yield this worker's micro-batches of a step, as indices below `count`.
-
-    Before each, torch's global generators are seeded by the phase and the micro-batch, so noise
-    depends neither on the number of workers nor on where a run was resumed.
-    """
-    for index in _reseeding(group.share(config.micro_batches), seed, step, phase):
-        yield _items(config, count, seed, step, index)
-
-
-class Feed:
-    """Micro-batches on the device. Beside a GPU, a thread reads the next step's while this one runs.
-
-    `read` takes items below `count`, and must draw no random numbers.
-    """
-
-    def __init__(
-        self,
-        read: Callable[[Tensor], Sequence[Tensor]],
-        config: LoopConfig,
-        count: int,
-        seed: int,
-        group: ProcessGroup,
-        device: torch.device,
-    ) -> None:
-        self.read, self.config, self.count, self.seed, self.device = read, config, count, seed, device
-        self.share, self.reader = group.share(config.micro_batches), ThreadPoolExecutor(1)
-        self.ahead: dict[int, Future[list[Sequence[Tensor]]]] = {}
-        self.held: dict[int, list[list[Tensor]]] = {}
-
-    def _read(self, step: int) -> list[Sequence[Tensor]]:
-        return [self.read(_items(self.config, self.count, self.seed, step, index)) for index in self.share]
-
-    def __call__(self, step: int, phase: str) -> Iterator[list[Tensor]]:
-        """What `read` gives for each of `micro_batches`, with the same seeding."""
-        if step not in self.held:
-            batches = self.ahead[step].result() if step in self.ahead else self._read(step)
-            self.held = {step: [[send(tensor, self.device) for tensor in batch] for batch in batches]}
-            if self.device.type != "cpu":
-                self.ahead = {step + 1: self.reader.submit(self._read, step + 1)}
-        for _, batch in zip(_reseeding(self.share, self.seed, step, phase), self.held[step], strict=True):
-            yield batch
+def portion(share: float, size: int) -> int:
+    """A share of the images of a pass, and at least one."""
+    return max(round(share * size), 1)

@@ -33,8 +33,10 @@ class State(Generic[Networks]):
         return found
 
     def require_finite(self) -> None:
-        for key, tensor in self.tensors().items():
-            if not tensor.isfinite().all():
+        tensors = self.tensors()
+        finite = torch.stack([tensor.isfinite().all() for tensor in tensors.values()]).tolist()
+        for key, is_finite in zip(tensors, finite, strict=True):
+            if not is_finite:
                 raise NonFiniteError(f"{key} is not finite")
 
     def save(self, file: Path, notes: Any = None) -> None:

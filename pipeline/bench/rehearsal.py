@@ -11,6 +11,7 @@ from hae.errors import require
 from hae.metrics.protocol import FIELD_OUTPUTS
 from hae.networks.pretrained import WeightsConfig
 from hae.recipes.recipe import Recipe
+from hae.training.acceleration import LEAST_STEPS_TO_COMPILE
 from pipeline.bench.run import scratch_lease
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display, duration
@@ -23,8 +24,8 @@ from pipeline.inputs.data import read_source
 from pipeline.store.artifacts import Store
 
 CLASSES, IMAGES_EACH = 7, 6
-# The first step is not timed. A GPU then takes a whole round of StyleGAN2's lazy penalties.
-GPU_STEPS, CPU_STEPS = 17, 3
+# A GPU has captured its last phase, R1, after 17 steps, and is timed over two more rounds of the lazy penalties.
+GPU_STEPS, CPU_STEPS = 49, 3
 MEMORY = {"peak_memory_mb": "worker", "gpu_peak_memory_mb": "GPU", "head_memory_mb": "head"}
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ def shortened(recipe: Recipe, gpu: bool, workers: int) -> Recipe:
     for stage in stages_for("all", recipe):
         if stage.train:
             loop = stage.loop(recipe)
-            batch = loop.batch if gpu else min(loop.batch, workers * loop.micro_batch)
+            batch = loop.batch if gpu else min(loop.batch, workers * (loop.micro_batch or loop.least_pass))
             loops[stage.name] = replace(loop, steps=GPU_STEPS if gpu else CPU_STEPS, batch=batch)
     few = {"glyph_classes": CLASSES, "glyph_images": IMAGES_EACH, "rare_below": IMAGES_EACH}
     return replace(
@@ -100,6 +101,9 @@ def rehearse(options: Options, source: Source, display: Display) -> None:
         cluster = lease.cluster()
         short = shortened(real, cluster.gpu, options.cluster.workers or 1)
         glyphs, options = read_source(None, None, short.data, short.seed), replace(options, recipe=short, weights=files)
+        if cluster.gpu and options.cluster.compile is None:  # As the real stages will, though these are short.
+            longest = max((stage.loop(real).steps for stage in stages if stage.train), default=0)
+            options = replace(options, cluster=replace(options.cluster, compile=longest >= LEAST_STEPS_TO_COMPILE))
         scheduler = Scheduler(options, lease, glyphs, gather_weights(options, lease.store, networks))
         scheduler.run(stages, display)
     rows, few, many = {}, work(short, glyphs), work(real, source)

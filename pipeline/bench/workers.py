@@ -8,7 +8,7 @@ from typing import Any
 import ray
 import torch
 
-from hae.training.distributed import ProcessGroup
+from hae.training.trainer import Trainer
 from pipeline.cli.progress import Display
 from pipeline.cluster.lease import Lease
 from pipeline.cluster.resources import cpus_each, live_nodes, room
@@ -21,11 +21,11 @@ STAGE = STAGES["stylegan2"]
 
 
 def _bare_step_seconds(job: Job, cpus: int) -> float:
-    """From the end of the first step, as a stage's own `step_seconds` is."""
+    """From the end of the first step or the last capture, as a stage's own `step_seconds` is."""
     assert STAGE.train
     torch.set_num_threads(cpus)  # Ray may reuse a worker that began with fewer.
-    with job.compute.training():
-        ends = [time.monotonic() for _ in STAGE.train(job, ProcessGroup()).losses]
+    trainer = Trainer(STAGE.train(job).loop, job.recipe.seed, job.compute)
+    ends = [time.monotonic() for _ in trainer][trainer.accelerator.last_change :]
     return (ends[-1] - ends[0]) / (len(ends) - 1)
 
 

@@ -10,7 +10,6 @@ from hae.cli import exit_code_of
 from hae.errors import HaeError, require
 from hae.networks.pretrained import Pretrained
 from hae.saving.registry import quiet_mlflow
-from hae.training.distributed import ProcessGroup
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
 from pipeline.cluster.loopback import LOOPBACK_ENVIRONMENT
@@ -67,7 +66,7 @@ def check_request(options: Options, stages: list[Stage]) -> None:
     for stage in stages:
         if stage.train and not stage.caps_workers:
             try:
-                ProcessGroup(size=options.cluster.workers or 1).share(stage.loop(options.recipe).micro_batches)
+                stage.loop(options.recipe).pass_size(options.cluster.workers or 1)
             except HaeError as error:
                 raise HaeError(f"{stage.name}: {error}") from None
     for flag, storage in (("--out", options.out), ("--store", options.store)):

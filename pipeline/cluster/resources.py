@@ -23,11 +23,12 @@ class ClusterConfig:
         cpus_per_worker: By default the CPUs are shared out evenly, up to 16 each.
         autoscales: Ask for missing nodes and wait for them, where a fixed cluster would refuse at once.
         wait_seconds: How long to wait for new nodes, a lost one's replacement, or what other work holds.
-        hang_seconds: A worker that takes no step for this long is restarted. Its first step may take ten times as long.
+        hang_seconds: A worker that takes no step for this long is restarted. A step that compiles gets ten times that.
         checkpoint_seconds: The least time between checkpoints. In S3, it is for each 250 MB of a checkpoint.
         grace_seconds: How long a stopped run waits for its last checkpoint.
         restarts: Failures in a row, with no new checkpoint between them, before a stage gives up.
-        compile: Pass the networks of `psp` and `hae` through torch.compile, which takes minutes at each start.
+        compile: Whether to compile the training step and, on CUDA, replay it as graphs. By default a stage on CUDA
+            does so if it is long enough to repay it.
     """
 
     workers: int | None = None
@@ -38,7 +39,7 @@ class ClusterConfig:
     checkpoint_seconds: float = 60.0
     grace_seconds: float = 25.0
     restarts: int = 3
-    compile: bool = False
+    compile: bool | None = None
 
     def __post_init__(self) -> None:
         chosen = {"workers": self.workers, "cpus_per_worker": self.cpus_per_worker}

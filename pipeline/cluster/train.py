@@ -4,18 +4,21 @@ import logging
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import ray
 from ray import train
 
 from hae.errors import HaeError, one_line, require
+from hae.training.restarts import Restart
 from pipeline.cluster.failures import final_error
 from pipeline.cluster.resources import affordable, cpus_each, live_nodes, room, wait_until
 from pipeline.cluster.session import Cluster
 from pipeline.cluster.watchdog import PATIENCE_AT_THE_ENDS, stall_note
 from pipeline.cluster.worker import train_alone, train_in_group
-from pipeline.execution.training import Assignment
+from pipeline.execution.recorder import Assignment
 from pipeline.store.artifacts import Artifact
 from pipeline.store.backends import StorageError
 from pipeline.store.record import Progress
@@ -118,12 +121,20 @@ def _free_share(cluster: Cluster, stage: str, workers: int) -> tuple[int, int] |
     return None if lost() else share()
 
 
-def run_training(cluster: Cluster, stage: str, micro_batches: int, assign: Callable[[], Assignment]) -> Artifact | None:
+def requested_restart(errors: Sequence[BaseException]) -> Restart | None:
+    """The other workers only see their peer vanish."""
+    causes = [getattr(error, "cause", None) or error for error in errors]
+    return next((cause for cause in causes if isinstance(cause, Restart)), None)
+
+
+def run_training(cluster: Cluster, stage: str, most_workers: int, assign: Callable[[], Assignment]) -> Artifact | None:
     """Return the uncommitted outputs, or None if the run is stopping. `assign` begins a new attempt."""
     config = cluster.config
     default = room(live_nodes(), config.cpus_per_worker or 1, gpus=1) if cluster.gpu else 1
-    workers = min(config.workers or max(default, 1), micro_batches)
+    workers = min(config.workers or max(default, 1), most_workers)
     failures, furthest = 0, -1
+    # What the workers have found that the job must do differently.
+    changes: dict[str, Any] = {}
     while True:
         workers = _workers_left(cluster, stage, workers, config.cpus_per_worker or 1)
         share = _free_share(cluster, stage, workers)
@@ -133,6 +144,7 @@ def run_training(cluster: Cluster, stage: str, micro_batches: int, assign: Calla
             continue  # Ray has only now noticed a lost node.
         workers, cpus = share
         assignment = assign()
+        assignment = replace(assignment, job=replace(assignment.job, **changes))
         step = assignment.checkpoint.step if assignment.checkpoint else 0
         failures, furthest = (0, step) if step > furthest else (failures, furthest)
         log.info("%s: training on %d worker(s) with %d CPU(s) each", stage, workers, cpus)
@@ -142,6 +154,10 @@ def run_training(cluster: Cluster, stage: str, micro_batches: int, assign: Calla
             cause = "a worker was told to stop, and wrote a checkpoint"
         except (train.TrainingFailedError, ray.exceptions.RayError, OSError) as error:
             errors = list(getattr(error, "worker_failures", {}).values()) or [error]
+            if restart := requested_restart(errors):
+                log.warning("%s: %s", stage, restart)
+                changes |= restart.changes
+                continue
             for each in errors:
                 if final := final_error(each, stage, trains=True):
                     raise final from None

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pipeline.store.artifacts import Attempt, Store
 from pipeline.store.backends import StorageError
 
-# Before the first step, which waits for downloads and compilation, and after the last, which waits for the export.
+# For the first step, which waits for downloads, for any that compiles, and for the export after the last.
 PATIENCE_AT_THE_ENDS = 10
 
 

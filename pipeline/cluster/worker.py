@@ -11,8 +11,8 @@ import torch
 from hae.training.distributed import ProcessGroup
 from pipeline.cluster.watchdog import Watchdog
 from pipeline.execution.memory import PeakMemory
-from pipeline.execution.training import Assignment, train_stage
-from pipeline.graph import EVERY_STAGE
+from pipeline.execution.recorder import Assignment
+from pipeline.execution.training import train_stage
 from pipeline.store.artifacts import Artifact
 
 _terminated = threading.Event()
@@ -26,12 +26,8 @@ def _catch_sigterm(_actor: object = None) -> None:
 def _train(
     assignment: Assignment, hang_seconds: float, group: ProcessGroup, must_stop: Callable[[], bool]
 ) -> Artifact | None:
-    job, attempt = assignment.job, assignment.attempt
-    steps = EVERY_STAGE[attempt.stage].loop(job.recipe).steps
-    with Watchdog(hang_seconds, job.store, attempt) as watchdog, PeakMemory() as memory:
-        made = train_stage(
-            assignment, group, must_stop, lambda training: watchdog.beat(training.state.step < steps), watchdog.paused
-        )
+    with Watchdog(hang_seconds, assignment.job.store, assignment.attempt) as watchdog, PeakMemory() as memory:
+        made = train_stage(assignment, group, must_stop, transferring=watchdog.paused, heartbeat=watchdog.beat)
     return made and replace(made, facts=made.facts | memory.facts())
 
 

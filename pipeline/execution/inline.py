@@ -1,5 +1,7 @@
 """Build one stage in this process, with no Ray: for a trial, a benchmark or a test."""
 
+import gc
+import logging
 import tempfile
 import time
 from collections.abc import Callable
@@ -7,10 +9,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from hae.training.distributed import ProcessGroup
+from hae.training.restarts import Restart
 from pipeline.execution.job import Job, Training
 from pipeline.execution.plan import Plan
-from pipeline.execution.training import Assignment, train_stage
+from pipeline.execution.recorder import Assignment
+from pipeline.execution.training import train_stage
 from pipeline.store.artifacts import Artifact, Attempt
+
+log = logging.getLogger(__name__)
+
+
+def _train_here(plan: Plan, assignment: Assignment, after_step: Callable[[Training], None]) -> Artifact | None:
+    while True:
+        assignment = replace(assignment, checkpoint=plan.checkpoint(assignment.attempt.number))
+        try:
+            return train_stage(assignment, ProcessGroup(), after_step=after_step)
+        except Restart as restart:
+            log.warning("%s: %s", plan.stage.name, str(restart))
+            assignment = replace(assignment, job=replace(assignment.job, **restart.changes))
+        gc.collect()  # The failed attempt's tensors and graphs lie in reference cycles.
 
 
 def build_here(
@@ -26,7 +43,6 @@ def build_here(
             stage.run(job, Path(out))
             made: Artifact | None = store.stage_outputs(attempt, Path(out), facts)
     else:
-        assignment = Assignment(job, attempt, facts, plan.checkpoint(attempt.number), checkpoint_seconds)
-        made = train_stage(assignment, ProcessGroup(), after_step=after_step)
+        made = _train_here(plan, Assignment(job, attempt, facts, None, checkpoint_seconds), after_step)
     assert made is not None
     return store.commit(replace(made, facts=made.facts | {"seconds": round(time.monotonic() - started, 1)}))

@@ -11,6 +11,7 @@ from hae.compute import Compute, DeviceName, Precision
 from hae.data.dataset import DataConfig
 from hae.recipes.recipe import Recipe
 from hae.training.failures import Curves
+from hae.training.loop import Loop
 from hae.training.state import State
 from pipeline.store.artifacts import Artifact, Store
 
@@ -62,12 +63,14 @@ class Job:
     device: DeviceName = "cpu"
     precision: Precision = "float32"
     mapper: Callable[..., Iterator[Any]] = map_in_process
-    compiles: bool = False
+    compiles: bool | None = None
+    largest_pass: int | None = None
 
     @property
     def compute(self) -> Compute:
         """Ask only where the work is done: a stage's own task holds no GPU, its `map` tasks do."""
-        return Compute.choose(self.device, self.precision, self.compiles)
+        compute = Compute.choose(self.device, self.precision, self.compiles)
+        return replace(compute, largest_pass=self.largest_pass)
 
     def input(self, name: str) -> Path:
         return self.store.fetch(self.inputs[name])
@@ -94,7 +97,6 @@ class Training:
     """A loop that has not begun, so that a checkpoint can still be restored into its state.
 
     Attributes:
-        losses: Takes a step for each item drawn.
         picture: A sample grid from the present weights.
         export: Writes the stage's outputs into a folder.
         notes: What it has decided for itself, for the log and the report.
@@ -102,10 +104,13 @@ class Training:
         scores: Asked for after each step, on the first worker. Any that it gives are logged at that very step.
     """
 
-    state: State[Any]
-    losses: Iterator[dict[str, float]]
+    loop: Loop
     picture: Callable[[], Image.Image]
     export: Callable[[Path], None]
     notes: tuple[str, ...] = ()
     warnings: Callable[[Curves], list[str]] = lambda _: []
     scores: Callable[[], dict[str, float]] = dict
+
+    @property
+    def state(self) -> State[Any]:
+        return self.loop.state

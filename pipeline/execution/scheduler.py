@@ -14,8 +14,8 @@ from pipeline.cluster.lease import Interrupted, Lease
 from pipeline.cluster.session import Cluster
 from pipeline.execution.job import Job, Source
 from pipeline.execution.plan import Plan, warn_if_outdated
+from pipeline.execution.recorder import Assignment
 from pipeline.execution.stage import Stage
-from pipeline.execution.training import Assignment
 from pipeline.graph import with_skipped
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.backends import StorageError
@@ -130,7 +130,7 @@ class Scheduler:
         number = self.store.next_number(stage.name, plan.key)
         source = None if stage.needs else plan.source
         job = Job(stage.visible(plan.recipe), plan.inputs, self.store, source, cluster.device, cluster.precision)
-        job = replace(job, compiles=cluster.config.compile)
+        job = replace(job, compiles=self.options.cluster.compile)
         log.info("%s: building (%s)", stage.name, plan.reason())
 
         def begin() -> Attempt:
@@ -144,7 +144,7 @@ class Scheduler:
 
         if stage.train:
             placed = replace(cluster, config=self.options.cluster)
-            made = run_training(placed, stage.name, stage.loop(plan.recipe).micro_batches, assign)
+            made = run_training(placed, stage.name, stage.loop(plan.recipe).most_workers, assign)
         else:
             made = run_task(cluster, stage, job, begin(), facts)
         if made is None:

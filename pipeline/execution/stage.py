@@ -11,7 +11,6 @@ from hae.configs import flatten
 from hae.networks.pretrained import Pretrained
 from hae.recipes.recipe import Recipe
 from hae.training.batches import LoopConfig
-from hae.training.distributed import ProcessGroup
 from pipeline.execution.job import Job, Training
 from pipeline.store.artifacts import digest_of
 
@@ -37,7 +36,7 @@ class Stage:
     needs: tuple[str, ...]
     sections: tuple[str, ...]
     run: Callable[[Job, Path], None] | None = None
-    train: Callable[[Job, ProcessGroup], Training] | None = None
+    train: Callable[[Job], Training] | None = None
     networks: Callable[[Recipe], set[Pretrained]] = lambda _: set()
     version: int = 1
     more_needs: Callable[[Recipe], tuple[str, ...]] = _none

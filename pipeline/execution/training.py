@@ -1,127 +1,61 @@
 """Drive one training stage on one worker: resume, log, checkpoint, and stop when asked. It needs no Ray."""
 
-import json
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
-from typing import Any
 
-import torch
-
-from hae.compute import Compute
 from hae.errors import NonFiniteError
 from hae.training.distributed import ProcessGroup
-from pipeline.execution.job import Job, Training
+from hae.training.trainer import Trainer
+from pipeline.execution.job import Training
+from pipeline.execution.recorder import Assignment, Recorder, Transferring, curve_window
 from pipeline.graph import EVERY_STAGE
-from pipeline.store.artifacts import Artifact, Attempt
+from pipeline.store.artifacts import Artifact
 from pipeline.store.backends import StorageError
-from pipeline.store.background import CheckpointUploader, StatusWriter, StopPoll
-from pipeline.store.checkpoints import Checkpoint
-from pipeline.store.record import Record, SystemMeter
+from pipeline.store.record import Record
 
-TICK_SECONDS = 1.0
-RECORD_SECONDS = 10.0
-CURVE_POINTS, LONGEST_WINDOW, PICTURES = 100, 200, 10
-
-# Entered while the training thread waits for the store.
-Transferring = Callable[[], AbstractContextManager[object]]
+# Beside a GPU, the workers meet about this often, to read the losses and to vote on a checkpoint or a stop.
+MEETING_SECONDS = 0.5
+# A CPU has no queue of work, so there they meet after every step.
+MOST_STEPS_UNSEEN = {"cpu": 1, "cuda": 50, "mps": 50}
+# Asking Ray about pre-emption is too slow to do after every step of a small network.
+ASKING_SECONDS = 1.0
 
 
-@dataclass(frozen=True)
-class Assignment:
-    job: Job
-    attempt: Attempt
-    facts: dict[str, Any]
-    checkpoint: Checkpoint | None = None
-    checkpoint_seconds: float = 60.0
+class Meetings:
+    """The steps after which all workers wait for their devices."""
 
-
-class Timer:
-    def __init__(self, seconds: float) -> None:
-        self.seconds, self.last = seconds, time.monotonic()
+    def __init__(self, trainer: Trainer, must_stop: Callable[[], bool]) -> None:
+        self.trainer = trainer
+        self.must_stop = must_stop
+        self.most_steps = MOST_STEPS_UNSEEN[trainer.compute.device.type]
+        self.last_step = trainer.state.step
+        self.next_step = self.last_step + 1
+        self.last_time = time.monotonic()
+        self.next_asking = self.last_time + ASKING_SECONDS
 
     def due(self) -> bool:
-        if due := time.monotonic() - self.last >= self.seconds:
-            self.last = time.monotonic()
-        return due
+        step = self.trainer.state.step
+        ends_window = step % curve_window(self.trainer.loop.config.steps) == 0
+        return step >= self.next_step or ends_window or self.trainer.finished
 
-
-class Recorder(ExitStack):
-    """The first worker's extra duty: all traffic with the store. Only `outputs` and closing wait for the store."""
-
-    def __init__(
-        self, assignment: Assignment, training: Training, record: Record, steps: int, scratch: Path, group: ProcessGroup
-    ) -> None:
-        super().__init__()
-        self.group = group
-        self.store = assignment.job.store
-        self.attempt = assignment.attempt
-        self.training = training
-        self.record = record
-        self.steps = steps
-        self.scratch = scratch
-        self.meter = SystemMeter()
-        self.recording = Timer(RECORD_SECONDS)
-        self.window = min(max(steps // CURVE_POINTS, 1), LONGEST_WINDOW)
-        # The step, the time and the seconds of gradient exchange, when this attempt's first step ended.
-        self.first: tuple[int, float, float] | None = None
-        self.pace: dict[str, float] = {}
-
-        source = assignment.facts.get("source", "")
-        self.status = self.enter_context(StatusWriter(self.store, self.attempt, steps, training.state.step))
-        self.stop = self.enter_context(StopPoll(self.store, self.attempt))
-        self.checkpoints = self.enter_context(
-            CheckpointUploader(self.store, self.attempt, source, assignment.checkpoint_seconds)
-        )
-
-    @torch.no_grad()
-    def add_picture(self) -> None:
-        self.record.add_picture(self.status, self.attempt, self.training.state.step, self.training.picture())
-
-    def note(self, losses: dict[str, float]) -> None:
-        step = self.training.state.step
+    def vote(self, recorder: Recorder | None) -> tuple[bool, bool]:
+        """Whether to write a checkpoint, and whether to stop. The slowest worker's pace sets the next meeting."""
+        step = self.trainer.state.step
         now = time.monotonic()
-        exchanged = self.group.exchange.seconds()
-        if self.first is None:
-            self.first = (step, now, exchanged)
-        first_step, first_time, first_exchanged = self.first
-        if step > first_step:
-            self.pace = {
-                "step_seconds": (now - first_time) / (step - first_step),
-                "exchange_share": (exchanged - first_exchanged) / (now - first_time),
-            }
-        self.status.progress(step, self.pace.get("exchange_share", 0.0))
-
-        scores = self.training.scores()
-        self.record.add(losses | scores)
-        if scores or step % self.window == 0 or step == self.steps:
-            self.record.close_window(step)
-            self.record.system.append(self.meter.read(step))
-        if step % max(self.steps // PICTURES, 3) == 0 or step == self.steps:
-            self.add_picture()
-        if self.recording.due():
-            self.record.write(self.status, self.attempt)
-
-    def checkpoint(self) -> None:
-        state = self.training.state
-        self.checkpoints.save(state.step, lambda file: state.save(file, asdict(self.record)))
-        self.record.write(self.status, self.attempt)
-
-    @torch.no_grad()
-    def outputs(self, facts: dict[str, Any], transferring: Transferring) -> Artifact:
-        """The facts gain the pace since the end of this attempt's first step, which leaves out its start."""
-        out = self.scratch / "out"
-        out.mkdir()
-        self.training.export(out)
-        self.training.picture().save(out / "picture.png")
-        (out / "curves.json").write_text(json.dumps(self.record.curves))
-        self.record.write(self.status, self.attempt)
-        facts = facts | self.pace | {"warnings": self.training.warnings(self.record.curves)}
-        with transferring():
-            return self.store.stage_outputs(self.attempt, out, facts)
+        save = recorder is not None and recorder.checkpoints.due()
+        stop = recorder is not None and recorder.stop.requested
+        if now >= self.next_asking:
+            self.next_asking = now + ASKING_SECONDS
+            stop = stop or self.must_stop()
+        own_step_seconds = (now - self.last_time) / (step - self.last_step)
+        *votes, step_seconds = self.trainer.group.largest([save, stop, own_step_seconds], self.trainer.compute.device)
+        self.last_step = step
+        self.last_time = now
+        self.next_step = step + min(max(int(MEETING_SECONDS / step_seconds), 1), self.most_steps)
+        return bool(votes[0]), bool(votes[1])
 
 
 def _resume(assignment: Assignment, training: Training, scratch: Path, transferring: Transferring) -> Record:
@@ -139,14 +73,22 @@ def _resume(assignment: Assignment, training: Training, scratch: Path, transferr
     return Record(**training.state.restore(file))
 
 
-def _stepping(training: Training, compute: Compute) -> Iterator[dict[str, float]]:
-    """Pictures, exports and a trial's scores, which come between the steps, keep torch's own precision."""
-    while True:
-        with compute.training():
-            losses = next(training.losses, None)
-        if losses is None:
-            return
-        yield losses
+def _take_step(trainer: Trainer, meetings: Meetings, recorder: Recorder | None) -> bool:
+    """Take a step, and log and save what is due. Return whether the workers have voted to stop."""
+    trainer.step()
+    meeting = meetings.due()
+    if meeting:
+        totals = trainer.synchronise()
+        if recorder:
+            recorder.note_losses(totals)
+    if recorder:
+        recorder.note_step()
+    save, stop = meetings.vote(recorder) if meeting else (False, False)
+    if save or stop or trainer.finished:
+        trainer.state.require_finite()
+        if recorder:
+            recorder.checkpoint()
+    return stop
 
 
 def train_stage(
@@ -155,56 +97,46 @@ def train_stage(
     must_stop: Callable[[], bool] = lambda: False,
     after_step: Callable[[Training], None] = lambda _: None,
     transferring: Transferring = nullcontext,
+    heartbeat: Callable[[bool], None] = lambda _: None,
 ) -> Artifact | None:
     """Return the uncommitted outputs, on the first worker, unless training was stopped before its end.
 
-    All workers call `must_stop` together, about once a second. If it is true on any, all stop.
+    Args:
+        must_stop: Asked about once a second. If it is true on any worker, all stop.
+        heartbeat: Called after each step, with whether the next is an ordinary one, which compiles nothing.
     """
-    job, stage = assignment.job, EVERY_STAGE[assignment.attempt.stage]
+    job = assignment.job
+    stage = EVERY_STAGE[assignment.attempt.stage]
     assert stage.train is not None
-    training, steps, compute = stage.train(job, group), stage.loop(job.recipe).steps, job.compute
-    state = training.state
-
-    def on_any_worker(*flags: bool) -> list[bool]:
-        votes = torch.tensor(flags, dtype=torch.float32, device=compute.device)
-        group.sum_([votes])
-        return votes.bool().tolist()
+    training = stage.train(job)
 
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as traffic:
         record = _resume(assignment, training, Path(scratch), transferring)
-        group.agree_(state.networks)
+        group.agree_(training.state.networks)
+        trainer = Trainer(training.loop, job.recipe.seed, job.compute, group)
+        meetings = Meetings(trainer, must_stop)
         recorder = None
         if group.rank == 0:
-            recorder = traffic.enter_context(Recorder(assignment, training, record, steps, Path(scratch), group))
+            recorder = traffic.enter_context(Recorder(assignment, training, trainer, record))
             if not record.pictures:  # MLflow's viewer opens at step 0.
                 recorder.add_picture()
-        ticking = Timer(TICK_SECONDS)
         try:
-            for losses in _stepping(training, compute):
-                tick = save = stop = False
-                if recorder:
-                    recorder.note(losses)
-                    tick = ticking.due()
-                    save = recorder.checkpoints.due()
-                tick, save = on_any_worker(tick, save)
-                if tick:
-                    (stop,) = on_any_worker(must_stop() or (recorder is not None and recorder.stop.requested))
-                if save or stop or state.step == steps:
-                    state.require_finite()
-                    if recorder:
-                        recorder.checkpoint()
-                if stop and state.step < steps:
+            while not trainer.finished:
+                stop = _take_step(trainer, meetings, recorder)
+                if stop and not trainer.finished:
                     break
+                heartbeat(not (trainer.finished or trainer.may_compile))
                 after_step(training)
         except NonFiniteError as error:
             raise NonFiniteError(
-                f"{stage.name} diverged after step {state.step} ({error}): lower --{stage.name}.lr or the loss weights"
+                f"{stage.name} diverged by step {trainer.state.step} ({error}): "
+                f"lower --{stage.name}.lr or the loss weights"
             ) from None
 
         outputs = None
-        if recorder and state.step >= steps:
-            facts = assignment.facts | {"bfloat16": compute.bfloat16, "notes": list(training.notes)}
-            outputs = recorder.outputs(facts, transferring)
+        if recorder and trainer.finished:
+            facts = assignment.facts | {"bfloat16": trainer.compute.bfloat16, "notes": list(training.notes)}
+            outputs = recorder.outputs(facts, Path(scratch, "out"), transferring)
         with transferring():
             traffic.close()
         return outputs

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from hae.caching import node_cache
 from hae.data.audit import Audit
 from hae.data.dataset import DataConfig
 from hae.data.files import SPREADSHEETS, suffix
@@ -19,7 +20,6 @@ from pipeline.execution.code import code_version
 from pipeline.execution.job import Source
 from pipeline.inputs.files import local_copy
 from pipeline.store.artifacts import digest_of
-from pipeline.store.backends import node_cache
 
 log = logging.getLogger(__name__)
 

@@ -2,10 +2,11 @@
 
 from pathlib import Path, PurePosixPath
 
+from hae.caching import node_cache
 from hae.data.files import is_data_name
 from hae.errors import require
 from pipeline.store.artifacts import digest_of
-from pipeline.store.backends import node_cache, open_storage
+from pipeline.store.backends import open_storage
 
 
 def local_copy(address: str) -> Path:

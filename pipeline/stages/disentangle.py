@@ -11,7 +11,6 @@ from hae.figures.grids import grid
 from hae.geometry.disentangling import training as disentangle
 from hae.geometry.disentangling.figures import to_rgb
 from hae.saving.folder import save_weights
-from hae.training.distributed import ProcessGroup
 from pipeline.execution.job import Job, Training
 from pipeline.stages.parts import PICTURED
 
@@ -20,7 +19,7 @@ def holdout(job: Job) -> Holdout:
     return Holdout(Dataset(job.input("data")), job.recipe.disentangle.held_out, job.recipe.seed)
 
 
-def train(job: Job, group: ProcessGroup) -> Training:
+def train(job: Job) -> Training:
     config, seed, compute, data = job.recipe.disentangle, job.recipe.seed, job.compute, holdout(job)
     state = disentangle.start(config, data, seed, compute)
     model, rows = state.networks.model, data.training.rows
@@ -32,4 +31,4 @@ def train(job: Job, group: ProcessGroup) -> Training:
     def export(out: Path) -> None:
         save_weights(model, out / "model.safetensors")
 
-    return Training(state, disentangle.train(state, config, data, seed, compute, group), picture, export)
+    return Training(disentangle.loop(state, config, data, compute), picture, export)

@@ -13,9 +13,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from hae.caching import node_cache
 from hae.errors import require_format
 from hae.writing import whole_file
-from pipeline.store.backends import Folder, Storage, StorageError, node_cache, sha256
+from pipeline.store.backends import Folder, Storage, StorageError, sha256
 
 STORE_FORMAT = 1
 

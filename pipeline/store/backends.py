@@ -33,11 +33,6 @@ def sha256(file: Path) -> str:
         return hashlib.file_digest(opened, "sha256").hexdigest()
 
 
-def node_cache() -> Path:
-    """This machine's copies of what lies in S3. It can be deleted between runs."""
-    return Path(os.environ.get("HAE_CACHE", Path.home() / ".cache" / "hae")).absolute()
-
-
 @dataclass(frozen=True)
 class Folder:
     root: Path

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Protocol
 
@@ -36,10 +37,11 @@ class Record:
     pictures: list[tuple[int, str]] = field(default_factory=list)
     system: list[dict[str, float]] = field(default_factory=list)
 
-    def add(self, losses: dict[str, float]) -> None:
-        for name, value in losses.items():
-            total, count = self.window.get(name, (0.0, 0))
-            self.window[name] = [total + value, count + 1]
+    def add(self, totals: Mapping[str, tuple[float, int]]) -> None:
+        """Each loss's sum over some steps, and their number."""
+        for name, (total, count) in totals.items():
+            earlier_total, earlier_count = self.window.get(name, (0.0, 0))
+            self.window[name] = [earlier_total + total, earlier_count + count]
 
     def close_window(self, step: int) -> None:
         self.curves.append({"step": step} | {name: total / count for name, (total, count) in self.window.items()})

@@ -16,10 +16,11 @@ from botocore.exceptions import BotoCoreError, ClientError
 from filelock import FileLock, Timeout
 from sqlalchemy.exc import SQLAlchemyError
 
+from hae.caching import node_cache
 from hae.errors import HaeError, one_line
 from hae.saving.registry import ARTIFACTS, follow_move
 from pipeline.store.artifacts import digest_of
-from pipeline.store.backends import Folder, Storage, node_cache
+from pipeline.store.backends import Folder, Storage
 
 # MLflow passes on the failures of its database and of S3 as they are.
 MLFLOW_FAILURES = (mlflow.MlflowException, SQLAlchemyError, Boto3Error, BotoCoreError, ClientError, OSError, HaeError)

@@ -65,7 +65,7 @@ def test_the_rayjobs_command_is_valid_and_fits_its_one_pod_and_grace_period():
         1,
         str(options.cluster.workers),
     )
-    assert options.cluster.workers <= min(getattr(options.recipe, s).micro_batches for s in ("stylegan2", "psp", "hae"))
+    assert options.cluster.workers <= min(getattr(options.recipe, s).most_workers for s in ("stylegan2", "psp", "hae"))
     drain = {each["name"]: int(each["value"]) for each in container["env"]}["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"]
     assert options.cluster.grace_seconds < drain < group["template"]["spec"]["terminationGracePeriodSeconds"]
 

@@ -7,13 +7,11 @@ import torch
 from hae.bench import checks
 from hae.bench.meters import FlopCounter
 from hae.bench.speed import measure
-from hae.bench.workloads import BenchSetup, benchmarks
+from hae.bench.workloads import benchmarks
 from hae.cli import main
 from hae.compute import Compute
-from hae.methods.geodesic.training.adversary import Adversary
 from hae.recipes.presets import SMOKE
-from hae.training.batches import Feed, LoopConfig, micro_batches
-from hae.training.distributed import MetricMeter, ProcessGroup
+from hae.training.phases import Descent
 from tests.helpers import changed
 
 QUICK = changed(changed(SMOKE, "stylegan2.adversary.r1_every", 2), "stylegan2.path_every", 2)
@@ -45,30 +43,6 @@ def test_flops_are_counted_forward_and_backward():
     assert counter.flops == 2 * (2 * 2 * 5 * 64 * 27)
 
 
-@pytest.mark.parametrize("name", [name for name, row in benchmarks(SMOKE).items() if row.trains])
-def test_no_loop_reads_from_its_device_before_a_steps_end(name, tmp_path, monkeypatch):
-    """A tensor on the meta device has no values, so whatever would wait for a GPU raises."""
-    monkeypatch.setattr(MetricMeter, "means", lambda meter: dict.fromkeys(meter.sums, 0.0))
-    monkeypatch.setattr(Adversary, "read_probability", lambda adversary: setattr(adversary, "probability", 0.5))
-    monkeypatch.setattr(ProcessGroup, "step", lambda *_: None)  # Fused optimisers do not run there.
-    monkeypatch.setattr(Compute, "autocast", lambda _: torch.autocast("cpu", enabled=False))
-    monkeypatch.setattr(torch, "autocast", lambda *_, real=torch.autocast, **__: real("cpu", enabled=False))
-    work = benchmarks(QUICK)[name].workload(BenchSetup(QUICK, Compute(torch.device("meta")), tmp_path, 2))
-    assert next(work.steps) and work.state.step == 1
-    with pytest.raises(RuntimeError, match="meta"):
-        float(next(work.state.networks.parameters()).detach().sum())
-
-
-def test_reading_ahead_gives_the_same_batches_and_noise():
-    config, read, group = LoopConfig(batch=6, micro_batch=2), [], ProcessGroup(1, 2)
-    feed = Feed(lambda items: read.append(items.tolist()) or [items], config, 10, 0, group, torch.device("meta"))
-    noise = [float(torch.rand(())) for step in (4, 5) for phase in "ab" for _ in feed(step, phase)]
-    feed.reader.shutdown()
-    assert read == [items.tolist() for step in (4, 5, 6) for items in micro_batches(config, 10, 0, step, "", group)]
-    plain = (micro_batches(config, 10, 0, step, phase, group) for step in (4, 5) for phase in "ab")
-    assert noise == [float(torch.rand(())) for batches in plain for _ in batches]
-
-
 def test_the_checks_fail_on_a_device_that_miscalculates_or_does_not_learn(monkeypatch):
     monkeypatch.setattr(checks, "RECIPE", changed(QUICK, "psp.blend", 0.0))
     rows = benchmarks(QUICK)
@@ -81,5 +55,5 @@ def test_the_checks_fail_on_a_device_that_miscalculates_or_does_not_learn(monkey
                 weight.data *= 1.2
 
     assert not next(checks.agreement(Faulty())).passed
-    monkeypatch.setattr(ProcessGroup, "step", lambda *_: None)
+    monkeypatch.setattr(Descent, "step", lambda *_: None)
     assert [verdict.passed for verdict in islice(checks.learning(Compute(), steps=2), 2)] == [False, False]

@@ -3,7 +3,6 @@
 In the names, images 1 and 2 share a class, and image 3 is any other of the micro-batch.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -16,8 +15,8 @@ from hae.data.same_class import SameClassSampler, partners
 from hae.errors import require_at_least, require_between
 from hae.geometry.disentangling.networks import Activation, Codes, Disentangler, Kind, reader
 from hae.seeding import seeded
-from hae.training.batches import DecayingLoopConfig, micro_batches
-from hae.training.distributed import MetricMeter, ProcessGroup
+from hae.training.batches import DecayingLoopConfig
+from hae.training.loop import Column, Examples, Loop, Means, Pass, Phase
 from hae.training.state import State
 
 # The discriminator waits while it is right this often.
@@ -42,7 +41,7 @@ class DisentangleConfig(DecayingLoopConfig):
 
     steps: int = 2400
     batch: int = 32
-    micro_batch: int = 32
+    micro_batch: int | None = 32
     lr: float = 2e-3
     warmup: int = 200
     decay: float = 0.5
@@ -111,22 +110,22 @@ def _kl(mean: Tensor, log_variance: Tensor, images: Tensor) -> Tensor:
 
 
 # Each returns its named losses and, if it has a discriminator, the real images and the made ones of the same class.
-Pass = tuple[dict[str, Tensor], tuple[Tensor, Tensor] | None]
+Terms = tuple[dict[str, Tensor], tuple[Tensor, Tensor] | None]
 
 
-def _vae(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
+def _vae(model: Disentangler, x: Tensor, codes: Codes) -> Terms:
     drawn = model.decode(reparameterised(codes.s, codes.log_variance), codes.z)
     return {"pixel": F.mse_loss(drawn, x), "kl": _kl(codes.s, codes.log_variance, x)}, None
 
 
-def _szabo(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
+def _szabo(model: Disentangler, x: Tensor, codes: Codes) -> Terms:
     half = len(x) // 2
     z3 = codes.z[:half].roll(1, 0)
     drawn = model.decode(torch.cat([partners(codes.s), codes.s[:half]]), torch.cat([codes.z, z3]))
     return {"pixel": F.mse_loss(drawn[: len(x)], x)}, (x[:half], drawn[len(x) :])
 
 
-def _mathieu(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
+def _mathieu(model: Disentangler, x: Tensor, codes: Codes) -> Terms:
     half, quarter, z = len(x) // 2, len(x) // 4, reparameterised(codes.z, codes.log_variance)
     # A quarter of the images are drawn from their own s, and the rest from that of another image of their class.
     s = torch.cat([codes.s[:quarter], partners(codes.s)[quarter:]])
@@ -136,7 +135,7 @@ def _mathieu(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
     return losses, (x[:half], drawn[len(x) :])
 
 
-def _jha(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
+def _jha(model: Disentangler, x: Tensor, codes: Codes) -> Terms:
     pairs = len(x) // 4
     drawn = model.decode(partners(codes.s), reparameterised(codes.z, codes.log_variance))
     with torch.no_grad():  # The reverse cycle trains the encoder alone.
@@ -146,27 +145,14 @@ def _jha(model: Disentangler, x: Tensor, codes: Codes) -> Pass:
     return {"pixel": F.mse_loss(drawn, x), "kl": _kl(codes.z, codes.log_variance, x), "reverse": reverse}, None
 
 
-PASSES = {"vae": _vae, "szabo": _szabo, "mathieu": _mathieu, "jha": _jha}
+TERMS = {"vae": _vae, "szabo": _szabo, "mathieu": _mathieu, "jha": _jha}
 
 
-@torch.no_grad()
-def _drop_idle(model: Disentangler, data: Holdout, compute: Compute, group: ProcessGroup) -> None:
-    """The decoder hears only noise from such a dimension, yet its faint mean tells the class once it is scaled up."""
-    variance = torch.cat([model.encode(part).z for part in _some_images(data, compute.device).split(64)]).var(0)
-    group.mean_([variance])
-    model.used.copy_(variance > IDLE_VARIANCE)
-
-
-def train(
-    state: State[DisentangleNetworks],
-    config: DisentangleConfig,
-    data: Holdout,
-    seed: int,
-    compute: Compute,
-    group: ProcessGroup,
-) -> Iterator[dict[str, float]]:
-    """Yield each step's losses, after the state has taken that step."""
-    model, discriminator, training = state.networks.model, state.networks.discriminator, data.training
+def loop(state: State[DisentangleNetworks], config: DisentangleConfig, data: Holdout, compute: Compute) -> Loop:
+    model = state.networks.model
+    discriminator = state.networks.discriminator
+    rows = data.training.rows
+    same_class = SameClassSampler(data.training.labels)
     weights = {
         "pixel": 1,
         "kl": config.kl_weight,
@@ -174,36 +160,43 @@ def train(
         "reverse": config.reverse_weight,
     }
 
-    same_class = SameClassSampler(training.labels)
+    def pair_logits(first: Tensor, second: Tensor) -> Tensor:
+        assert discriminator is not None
+        with compute.autocast():
+            return discriminator(2 * torch.cat([first, second], 1) - 1).float()
 
-    while state.step < config.steps:
-        if config.drop_idle and model.gaussian_style and state.step == config.steps // 2:
-            _drop_idle(model, data, compute, group)
-        for optimiser in state.optimisers.values():
-            config.schedule(optimiser, state.step)
-        meter, verdicts = MetricMeter(group, config.micro_batches), []
-        for items in micro_batches(config, len(training.rows), seed, state.step, "disentangle", group):
-            x = data.images(training.rows[torch.cat([items, same_class.of(items)])], compute.device)
-            with compute.autocast():
-                losses, judged = PASSES[config.model](model, x, model.encode(x))
-                if discriminator and judged:
-                    real, fake = (
-                        discriminator(2 * torch.cat([judged[0], y], 1) - 1).float()
-                        for y in (x[len(items) :], judged[1])
-                    )
-                    losses["adversarial"] = F.softplus(-fake).mean()
-                    verdicts.append((F.softplus(-real) + F.softplus(fake)).mean())
-                    meter.add(discriminator=verdicts[-1], accuracy=torch.cat([real > 0, fake < 0]).float().mean())
-            loss = torch.stack([weights[name] * value for name, value in losses.items()]).sum() / config.micro_batches
-            loss.backward(inputs=list(model.parameters()), retain_graph=bool(verdicts))
-            meter.add(**losses)
+    def disentangling(this_pass: Pass) -> None:
+        x = this_pass.inputs["pixels"] / 255
+        with compute.autocast():
+            terms, judged = TERMS[config.model](model, x, model.encode(x))
+        if judged is not None:
+            first, generated = judged
+            real = pair_logits(first, x[len(first) :])
+            fake = pair_logits(first, generated)
+            terms["adversarial"] = F.softplus(-fake).mean()
+            discriminator_loss = (F.softplus(-real) + F.softplus(fake)).mean()
+            this_pass.backward(discriminator_loss, "discriminator", retain_graph=True)
+            this_pass.log(discriminator=discriminator_loss, accuracy=torch.cat([real > 0, fake < 0]).float().mean())
+        this_pass.backward(torch.stack([weights[name] * term for name, term in terms.items()]).sum(), "model")
+        this_pass.log(**terms)
 
-        means = meter.means()
-        if discriminator and means["accuracy"] < ACCURATE:
-            torch.stack(verdicts).mean().mul(len(verdicts) / config.micro_batches).backward(
-                inputs=list(discriminator.parameters())
-            )
-            group.step(state.optimisers["discriminator"])
-        group.step(state.optimisers["model"])
-        state.step += 1
-        yield means
+    def drop_idle(_: Means) -> None:
+        """The decoder hears only noise from such a dimension, yet its faint mean tells the class once scaled up."""
+        styles = torch.cat([model.encode(part).z for part in _some_images(data, compute.device).split(64)])
+        model.used.copy_(styles.var(0) > IDLE_VARIANCE)
+
+    def halfway(step: int) -> bool:
+        return config.drop_idle and model.gaussian_style and step == config.steps // 2
+
+    def with_partners(items: Tensor, generator: torch.Generator) -> Tensor:
+        return torch.cat([items, same_class.of(items, generator)])
+
+    pauses = {"discriminator": lambda means: means["accuracy"] >= ACCURATE}
+    phases = [
+        # It runs only once, and so is never captured.
+        Phase("drop_idle", due=halfway, after=drop_idle),
+        Phase("disentangle", disentangling, tuple(state.optimisers), pauses=pauses),
+    ]
+    pixels = Column(lambda items: data.data.pixels(rows[items])[:, : data.channels])
+    examples = Examples(len(rows), {"pixels": pixels}, with_partners=with_partners)
+    return Loop(state, config, examples, phases, averaged=[model.used])

@@ -13,7 +13,7 @@ from hae.methods.geodesic.networks.identity import IdentityDistance
 from hae.methods.geodesic.training import autoencoder, psp, stylegan2
 from hae.methods.geodesic.training.adversary import Adversary
 from hae.seeding import seeded
-from hae.training.distributed import ProcessGroup
+from hae.training.trainer import Trainer
 
 
 def _generator(setup: BenchSetup) -> Generator:
@@ -26,7 +26,7 @@ def _stylegan2(setup: BenchSetup) -> Workload:
     state = stylegan2.start(config, setup.resolution, 0, setup.compute)
     # A young run would skip the augmentation, which a long one pays for.
     state.networks.adversary.augment_p.fill_(0.2 * (config.adversary.ada_target < 1))
-    steps = stylegan2.train(state, config, setup.data, 0, setup.compute, ProcessGroup())
+    steps = Trainer(stylegan2.loop(state, config, setup.data, setup.compute), 0, setup.compute)
     generator, period = state.networks.generator, math.lcm(config.path_every, config.adversary.r1_every)
 
     @torch.no_grad()
@@ -47,7 +47,7 @@ def _psp(setup: BenchSetup) -> Workload:
         setup.compute.place(identity := IdentityDistance("moco", setup.weights("resnet50")))
     state = psp.start(config, generator, adversary, setup.data, 0, setup.compute)
     perceptual = setup.perceptual(config.perceptual)
-    steps = psp.train(state, config, setup.data, perceptual, 0, setup.compute, ProcessGroup(), identity)
+    steps = Trainer(psp.loop(state, config, setup.data, perceptual, setup.compute, identity), 0, setup.compute)
     return Workload(steps, config.batch, adversary.config.r1_every if adversary else 1, state, "pixel")
 
 
@@ -60,8 +60,8 @@ def _hae(setup: BenchSetup) -> Workload:
     setup.compute.place(generator)
     latents, perceptual = Shards(setup.scratch / "w_plus"), setup.perceptual(config.perceptual)
     state = autoencoder.start(config, setup.data, latents, 0, setup.compute)
-    steps = autoencoder.train(
-        state, config, setup.data, latents, generator, perceptual, 0, setup.compute, ProcessGroup()
+    steps = Trainer(
+        autoencoder.loop(state, config, setup.data, latents, generator, perceptual, setup.compute), 0, setup.compute
     )
     return Workload(steps, config.batch, state=state, loss="classification")
 

@@ -15,14 +15,16 @@ RELIGHTING_WEIGHT, LIGHT_TO_SHADE, LIGHT_HUE_WEIGHT = 0.025, 2, 0.5
 FLOW_SMOOTHNESS_WEIGHT, EDGE_SENSITIVITY = 4, 20
 
 
-def features(resnet: ResnetDistance, images: Tensor, size: int, shift: list[int]) -> list[Tensor]:
-    """With a mean square of 1 at each place. A random shift keeps the network's strides from printing a grid."""
-    x = imagenet_input(images, size + SHIFTS - 1).narrow(2, shift[0], size).narrow(3, shift[1], size)
-    x, found = x.contiguous(memory_format=torch.channels_last), []
+def features(resnet: ResnetDistance, images: Tensor, size: int, shift: Tensor) -> list[Tensor]:
+    """Maps with a mean square of 1 at each place. A random shift [2] keeps the strides from printing a grid."""
+    rows, columns = shift[:, None] + torch.arange(size, device=images.device)
+    x = imagenet_input(images, size + SHIFTS - 1).permute(0, 2, 3, 1)
+    x = x.index_select(1, rows).index_select(2, columns).permute(0, 3, 1, 2)
+    maps = []
     for stage in resnet.stages:
         x = stage(x)
-        found.append(x * (x.square().mean(1, keepdim=True) + 1e-4).rsqrt())
-    return found
+        maps.append(x * (x.square().mean(1, keepdim=True) + 1e-4).rsqrt())
+    return maps
 
 
 def distance(a: list[Tensor], b: list[Tensor]) -> Tensor:

@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hae.compute import send
 from hae.data.dataset import TrainingImages
 from hae.data.images import to_signed
 from hae.data.same_class import SameClassSampler
@@ -17,19 +16,22 @@ SAMPLED_GROUPS, SAMPLED_EACH = 512, 64
 
 
 def _smooth_noise(count: int, channels: int, knots: int, side: int, device: torch.device) -> Tensor:
-    return F.interpolate(send(torch.randn(count, channels, knots, knots), device), side, mode="bicubic")
+    return F.interpolate(torch.randn(count, channels, knots, knots, device=device), side, mode="bicubic")
 
 
 def paired_augmentation(images: Tensor, amount: float) -> Tensor:
     """Apply one random warp and brightness field to both images of most pairs, so that no class is memorised."""
-    count, side, device = len(images) // 2, images.shape[-1], images.device
-    pose = send(torch.eye(2, 3) + 0.03 * amount * torch.randn(count, 2, 3), device)
+    count = len(images) // 2
+    side = images.shape[-1]
+    device = images.device
+    pose = torch.eye(2, 3, device=device) + 0.03 * amount * torch.randn(count, 2, 3, device=device)
     bend = 0.03 * amount * _smooth_noise(count, 2, 5, side, device).permute(0, 2, 3, 1)
     sources = F.affine_grid(pose, [count, 1, side, side], align_corners=False) + bend
     gain = torch.stack([_smooth_noise(count, 1, knots, side, device) for knots in (1, 3, 8, 16)]).sum(0)
     bent = F.grid_sample(images, sources.repeat(2, 1, 1, 1), "bicubic", "border", align_corners=False)
     augmented = ((bent + 1) * (0.033 * amount * gain).exp().repeat(2, 1, 1, 1) - 1).clamp(-1, 1)
-    return torch.where(send(torch.rand(count, 1, 1, 1) < AUGMENTED_SHARE, device).repeat(2, 1, 1, 1), augmented, images)
+    chosen = torch.rand(count, 1, 1, 1, device=device) < AUGMENTED_SHARE
+    return torch.where(chosen.repeat(2, 1, 1, 1), augmented, images)
 
 
 class Pairs:
@@ -57,12 +59,11 @@ class Pairs:
             torch.isin(self.groups[items], groups) & (SameClassSampler(self.groups[items]).places < SAMPLED_EACH)
         ]
 
-    def draw(self, places: Tensor) -> Tensor:
-        """The items at some places of `items`, and then their partners. Some are the most alike of several."""
-        first = self.items[places]
-        choices = self.same_class.of(first[:, None].expand(-1, NEAR_AMONG))
+    def with_partners(self, first: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """Some of `items`, and then their partners. Some partners are the most alike of several."""
+        choices = self.same_class.of(first[:, None].expand(-1, NEAR_AMONG), generator)
         second = choices[:, 0].clone()
-        for place in (torch.rand(len(first)) < NEAR_SHARE).nonzero()[:, 0]:
+        for place in (torch.rand(len(first), generator=generator) < NEAR_SHARE).nonzero()[:, 0]:
             pixels = self.data.pixels(torch.cat([first[place, None], choices[place]]))
             stride = pixels.shape[-1] // 32
             coarse = F.adaptive_avg_pool2d(to_signed(pixels[..., ::stride, ::stride]), 8)

@@ -5,15 +5,15 @@ Where they are different things, such as two flowers, that error is least for a 
 place: the output must move most of that far from the input, and stay realistic.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hae.ball import HyperbolicMlr
-from hae.compute import Compute, send
+from hae.compute import Compute
 from hae.data.images import to_signed
 from hae.data.same_class import partners
 from hae.errors import require_at_least, require_between
@@ -30,12 +30,14 @@ from hae.methods.warp.networks import (
 from hae.methods.warp.pairs import Pairs, paired_augmentation
 from hae.networks.perceptual import ResnetDistance
 from hae.seeding import seeded
-from hae.training.batches import DecayingLoopConfig, micro_batches
-from hae.training.distributed import MetricMeter, ProcessGroup
+from hae.training.batches import DecayingLoopConfig
+from hae.training.compiling import compilable
+from hae.training.loop import Column, Examples, Loop, Pass, Phase, batch_statistics, running_statistics
 from hae.training.state import State
 
 SAMPLED_PAIRS, THRESHOLD_WIDTH = 96, 0.02
-LONGEST_GRADIENT, EDIT_NOISE = 1.0, 0.1
+MAX_GRAD_NORM = 1.0
+EDIT_NOISE = 0.1
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,11 @@ class WarpConfig(DecayingLoopConfig):
             reconstruction loss. Near it the two are blended. ETH-80 has 0.27, Yale B 0.37 and Flowers 0.57.
     """
 
+    batch_norm: ClassVar[bool] = True
+
     steps: int = 60_000
     batch: int = 32
-    micro_batch: int = 8
+    micro_batch: int | None = 8
     lr: float = 2e-3
     warmup: int = 20
     decay: float = 0.5
@@ -95,10 +99,12 @@ class WarpNetworks(nn.Module):
 
 def start(config: WarpConfig, pairs: Pairs, resnet: ResnetDistance, seed: int, compute: Compute) -> State[WarpNetworks]:
     with seeded(seed, "warp"):
-        sample = pairs.data.pixels(pairs.draw(torch.randint(len(pairs.items), (SAMPLED_PAIRS,))))
+        firsts = pairs.items[torch.randint(len(pairs.items), (SAMPLED_PAIRS,))]
+        sample = pairs.data.pixels(pairs.with_partners(firsts))
         nets = WarpNetworks(config.network, sample.shape[-1], int(pairs.data.labels.max()) + 1)
     compute.place(nets)
-    features = losses.features(resnet, resized(to_signed(sample.to(compute.device)), 32), 48, [1, 1])
+    images = resized(to_signed(sample.to(compute.device)), 32)
+    features = losses.features(resnet, images, 48, shift=torch.ones(2, dtype=torch.long, device=compute.device))
     spread = losses.distance(features, list(map(partners, features))).mean()
     nets.unlike.copy_(torch.sigmoid((spread - config.diversity_threshold) / THRESHOLD_WIDTH))
     editing = [p for part in (nets.coder, nets.painter, nets.classifier, nets.forecast) for p in part.parameters()]
@@ -109,71 +115,66 @@ def start(config: WarpConfig, pairs: Pairs, resnet: ResnetDistance, seed: int, c
     return State(nets, optimisers)
 
 
-def train(
-    state: State[WarpNetworks],
-    config: WarpConfig,
-    pairs: Pairs,
-    resnet: ResnetDistance,
-    seed: int,
-    compute: Compute,
-    group: ProcessGroup,
-) -> Iterator[dict[str, float]]:
-    """Yield each step's losses, after the state has taken that step."""
-    nets, share = state.networks, state.networks.unlike
+def loop(
+    state: State[WarpNetworks], config: WarpConfig, pairs: Pairs, resnet: ResnetDistance, compute: Compute
+) -> Loop:
+    nets = state.networks
+    diversity_share = nets.unlike
     resnet = compute.frozen(resnet)
-    editing, discriminating = (optimiser.param_groups[0]["params"] for optimiser in state.optimisers.values())
-    running_statistics = [b for name, b in nets.coder.named_buffers() if ".running_" in name]
+    features = compilable(losses.features)
 
-    while state.step < config.steps:
-        nets.coder.train()
-        meter = MetricMeter(group, config.micro_batches)
-        for optimiser in state.optimisers.values():
-            config.schedule(optimiser, state.step)
-
-        for places in micro_batches(config, len(pairs.items), seed, state.step, "warp", group):
-            items, shift = pairs.draw(places), torch.randint(losses.SHIFTS, (2,)).tolist()
-            real = to_signed(send(pairs.data.pixels(items), compute.device))
-            real = paired_augmentation(real, config.disguise) if config.disguise else real
-            with compute.autocast():
+    def warping(this_pass: Pass) -> None:
+        real = to_signed(this_pass.inputs["pixels"])
+        labels = this_pass.inputs["labels"]
+        if config.disguise:
+            real = paired_augmentation(real, config.disguise)
+        target = partners(real)
+        shift = torch.randint(losses.SHIFTS, (2,), device=compute.device)
+        with compute.autocast():
+            with batch_statistics(nets.coder):
                 codes = nets.coder(real)
-                edits = partners(codes) - codes
-                noise = EDIT_NOISE * edits.detach().norm(dim=1, keepdim=True) / edits.shape[1] ** 0.5
-                warped = nets.painter(real, codes, edits + noise * send(torch.randn(edits.shape), compute.device))
-                fake = warped.images + (warped.images.clamp(-1, 1) - warped.images).detach()
-                fake_features, real_features = (
-                    losses.features(resnet, x, config.judged_size, shift) for x in (fake, real)
-                )
-                fake_logits, real_logits = nets.critic(fake, fake_features), nets.critic(real, real_features)
-            adversarial = logistic_loss(fake_logits, real=True)
-            target = [partners(x) for x in real_features]
-            between, error = losses.distance(real_features, target), losses.distance(fake_features, target)
-            forecast = (nets.forecast(codes.detach(), edits.detach()) - error.detach()).square().mean()
-            pixel = (warped.images - partners(real)).abs().mean()
-            diversity = F.relu(config.stray * between - losses.distance(fake_features, real_features)).mean()
-            colour = (losses.log_colour(real) + warped.tint - losses.log_colour(partners(real))).square().mean()
-            labels = send(pairs.data.classes(items), compute.device)
-            classes = F.cross_entropy(logits := nets.classifier(to_ball(codes)), labels)
-            loss = (
-                (1 - share) * (error.mean() + config.pixel_weight * pixel)
-                + share * (config.stray_weight * diversity + losses.COLOUR_WEIGHT * colour)
-                + config.adversarial_weight * adversarial
-                + config.class_weight * classes
-                + losses.CODE_WEIGHT * codes.square().sum(1).mean()
-                + losses.regulariser(warped, partners(real), share, config.smooth_weight)
-                + forecast
-            )
-            # One pass of the discriminator serves both losses, each of which trains only its own networks.
-            critic = logistic_loss(real_logits, real=True) + logistic_loss(fake_logits, real=False)
-            (critic / config.micro_batches).backward(inputs=discriminating, retain_graph=True)
-            (loss / config.micro_batches).backward(inputs=editing)
-            meter.add(pixel=pixel, perceptual=error.mean(), shortfall=diversity, classes=classes, diversity_share=share)
-            meter.add(accuracy=(logits.argmax(1) == labels).float().mean())
-            meter.add(generator=adversarial, critic=critic, forecast=forecast, radius=codes.norm(dim=1).mean())
-        for optimiser in state.optimisers.values():
-            group.step(optimiser, LONGEST_GRADIENT)
-        group.mean_(running_statistics)
+            edits = partners(codes) - codes
+            noise_scale = EDIT_NOISE * edits.detach().norm(dim=1, keepdim=True) / edits.shape[1] ** 0.5
+            warped = nets.painter(real, codes, edits + noise_scale * torch.randn_like(edits))
+            fake = warped.images + (warped.images.clamp(-1, 1) - warped.images).detach()
+            fake_features = features(resnet, fake, config.judged_size, shift)
+            real_features = features(resnet, real, config.judged_size, shift)
+            fake_logits = nets.critic(fake, fake_features)
+            real_logits = nets.critic(real, real_features)
 
-        means = meter.means()
-        state.step += 1
-        nets.coder.eval()
-        yield means
+        target_features = [partners(maps) for maps in real_features]
+        pair_distance = losses.distance(real_features, target_features)
+        error = losses.distance(fake_features, target_features)
+        pixel = (warped.images - target).abs().mean()
+        shortfall = F.relu(config.stray * pair_distance - losses.distance(fake_features, real_features)).mean()
+        colour = (losses.log_colour(real) + warped.tint - losses.log_colour(target)).square().mean()
+        adversarial = logistic_loss(fake_logits, real=True)
+        logits = nets.classifier(to_ball(codes))
+        classes = F.cross_entropy(logits, labels)
+        forecast = (nets.forecast(codes.detach(), edits.detach()) - error.detach()).square().mean()
+        loss = (
+            (1 - diversity_share) * (error.mean() + config.pixel_weight * pixel)
+            + diversity_share * (config.stray_weight * shortfall + losses.COLOUR_WEIGHT * colour)
+            + config.adversarial_weight * adversarial
+            + config.class_weight * classes
+            + losses.CODE_WEIGHT * codes.square().sum(1).mean()
+            + losses.regulariser(warped, target, diversity_share, config.smooth_weight)
+            + forecast
+        )
+        # One pass of the discriminator serves both losses, each of which trains only its own networks.
+        critic = logistic_loss(real_logits, real=True) + logistic_loss(fake_logits, real=False)
+        this_pass.backward(critic, "critic", retain_graph=True)
+        this_pass.backward(loss, "warp")
+        this_pass.log(pixel=pixel, perceptual=error.mean(), shortfall=shortfall, diversity_share=diversity_share)
+        this_pass.log(classes=classes, accuracy=(logits.argmax(1) == labels).float().mean())
+        this_pass.log(generator=adversarial, critic=critic, forecast=forecast, radius=codes.norm(dim=1).mean())
+
+    columns = {"pixels": Column(pairs.data.pixels), "labels": Column(pairs.data.classes)}
+    return Loop(
+        state,
+        config,
+        Examples(len(pairs.data), columns, pairs.items, pairs.with_partners),
+        [Phase("warp", warping, ("warp", "critic"))],
+        max_grad_norm=MAX_GRAD_NORM,
+        averaged=running_statistics(nets.coder),
+    )

@@ -18,8 +18,8 @@ from hae.methods.geodesic.networks.generator import Generator
 from hae.methods.geodesic.training import autoencoder
 from hae.methods.geodesic.training.autoencoder import partner_items
 from hae.saving.folder import save_weights
-from hae.training.distributed import ProcessGroup
 from hae.training.failures import near_chance
+from hae.training.loop import Examples, Loop
 from hae.training.state import State
 from pipeline.execution.job import Job, Training
 from pipeline.stages import parts
@@ -55,10 +55,11 @@ def _kept(job: Job, generator: Generator, weights: dict[str, Tensor], encoder: E
     job.compute.place(network)
     invert = networks.inverter(job, encoder)
     outputs = _outputs(job, network, generator, lambda items: torch.cat([*map(invert, items.split(ENCODED_TOGETHER))]))
-    return Training(State(network, {}), iter(()), *outputs)
+    finished = State(network, {}, job.recipe.hae.steps)
+    return Training(Loop(finished, job.recipe.hae, Examples(0, {}), phases=()), *outputs)
 
 
-def train(job: Job, group: ProcessGroup) -> Training:
+def train(job: Job) -> Training:
     config, seed, compute, data = job.recipe.hae, job.recipe.seed, job.compute, parts.training_images(job)
     generator, weights = networks.generator_from(job, "psp"), networks.network_in(job, "psp", "autoencoder")
     compute.place(generator)
@@ -72,8 +73,8 @@ def train(job: Job, group: ProcessGroup) -> Training:
     if weights:
         network.load_state_dict(weights)
     perceptual = parts.perceptual(job, config.perceptual)
-    losses = autoencoder.train(state, config, data, latents, generator, perceptual, seed, compute, group)
+    loop = autoencoder.loop(state, config, data, latents, generator, perceptual, compute)
     outputs = _outputs(job, network, generator, lambda items: latents.read(items).to(compute.device))
     cure = "raise --hae.classifier_lr, --hae.lambda3 or --hae.steps"
     warnings = partial(near_chance, classes=int(data.labels.max()) + 1, cure=cure)
-    return Training(state, losses, *outputs, warnings=warnings if config.lambda3 else lambda _: [])
+    return Training(loop, *outputs, warnings=warnings if config.lambda3 else lambda _: [])

@@ -13,7 +13,6 @@ from hae.methods.geodesic.training import psp
 from hae.methods.geodesic.training.adversary import Adversary
 from hae.saving.folder import save_weights
 from hae.seeding import seeded
-from hae.training.distributed import ProcessGroup
 from pipeline.execution.job import ORIGIN, Job, Training
 from pipeline.stages import parts
 from pipeline.stages.geodesic import networks
@@ -30,7 +29,7 @@ def _adversary(job: Job, size: int) -> Adversary:
     return adversary
 
 
-def train(job: Job, group: ProcessGroup) -> Training:
+def train(job: Job) -> Training:
     config, seed, compute, data = job.recipe.psp, job.recipe.seed, job.compute, parts.training_images(job)
     encoder = networks.network_in(job, ORIGIN, "encoder")
     # A pair that is tuned together goes on as it was, and the GAN stage only gives it a discriminator.
@@ -54,5 +53,5 @@ def train(job: Job, group: ProcessGroup) -> Training:
     if config.identity != "none":
         identity = IdentityDistance(config.identity, job.weights(config.identity))
         compute.place(identity)
-    losses = psp.train(state, config, data, parts.perceptual(job, config.perceptual), seed, compute, group, identity)
-    return Training(state, losses, picture, export)
+    loop = psp.loop(state, config, data, parts.perceptual(job, config.perceptual), compute, identity)
+    return Training(loop, picture, export)

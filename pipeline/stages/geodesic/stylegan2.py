@@ -13,14 +13,13 @@ from hae.methods.geodesic.training import stylegan2
 from hae.methods.geodesic.training.convergence import SampleDistance
 from hae.saving.folder import save_weights
 from hae.seeding import stream
-from hae.training.distributed import ProcessGroup
 from hae.training.failures import Curves, collapsed
 from pipeline.execution.job import ORIGIN, Job, Training
 from pipeline.stages import parts
 from pipeline.stages.geodesic import networks
 
 
-def train(job: Job, group: ProcessGroup) -> Training:
+def train(job: Job) -> Training:
     config, seed, compute = job.recipe.stylegan2, job.recipe.seed, job.compute
     state = stylegan2.start(config, job.recipe.data.resolution, seed, compute)
     nets, average = state.networks, state.networks.average
@@ -52,5 +51,5 @@ def train(job: Job, group: ProcessGroup) -> Training:
         save_weights(average, out / "generator.safetensors")
         save_weights(nets.adversary, out / "adversary.safetensors")
 
-    losses = stylegan2.train(state, config, data, seed, compute, group)
-    return Training(state, losses, picture, export, warnings=warnings, scores=scores)
+    loop = stylegan2.loop(state, config, data, compute)
+    return Training(loop, picture, export, warnings=warnings, scores=scores)

@@ -15,13 +15,12 @@ from hae.methods.warp.pairs import Pairs
 from hae.networks.perceptual import ResnetDistance
 from hae.saving.folder import save_weights
 from hae.seeding import stream
-from hae.training.distributed import ProcessGroup
 from hae.training.failures import near_chance
 from pipeline.execution.job import Job, Training
 from pipeline.stages import parts
 
 
-def train(job: Job, group: ProcessGroup) -> Training:
+def train(job: Job) -> Training:
     config, seed, compute = job.recipe.warp, job.recipe.seed, job.compute
     data = replace(parts.training_images(job), side=config.network.side(job.recipe.data.resolution))
     pairs, resnet = Pairs(data), parts.perceptual(job, "resnet18")
@@ -54,5 +53,5 @@ def train(job: Job, group: ProcessGroup) -> Training:
     warnings = partial(
         near_chance, classes=int(data.labels.max()) + 1, cure="raise --warp.class_weight or --warp.steps"
     )
-    losses = training.train(state, config, pairs, resnet, seed, compute, group)
-    return Training(state, losses, picture, export, (note,), warnings if config.class_weight else lambda _: [])
+    loop = training.loop(state, config, pairs, resnet, compute)
+    return Training(loop, picture, export, (note,), warnings if config.class_weight else lambda _: [])

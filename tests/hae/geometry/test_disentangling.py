@@ -18,9 +18,9 @@ from hae.geometry.disentangling.networks import Disentangler, Elu
 from hae.geometry.probes import probe_accuracy
 from hae.recipes.presets import SMOKE
 from hae.seeding import stream
-from hae.training.distributed import ProcessGroup
+from hae.training.trainer import Trainer
 
-MODELS = list(disentangle.PASSES)
+MODELS = list(disentangle.TERMS)
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def data(built):
 def begin(data, **changes):
     config = replace(SMOKE.disentangle, **changes)
     state = disentangle.start(config, data, 0, Compute())
-    return state, disentangle.train(state, config, data, 0, Compute(), ProcessGroup())
+    return state, Trainer(disentangle.loop(state, config, data, Compute()), 0, Compute())
 
 
 def test_nothing_that_is_measured_is_trained_on(built, data):
@@ -75,10 +75,8 @@ def test_each_model_learns_and_resumes_exactly(data, model, tmp_path):
 
 def test_the_reverse_cycle_trains_the_encoder_alone(data):
     model, x = begin(data)[0].networks.model, data.images(data.training.rows[::4], "cpu")
-    disentangle.PASSES["jha"](model, x, model.encode(x))[0]["reverse"].backward()
-    assert {name.partition(".")[0] for name, weight in model.named_parameters() if weight.grad is not None} == {
-        "encoder"
-    }
+    disentangle.TERMS["jha"](model, x, model.encode(x))[0]["reverse"].backward()
+    assert {name.partition(".")[0] for name, weight in model.named_parameters() if weight.grad.any()} == {"encoder"}
 
 
 def test_an_idle_dimension_of_z_is_fixed_at_the_prior(data):

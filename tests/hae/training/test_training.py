@@ -16,11 +16,12 @@ from hae.methods.geodesic.training.autoencoder import HaeConfig, latent_weight
 from hae.methods.geodesic.training.inverting import pixel_loss
 from hae.methods.geodesic.training.principal import start_from_principal_components
 from hae.recipes.presets import SMOKE
-from hae.training.batches import LoopConfig, micro_batches
 from hae.training.distributed import ProcessGroup
+from hae.training.trainer import Trainer
 from pipeline.cluster.failures import final_error
 from pipeline.cluster.loopback import LOOPBACK_ENVIRONMENT
-from pipeline.execution.training import Assignment, train_stage
+from pipeline.execution.recorder import Assignment
+from pipeline.execution.training import train_stage
 from pipeline.graph import STAGES
 from pipeline.store.artifacts import Attempt
 from pipeline.store.checkpoints import Checkpoint, list_checkpoints
@@ -29,11 +30,13 @@ from tests.helpers import changed
 TRAINERS = ("stylegan2", "psp", "hae", "warp")
 
 
-def begin(job, stage, group=None):
-    training = STAGES[stage].train(job, group or ProcessGroup())
+def begin(job, stage, group=None, checkpoint=None):
+    training = STAGES[stage].train(job)
     if adversary := getattr(training.state.networks, "adversary", None):
         adversary.augment_p.fill_(0.5)
-    return training
+    if checkpoint:
+        training.state.restore(checkpoint)
+    return Trainer(training.loop, job.recipe.seed, job.compute, group)
 
 
 def busy(stage):
@@ -47,13 +50,13 @@ def test_resuming_is_exact(built, tmp_path, stage):
     job = built.job(stage, busy(stage))
     calm = begin(job, stage)
     for _ in range(3):
-        next(calm.losses)
+        next(calm)
     calm.state.save(tmp_path / "checkpoint", {"note": 1})
-    later = list(calm.losses)
+    later = list(calm)
 
-    resumed = begin(job, stage)
-    assert resumed.state.restore(tmp_path / "checkpoint") == {"note": 1}
-    assert list(resumed.losses) == later
+    assert STAGES[stage].train(job).state.restore(tmp_path / "checkpoint") == {"note": 1}
+    resumed = begin(job, stage, checkpoint=tmp_path / "checkpoint")
+    assert list(resumed) == later
     assert len(later) == 3
     assert_close(resumed.state.tensors(), calm.state.tensors(), atol=0, rtol=0)
 
@@ -61,9 +64,8 @@ def test_resuming_is_exact(built, tmp_path, stage):
 def resume_in_a_new_process(_rank, jobs, folder, threads):
     torch.set_num_threads(threads)
     for stage, job in jobs.items():
-        resumed = begin(job, stage)
-        resumed.state.restore(folder / stage)
-        list(resumed.losses)
+        resumed = begin(job, stage, checkpoint=folder / stage)
+        list(resumed)
         resumed.state.save(folder / f"{stage}-ended")
 
 
@@ -71,9 +73,9 @@ def test_the_stages_that_use_the_ball_resume_exactly_in_a_cold_process(built, tm
     jobs, calm = {stage: built.job(stage, busy(stage)) for stage in ("warp", "hae")}, {}
     for stage, job in jobs.items():
         calm[stage] = begin(job, stage)
-        list(islice(calm[stage].losses, 3))
+        list(islice(calm[stage], 3))
         calm[stage].state.save(tmp_path / stage)
-        list(calm[stage].losses)
+        list(calm[stage])
     torch.multiprocessing.spawn(resume_in_a_new_process, (jobs, tmp_path, torch.get_num_threads()))
     for stage, training in calm.items():
         assert_close(
@@ -87,9 +89,9 @@ def first_step(job, stage, group):
     for optimiser in training.state.optimisers.values():
         # Without the updates, rounding in one gradient cannot reach the next.
         optimiser.step = lambda o=optimiser: found.append(
-            torch.cat([p.grad.flatten() for group in o.param_groups for p in group["params"] if p.grad is not None])
+            torch.cat([p.grad.flatten() for group in o.param_groups for p in group["params"]])
         )
-    return next(training.losses), found
+    return next(training), found
 
 
 def work_as_one_of_two(rank, jobs, folder):
@@ -116,41 +118,29 @@ def test_two_workers_give_the_gradients_of_one(built, tmp_path, monkeypatch):
                 assert (ours - theirs).norm() < 1e-3 * ours.norm()
 
 
-def test_more_workers_than_micro_batches_is_refused():
-    with pytest.raises(HaeError, match="3 workers cannot share 2 micro-batches"):
-        ProcessGroup(0, 3).share(2)
-
-
-def test_each_epoch_holds_every_item_once():
-    config = LoopConfig(batch=4, micro_batch=2)
-    drawn = torch.cat([items for step in range(5) for items in micro_batches(config, 10, 0, step, "", ProcessGroup())])
-    assert drawn[:10].sort().values.tolist() == drawn[10:].sort().values.tolist() == list(range(10))
-    assert drawn[:10].tolist() != drawn[10:].tolist()
-
-
 @pytest.mark.parametrize("tune", [True, False])
 def test_one_field_chooses_whether_psp_tunes_the_generator(built, tune):
     recipe = changed(changed(SMOKE, "psp.encoder.shortcut", False), "psp.tune_generator", tune)
     training = begin(built.job("psp", recipe), "psp")
     generator = training.state.networks.generator
     before = generator.convs[1].weight.clone()
-    assert ("discriminator" in next(training.losses)) == tune
+    assert ("discriminator" in next(training)) == tune
     assert torch.equal(before, generator.convs[1].weight) != tune
-    assert all(p.grad is None for p in generator.parameters())
+    assert all(p.grad is None or not p.grad.any() for p in generator.parameters())
 
 
 @pytest.mark.parametrize(("stage", "loss"), [("psp", "pixel"), ("hae", "classification")])
 def test_training_lowers_its_loss(built, stage, loss):
     recipe = changed(changed(SMOKE, f"{stage}.steps", 40), f"{stage}.lr", 3e-3)
-    values = [losses[loss] for losses in begin(built.job(stage, recipe), stage).losses]
+    values = [losses[loss] for losses in begin(built.job(stage, recipe), stage)]
     assert sum(values[-10:]) < 0.8 * sum(values[:10])
 
 
 @pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="this CPU has no bfloat16")
 @pytest.mark.parametrize("stage", TRAINERS)
 def test_bfloat16_gives_nearly_the_losses_of_float32(built, stage):
-    exact = next(begin(built.job(stage), stage).losses)
-    rounded = next(begin(replace(built.job(stage), precision="bfloat16"), stage).losses)
+    exact = next(begin(built.job(stage), stage))
+    rounded = next(begin(replace(built.job(stage), precision="bfloat16"), stage))
     assert rounded != exact
     assert rounded.get("classification") == exact.get("classification")
     for name in {"pixel", "perceptual", "generator", "discriminator"} & set(exact):
@@ -183,14 +173,14 @@ def test_the_principal_start_passes_low_rank_codes_through(geometry, hidden):
 
 @pytest.mark.parametrize(("principal", "share"), [(True, 1), (False, 0)])
 def test_the_share_of_codes_on_the_rim_is_logged(built, principal, share):
-    losses = next(begin(built.job("hae", changed(SMOKE, "hae.principal_start", principal)), "hae").losses)
+    losses = next(begin(built.job("hae", changed(SMOKE, "hae.principal_start", principal)), "hae"))
     assert losses["share_on_rim"] == pytest.approx(share, abs=0.3)
 
 
 def test_raising_steps_continues_the_shorter_run(built):
     short, long = (changed(changed(SMOKE, "hae.lambda1", 0.5), "hae.steps", steps) for steps in (4, 7))
     alone = begin(built.job("hae", long), "hae")
-    list(alone.losses)
+    list(alone)
     built.build("hae", short)
     assert built.plan("hae", long).checkpoint(1).step == 4
     assert built.plan("hae", changed(long, "hae.steps", 3)).checkpoint(1) is None
@@ -218,7 +208,7 @@ def test_a_checkpoint_that_another_job_has_pruned_is_no_final_error(built):
 
 def test_a_non_finite_loss_names_its_cure_and_keeps_the_last_finite_checkpoint(built):
     job, attempt = built.job("hae", changed(SMOKE, "hae.lr", 1e30)), Attempt.begin("hae", "diverging", 1)
-    with pytest.raises(NonFiniteError, match=r"hae diverged after step 1 .* lower --hae.lr"):
+    with pytest.raises(NonFiniteError, match=r"hae diverged by step 2 .* lower --hae.lr"):
         train_stage(Assignment(job, attempt, {}, checkpoint_seconds=0), ProcessGroup())
     assert [checkpoint.step for checkpoint in list_checkpoints(built.store, "hae/diverging/")] == [1]
 

@@ -1,6 +1,7 @@
 """StyleGAN2's mapping network and skip generator."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,9 @@ from torch.autograd.function import once_differentiable
 
 from hae.configs import MOST_LAYERS
 from hae.errors import require, require_at_least, require_between
-from hae.methods.geodesic.networks.layers import ACTIVATION_GAIN, EqualLinear, activate, blur, upsample
+from hae.methods.geodesic.networks.convolution import convolve
+from hae.methods.geodesic.networks.filters import blur, upsample
+from hae.methods.geodesic.networks.layers import ACTIVATION_GAIN, EqualLinear, activate
 
 
 @dataclass(frozen=True)
@@ -74,10 +77,11 @@ class StyledConv(nn.Module):
 
     def convolve(self, x: Tensor) -> Tensor:
         if not self.up:
-            return F.conv2d(x, self.weight, padding=1)
+            return convolve(x, self.weight, padding=1)
+        weight = self.weight.transpose(0, 1)
         if self.antialias:
-            return blur(F.conv_transpose2d(x, self.weight.transpose(0, 1), stride=2), 1)
-        return F.conv_transpose2d(x, self.weight.transpose(0, 1), stride=2, padding=1, output_padding=1)
+            return blur(convolve(x, weight, stride=2, transposed=True), 1)
+        return convolve(x, weight, stride=2, padding=1, transposed=True, output_padding=1)
 
     def convolve_back(self, grad: Tensor) -> Tensor:
         """The adjoint of `convolve`."""
@@ -88,19 +92,20 @@ class StyledConv(nn.Module):
             return F.conv2d(blur(grad, 2), weight.transpose(0, 1), stride=2)
         return F.conv2d(grad, weight.transpose(0, 1), stride=2, padding=1)
 
-    def forward(self, x: Tensor, w: Tensor, fresh_noise: bool, lean: bool = False) -> Tensor:
+    def forward(self, x: Tensor, w: Tensor, noise: Tensor, lean: bool = False) -> Tensor:
         # Demodulation cancels the equalised learning rate's factor, which so survives only in epsilon.
-        weight, epsilon = self.weight, 1e-8 * self.weight[0].numel()
+        epsilon = 1e-8 * self.weight[0].numel()
         with torch.autocast(x.device.type, enabled=False):
             style = self.style(w)
-            taps = weight.permute(0, 2, 3, 1).flatten(1, 2)  # As channels-last lies in memory.
+            taps = self.weight.permute(0, 2, 3, 1).flatten(1, 2)  # As channels-last lies in memory.
             demodulation = torch.rsqrt(style.square() @ (taps * taps).sum(1).T + epsilon)
         if self.up:
             demodulation = demodulation * (4 if self.antialias else 2)
-        style, scale = style[:, :, None, None].to(x.dtype), (demodulation * ACTIVATION_GAIN)[:, :, None, None]
-        noise = torch.randn(len(x), *self.noise.shape[1:], device=x.device) if fresh_noise else self.noise
-        bias, noise = (self.bias * ACTIVATION_GAIN)[:, None, None], noise * (self.noise_strength * ACTIVATION_GAIN)
-        if lean:
+        style = style[:, :, None, None].to(x.dtype)
+        scale = (demodulation * ACTIVATION_GAIN)[:, :, None, None]
+        bias = (self.bias * ACTIVATION_GAIN)[:, None, None]
+        noise = noise * (self.noise_strength * ACTIVATION_GAIN)
+        if lean and not torch.compiler.is_compiling():  # The compiler makes the same saving by itself.
             return _Lean.apply(x, style, scale, bias, noise, self)
         x = self.convolve(x * style)
         x = torch.addcmul(bias.to(x.dtype), x, scale.to(x.dtype))
@@ -191,8 +196,13 @@ class Generator(nn.Module):
         """Images of Gaussian z [N, width], with no truncation and the stored noise."""
         return self(self.map(z)[:, None].expand(-1, self.rows, -1))
 
-    def forward(self, w_plus: Tensor, fresh_noise: bool = False, lean: bool = False) -> Tensor:
-        return self.pool(self.draw(w_plus, fresh_noise, lean))
+    def noise(self, count: int, fresh: bool) -> list[Tensor]:
+        """Each convolution's noise for so many images: newly drawn, or the stored maps, which all images share."""
+        stored = [conv.get_buffer("noise") for conv in self.convs]
+        return [torch.randn(count, *maps.shape[1:], device=maps.device) for maps in stored] if fresh else stored
+
+    def forward(self, w_plus: Tensor, noise: Sequence[Tensor] | None = None, lean: bool = False) -> Tensor:
+        return self.pool(self.draw(w_plus, noise, lean))
 
     def pool(self, drawn: Tensor) -> Tensor:
         """From `size` to `resolution`."""
@@ -204,18 +214,20 @@ class Generator(nn.Module):
             return images
         return F.interpolate(images, self.size, mode="bilinear", antialias=self.size < self.resolution)
 
-    def draw(self, w_plus: Tensor, fresh_noise: bool = False, lean: bool = False) -> Tensor:
+    def draw(self, w_plus: Tensor, noise: Sequence[Tensor] | None = None, lean: bool = False) -> Tensor:
         """Images [N, 3, size, size]. Convolution i reads row i, and the toRGB after it reads row i + 1.
 
         `lean` saves time and memory in a frozen generator, and gives only a first derivative, by W+.
         """
         rows = w_plus.unbind(1)
+        if noise is None:
+            noise = self.noise(len(w_plus), fresh=False)
         x = self.constant.expand(len(w_plus), -1, -1, -1).contiguous(memory_format=torch.channels_last)
-        x = self.convs[0](x, rows[0], fresh_noise, lean)
+        x = self.convs[0](x, rows[0], noise[0], lean)
         image = self.to_rgbs[0](x, rows[1])
         for level in range(1, len(self.to_rgbs)):
             for i in (2 * level - 1, 2 * level):
-                x = self.convs[i](x, rows[i], fresh_noise, lean)
+                x = self.convs[i](x, rows[i], noise[i], lean)
             with torch.autocast(x.device.type, enabled=False):
                 image = upsample(image)
             image = image + self.to_rgbs[level](x, rows[2 * level + 1])

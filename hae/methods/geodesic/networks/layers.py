@@ -1,13 +1,13 @@
 """Layers that StyleGAN2's generator and discriminator share."""
 
 import math
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hae.compute import constant
+from hae.methods.geodesic.networks.convolution import convolve
+from hae.methods.geodesic.networks.filters import blur
 
 ACTIVATION_GAIN = math.sqrt(2)
 
@@ -22,7 +22,11 @@ def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Te
     Given the stride itself, oneDNN's AVX2 kernel for the weights' gradient writes past its buffer when the input is
     channels-last and has under 8 channels. Training then hangs, crashes or learns from wrong gradients.
     """
-    return F.conv2d(F.avg_pool2d(x, 1, stride), weight, bias)
+    if torch.compiler.is_compiling():  # A blur before a slice is worked out only at the pixels that are kept.
+        kept = x[:, :, ::stride, ::stride].contiguous(memory_format=torch.channels_last)
+    else:
+        kept = F.avg_pool2d(x, 1, stride)
+    return convolve(kept, weight, bias)
 
 
 class EqualLinear(nn.Module):
@@ -62,38 +66,4 @@ class EqualConv(nn.Module):
         bias = None if self.bias is None else self.bias * self.gain
         if self.stride > 1 and weight.shape[-1] == 1:
             return pointwise(x, weight, bias, self.stride)
-        return F.conv2d(x, weight, bias, self.stride, padding)
-
-
-def _binomial_filter(x: Tensor) -> Tensor:
-    """(1, 3, 3, 1) by itself, of sum 1, once for each channel of x: [C, 1, 4, 4]."""
-    taps = constant((1 / 8, 3 / 8, 3 / 8, 1 / 8), x.dtype, x.device)
-    return torch.outer(taps, taps).repeat(x.shape[1], 1, 1, 1)
-
-
-class _Blur(torch.autograd.Function):
-    """The filter is symmetric, so its gradient is one more blur.
-
-    Autograd's own second derivative of a depthwise convolution loops over the channels, and R1
-    and the path-length penalty both need it.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, padding: int) -> Tensor:
-        ctx.padding = padding
-        x = x.contiguous(memory_format=torch.channels_last)
-        return F.conv2d(x, _binomial_filter(x), padding=padding, groups=x.shape[1])
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return blur(grad, 3 - ctx.padding), None
-
-
-def blur(x: Tensor, padding: int) -> Tensor:
-    """Low-pass [N, C, H, W] at stride 1. Each side changes by 2 * padding - 3."""
-    return _Blur.apply(x, padding)
-
-
-def upsample(x: Tensor) -> Tensor:
-    """Double the sides of [N, C, H, W]: insert zeros, then low-pass."""
-    return F.conv_transpose2d(x, 4 * _binomial_filter(x), stride=2, padding=1, groups=x.shape[1])
+        return convolve(x, weight, bias, self.stride, padding)

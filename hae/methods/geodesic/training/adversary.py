@@ -1,6 +1,7 @@
 """The discriminator's side of training: logistic loss, lazy R1 and adaptive augmentation."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -9,9 +10,15 @@ from torch import Tensor, nn
 
 from hae.compute import Compute
 from hae.errors import require_at_least, require_between
+from hae.methods.geodesic.networks.convolution import penalised
 from hae.methods.geodesic.networks.discriminator import Discriminator
-from hae.methods.geodesic.training.augment import augment
-from hae.training.distributed import MetricMeter
+from hae.methods.geodesic.training.augment import Augmentation, augment, random_augmentation
+from hae.training.compiling import compilable
+from hae.training.loop import Means, Pass, Phase
+
+# The name of the discriminator's optimiser.
+OPTIMISER = "adversary"
+ADA_EVERY = 4
 
 
 @dataclass(frozen=True)
@@ -45,10 +52,16 @@ def lazy_adam(parameters: Iterable[nn.Parameter], lr: float, penalty_every: int)
     return torch.optim.Adam(parameters, lr * ratio, (0.0, 0.99**ratio), fused=True)
 
 
+def _judge(discriminator: Discriminator, images: Tensor, augmentation: Augmentation | None) -> Tensor:
+    return discriminator(images if augmentation is None else augment(images, augmentation))
+
+
+_compilable_judge = compilable(_judge)
+
+
 class Adversary(nn.Module):
     """A discriminator with its augmentation. It takes weight gradients only inside its own methods."""
 
-    ADA_EVERY = 4
     augment_p: Tensor
     recent_sign: Tensor
 
@@ -58,49 +71,63 @@ class Adversary(nn.Module):
         self.discriminator = Discriminator(config.channels, resolution).requires_grad_(False)
         self.register_buffer("augment_p", torch.zeros(()))
         self.register_buffer("recent_sign", torch.zeros(()))
-        self.probability = 0.0
 
-    def read_probability(self) -> float:
-        """Bring `augment_p` to the host, between steps: a pass that read it there would wait for the GPU."""
-        self.probability = float(self.augment_p)
-        return self.probability
+    def _augmentation(self, images: Tensor) -> Augmentation | None:
+        return random_augmentation(images, self.augment_p) if self.config.ada_target < 1 else None
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.discriminator(augment(images, self.probability))
+        # In one layout, real and generated images share their compiled kernels.
+        return _compilable_judge(self.discriminator, images.contiguous(), self._augmentation(images))
 
     def generator_loss(self, fake: Tensor) -> Tensor:
         return F.softplus(-self(fake)).mean()
 
-    def accumulate_logistic(self, real: Tensor, fake: Tensor, compute: Compute, meter: MetricMeter) -> None:
-        """Add one micro-batch's share of the discriminator's gradient."""
+    @contextmanager
+    def _learning(self) -> Iterator[None]:
         self.requires_grad_(True)
-        with compute.autocast():
-            real_logits = self(real)
-            loss = F.softplus(-real_logits).mean() + F.softplus(self(fake.detach())).mean()
-        (loss / meter.micro_batches).backward()
-        self.requires_grad_(False)
-        meter.add(discriminator=loss, real_sign=real_logits.sign().mean())
+        try:
+            yield
+        finally:
+            self.requires_grad_(False)
 
-    def r1_due(self, step: int) -> bool:
-        return self.config.r1_gamma > 0 and step % self.config.r1_every == 0
+    def logistic(self, real: Tensor, fake: Tensor, compute: Compute, this_pass: Pass) -> None:
+        """Add the discriminator's gradient. The phase that does so must call `note_sign` after its update."""
+        with self._learning():
+            with compute.autocast():
+                real_logits = self(real)
+            on_real = F.softplus(-real_logits).mean()
+            this_pass.backward(on_real, OPTIMISER)
+            with compute.autocast():
+                on_fake = F.softplus(self(fake.detach())).mean()
+            this_pass.backward(on_fake, OPTIMISER)
+        this_pass.log(discriminator=on_real + on_fake, real_sign=real_logits.sign().mean(), augment_p=self.augment_p)
 
-    def accumulate_r1(self, real: Tensor, compute: Compute, meter: MetricMeter) -> None:
-        self.requires_grad_(True)
-        real = real.detach().requires_grad_()
-        with compute.autocast():
-            logits = self(real)
-        (slope,) = torch.autograd.grad(logits.sum(), real, create_graph=True)
-        penalty = slope.square().sum((1, 2, 3)).mean()
-        (penalty * self.config.r1_gamma / 2 * self.config.r1_every / meter.micro_batches).backward()
-        self.requires_grad_(False)
-        meter.add(r1=penalty)
+    def note_sign(self, means: Means) -> None:
+        self.recent_sign += means["real_sign"] / ADA_EVERY
 
-    def adapt(self, real_sign: float, step: int, batch: int) -> float:
-        """Steer the augmentation probability by the global batch's mean sign of D(real)."""
-        self.recent_sign += real_sign / self.ADA_EVERY
-        if (step + 1) % self.ADA_EVERY == 0:
-            stride = self.ADA_EVERY * batch / self.config.ada_images
-            self.augment_p += stride if self.recent_sign > self.config.ada_target else -stride
+    def r1_phase(self, real_images: Callable[[Pass], Tensor], compute: Compute) -> Phase:
+        gamma = self.config.r1_gamma
+        every = self.config.r1_every
+
+        def r1(this_pass: Pass) -> None:
+            real = real_images(this_pass).detach().requires_grad_()
+            with self._learning():
+                with compute.autocast(), penalised():
+                    logits = _judge(self.discriminator, real, self._augmentation(real))
+                (slope,) = torch.autograd.grad(logits.sum(), real, create_graph=True)
+                penalty = slope.square().sum((1, 2, 3)).mean()
+                this_pass.backward(penalty * gamma / 2 * every, OPTIMISER)
+            this_pass.log(r1=penalty)
+
+        return Phase("r1", r1, (OPTIMISER,), due=lambda step: gamma > 0 and step % every == 0)
+
+    def ada_phase(self, images_per_step: float) -> Phase:
+        """Steer the augmentation's probability by the recent mean sign of D(real)."""
+        stride = ADA_EVERY * images_per_step / self.config.ada_images
+
+        def steer(_: Means) -> None:
+            self.augment_p += torch.where(self.recent_sign > self.config.ada_target, stride, -stride)
             self.augment_p.clamp_(0, 1)
             self.recent_sign.zero_()
-        return self.read_probability()
+
+        return Phase("ada", due=lambda step: (step + 1) % ADA_EVERY == 0, after=steer)

@@ -1,20 +1,52 @@
 """The discriminator's adaptive augmentation: each transform is applied with probability p."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from hae.compute import send
+from hae.compute import constant
 
 
-def _sometimes(p: float, values: Tensor) -> Tensor:
-    """Zero each image's row of `values` with probability 1 - p."""
-    return values * (torch.rand(len(values), *[1] * (values.ndim - 1)) < p)
+class Augmentation(NamedTuple):
+    """One draw for each of N images.
+
+    Attributes:
+        matrix: [N, 2, 2], from output to input, in pixels from the centre. `shift` [N, 2] follows it.
+        colour: [N, 3, 3]. `brightness` [N] is added before it.
+    """
+
+    matrix: Tensor
+    shift: Tensor
+    colour: Tensor
+    brightness: Tensor
 
 
-def _coin(n: int) -> Tensor:
-    return torch.randint(2, (n,)).float()
+class _Dice:
+    """Random values for n images, on the device of the probability p."""
+
+    def __init__(self, n: int, p: Tensor) -> None:
+        self.n = n
+        self.p = p
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(self.n, *shape, device=self.p.device)
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Between -1 and 1."""
+        return torch.rand(self.n, *shape, device=self.p.device) * 2 - 1
+
+    def below(self, count: int) -> Tensor:
+        return torch.randint(count, (self.n,), device=self.p.device).float()
+
+    def sometimes(self, values: Tensor, p: Tensor | None = None) -> Tensor:
+        """Zero each image's row of `values` with probability 1 - p."""
+        chance = torch.rand(self.n, *[1] * (values.ndim - 1), device=self.p.device)
+        return values * (chance < (self.p if p is None else p))
+
+    def sign(self) -> Tensor:
+        return 1 - 2 * self.sometimes(self.below(2))
 
 
 def _turn(angle: Tensor) -> Tensor:
@@ -22,17 +54,37 @@ def _turn(angle: Tensor) -> Tensor:
     return torch.stack([cos, -sin, sin, cos], 1).view(-1, 2, 2)
 
 
-def _random_warp(n: int, size: int, p: float) -> tuple[Tensor, Tensor]:
-    """Matrices [n, 2, 2] and shifts [n, 2], in pixels from the centre, from output to input."""
-    mirror = torch.stack([1 - 2 * _sometimes(p, _coin(n)), torch.ones(n)], 1)
-    quarter_turns = _sometimes(p, torch.randint(4, (n,)) * (math.pi / 2))
-    zoom, stretch = (torch.exp2(_sometimes(p, torch.randn(n) * 0.2)) for _ in range(2))
+def _random_warp(dice: _Dice, size: int) -> tuple[Tensor, Tensor]:
+    mirror = torch.stack([dice.sign(), dice.p.new_ones(dice.n)], 1)
+    quarter_turns = dice.sometimes(dice.below(4) * (math.pi / 2))
+    zoom = dice.sometimes(dice.normal() * 0.2).exp2()
+    stretch = dice.sometimes(dice.normal() * 0.2).exp2()
     # One free turn on each side of the stretch; at least one of them happens with probability p.
-    before, after = (_sometimes(1 - math.sqrt(1 - p), (torch.rand(n) * 2 - 1) * math.pi) for _ in range(2))
+    turn_chance = 1 - (1 - dice.p).sqrt()
+    before = dice.sometimes(dice.uniform() * math.pi, turn_chance)
+    after = dice.sometimes(dice.uniform() * math.pi, turn_chance)
     scale = torch.stack([zoom * stretch, zoom / stretch], 1)
-    matrix = mirror.diag_embed() @ _turn(quarter_turns + before) @ scale.diag_embed() @ _turn(after)
-    whole = _sometimes(p, ((torch.rand(n, 2) * 2 - 1) * size / 8).round())
-    return matrix, whole + _sometimes(p, torch.randn(n, 2) * size / 8)
+    matrix = (mirror[:, :, None] * _turn(quarter_turns + before) * scale[:, None]) @ _turn(after)
+    whole_pixels = dice.sometimes((dice.uniform(2) * size / 8).round())
+    return matrix, whole_pixels + dice.sometimes(dice.normal(2) * size / 8)
+
+
+def _random_colour(dice: _Dice) -> tuple[Tensor, Tensor]:
+    brightness = dice.sometimes(dice.normal() * 0.2)
+    contrast = dice.sometimes(dice.normal(1, 1) * 0.5).exp2()
+    luma_sign = dice.sign()[:, None, None]
+    hue = dice.sometimes(dice.uniform(1, 1) * math.pi)
+    saturation = dice.sometimes(dice.normal(1, 1)).exp2()
+    off_grey = torch.eye(3, device=dice.p.device) - 1 / 3
+    about_grey = constant((0, -1, 1, 1, 0, -1, -1, 1, 0), dice.p.dtype, dice.p.device).view(3, 3) / math.sqrt(3)
+    chroma = hue.cos() * off_grey + hue.sin() * about_grey
+    return contrast * (luma_sign / 3 + saturation * chroma), brightness
+
+
+def random_augmentation(images: Tensor, p: Tensor) -> Augmentation:
+    dice = _Dice(len(images), p)
+    with torch.autocast(p.device.type, enabled=False):
+        return Augmentation(*_random_warp(dice, images.shape[-1]), *_random_colour(dice))
 
 
 def _resample(images: Tensor, matrix: Tensor, shift: Tensor) -> Tensor:
@@ -49,30 +101,9 @@ def _resample(images: Tensor, matrix: Tensor, shift: Tensor) -> Tensor:
     return torch.lerp(torch.lerp(a, b, across), torch.lerp(c, d, across), down).view(images.shape)
 
 
-def _random_colour(n: int, p: float) -> tuple[Tensor, Tensor]:
-    """Matrices [n, 3, 3] and brightness offsets [n]."""
-    brightness = _sometimes(p, torch.randn(n) * 0.2)
-    contrast, luma_sign, hue, saturation = (
-        value[:, None, None]
-        for value in (
-            torch.exp2(_sometimes(p, torch.randn(n) * 0.5)),
-            1 - 2 * _sometimes(p, _coin(n)),
-            _sometimes(p, (torch.rand(n) * 2 - 1) * math.pi),
-            torch.exp2(_sometimes(p, torch.randn(n))),
-        )
-    )
-    grey = torch.full((3, 3), 1 / 3)
-    about_grey = torch.tensor([[0.0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
-    chroma = hue.cos() * (torch.eye(3) - grey) + hue.sin() * about_grey
-    return contrast * (luma_sign * grey + saturation * chroma), brightness
-
-
-def augment(images: Tensor, p: float) -> Tensor:
+def augment(images: Tensor, augmentation: Augmentation) -> Tensor:
     """Warp and recolour square images [N, 3, H, H], twice differentiably."""
-    if p == 0:
-        return images
     with torch.autocast(images.device.type, enabled=False):
-        drawn = (*_random_warp(len(images), images.shape[-1], p), *_random_colour(len(images), p))
-        matrix, shift, colour, brightness = (send(part, images.device) for part in drawn)
-        warped = _resample(images.float(), matrix, shift) + brightness[:, None, None, None]
-        return (colour @ warped.flatten(2)).view(images.shape)
+        warped = _resample(images.float(), augmentation.matrix, augmentation.shift)
+        brightened = warped + augmentation.brightness[:, None, None, None]
+        return (augmentation.colour @ brightened.flatten(2)).view(images.shape)

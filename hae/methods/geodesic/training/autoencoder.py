@@ -1,8 +1,8 @@
 """The hyperbolic autoencoder's training (Eqs. 7 to 11), on cached W+ and a frozen generator."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,8 +22,8 @@ from hae.methods.geodesic.training.optimisers import make_optimiser
 from hae.methods.geodesic.training.principal import start_from_principal_components
 from hae.networks.perceptual import PerceptualName
 from hae.seeding import seeded, stream
-from hae.training.batches import Feed
-from hae.training.distributed import MetricMeter, ProcessGroup
+from hae.training.compiling import compilable
+from hae.training.loop import Column, Examples, Loop, Means, Pass, Phase
 from hae.training.state import State
 
 SEEN_CODES = 4096
@@ -122,61 +122,77 @@ def start(config: HaeConfig, data: TrainingImages, latents: Shards, seed: int, c
     return State(nets, {"hae": make_optimiser(config.optimiser, groups, config.lr)})
 
 
-def train(
+def loop(
     state: State[HaeNetworks],
     config: HaeConfig,
     data: TrainingImages,
     latents: Shards,
     generator: Generator,
     perceptual: nn.Module,
-    seed: int,
     compute: Compute,
-    group: ProcessGroup,
-) -> Iterator[dict[str, float]]:
-    """Yield each step's losses, after the state has taken that step."""
-    nets, rendered = state.networks, max(round(config.rendered * config.micro_batch), 1)
-    draw, distance = map(compute.compiled, (generator.requires_grad_(False), compute.frozen(perceptual)))
+) -> Loop:
+    autoencoder = state.networks.autoencoder
+    classifier = state.networks.classifier
+    generator.requires_grad_(False)
+    perceptual = compute.frozen(perceptual)
+    growing_steps = math.ceil(GROWING_SHARE * config.steps)
+    # λ2 depends on the whole batch. Where that is split, the cheap MLPs first run on every pass to find this.
+    batch_latent_loss = torch.zeros((), device=compute.device)
 
-    growing = math.ceil(GROWING_SHARE * config.steps)
+    def reconstruct(w_plus: Tensor) -> tuple[Tensor, Tensor]:
+        z_ball = autoencoder.encode(w_plus)
+        return z_ball, autoencoder.decode(ball.rescale(z_ball, ball.BOUNDARY) if config.starts_inside else z_ball)
 
-    def read(items: Tensor) -> list[Tensor]:
-        return [latents.read(items), data.pixels(items[:rendered]), data.classes(items)]
+    @torch.no_grad()
+    def measure_latent_loss(this_pass: Pass) -> None:
+        w_plus = this_pass.inputs["w_plus"]
+        _, w_decoded = reconstruct(w_plus)
+        this_pass.log(latent=F.mse_loss(w_decoded, w_plus))
 
-    feed = Feed(read, config, len(data), seed, group, compute.device)
+    def keep_latent_loss(means: Means) -> None:
+        batch_latent_loss.copy_(means["latent"])
 
-    while state.step < config.steps:
-        config.schedule(state.optimisers["hae"], state.step)
+    @compilable
+    def image_losses(w_decoded: Tensor, noise: list[Tensor], real: Tensor) -> tuple[Tensor, Tensor]:
+        drawn = generator(w_decoded, noise, lean=True)
+        return config.pixel_loss(drawn, real), perceptual(config.clamped(drawn), real).mean()
 
-        # λ2 depends on the whole batch, so the cheap MLPs run on every micro-batch first.
-        passes, meter = [], MetricMeter(group, config.micro_batches)
-        for w_plus, _, _ in feed(state.step, "hae"):
-            z_ball = nets.autoencoder.encode(w_plus)
-            w_decoded = nets.autoencoder.decode(ball.rescale(z_ball, ball.BOUNDARY) if config.starts_inside else z_ball)
-            latent = F.mse_loss(w_decoded, w_plus)
-            passes.append((z_ball, w_decoded, latent))
-            meter.add(latent=latent)
-            if nets.autoencoder.hyperbolic:  # A code there has no radius of its own, and passes no gradient along it.
-                meter.add(share_on_rim=(ball.radius(z_ball.detach()) > ball.BOUNDARY - 0.01).float().mean())
-        lambda2 = latent_weight(config, meter.mean("latent"))
+    def total_loss(renders: bool, this_pass: Pass) -> None:
+        w_plus = this_pass.inputs["w_plus"]
+        labels = this_pass.inputs["labels"]
+        z_ball, w_decoded = reconstruct(w_plus)
+        latent_loss = F.mse_loss(w_decoded, w_plus)
+        lambda2 = latent_weight(config, latent_loss.detach() if this_pass.share == 1 else batch_latent_loss)
+        logits = classifier(z_ball) / autoencoder.scale
+        class_loss = F.cross_entropy(logits, labels)
+        loss = lambda2 * latent_loss + config.lambda3 * class_loss
+        this_pass.log(latent=latent_loss, lambda2=lambda2, classification=class_loss)
+        this_pass.log(accuracy=(logits.argmax(1) == labels).float().mean())
+        if autoencoder.hyperbolic:  # A code there has no radius of its own, and passes no gradient along it.
+            this_pass.log(share_on_rim=(ball.radius(z_ball.detach()) > ball.BOUNDARY - 0.01).float().mean())
+        if renders:
+            real = to_signed(this_pass.inputs["pixels"])
+            noise = generator.noise(len(real), config.fresh_noise)
+            with compute.autocast():
+                pixel_loss, perceptual_loss = image_losses(w_decoded[: len(real)], noise, real)
+            loss = loss + pixel_loss + config.lambda1 * perceptual_loss
+            this_pass.log(pixel=pixel_loss, perceptual=perceptual_loss)
+        this_pass.backward(loss, "hae")
 
-        for (_, pixels, labels), (z_ball, w_decoded, latent) in zip(feed(state.step, "noise"), passes, strict=True):
-            image_loss: Tensor | float = 0.0
-            if config.rendered_steps is None or config.steps - state.step <= config.rendered_steps:
-                real = to_signed(pixels)
-                with compute.autocast():
-                    drawn = draw(w_decoded[:rendered], config.fresh_noise, lean=not compute.compiles)
-                    pixel, perceived = config.pixel_loss(drawn, real), distance(config.shown(drawn), real).mean()
-                image_loss = pixel + config.lambda1 * perceived
-                meter.add(pixel=pixel, perceptual=perceived)
-            logits = nets.classifier(z_ball) / nets.autoencoder.scale
-            label = F.cross_entropy(logits, labels)
-            loss = image_loss + lambda2 * latent + config.lambda3 * label
-            (loss / config.micro_batches).backward()
-            meter.add(classification=label, accuracy=(logits.argmax(1) == labels).float().mean(), lambda2=lambda2)
-        group.step(state.optimisers["hae"])
-        if config.starts_inside and config.steps - state.step <= growing:
-            nets.autoencoder.to_code.weight.detach().mul_(INNER_SHRINK ** (1 / growing))
+    def grow(_: Means) -> None:
+        autoencoder.to_code.weight.mul_(INNER_SHRINK ** (1 / growing_steps))
 
-        losses = meter.means()
-        state.step += 1
-        yield losses
+    late = partial(config.among_last, config.rendered_steps)
+    phases = [
+        Phase("lambda2", measure_latent_loss, after=keep_latent_loss, split_only=True),
+        Phase("codes", partial(total_loss, False), ("hae",), lambda step: not late(step)),
+        Phase("images", partial(total_loss, True), ("hae",), late),
+    ]
+    if config.starts_inside:
+        phases.append(Phase("growth", due=partial(config.among_last, growing_steps), after=grow))
+    columns = {
+        "w_plus": Column(latents.read),
+        "labels": Column(data.classes),
+        "pixels": Column(data.pixels, config.rendered),
+    }
+    return Loop(state, config, Examples(len(data), columns), phases, scratch=[batch_latent_loss])

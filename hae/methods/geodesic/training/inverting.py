@@ -24,10 +24,14 @@ class InvertingLoopConfig(DecayingLoopConfig):
     fresh_noise: bool = False
     clamp: bool = True
 
+    def among_last(self, count: int | None, step: int) -> bool:
+        """Whether a step is one of so many last ones. With no count, every step is."""
+        return count is None or self.steps - step <= count
+
     def pixel_loss(self, drawn: Tensor, real: Tensor) -> Tensor:
         return pixel_loss(drawn, real) if self.clamp else F.mse_loss(drawn, real)
 
-    def shown(self, drawn: Tensor) -> Tensor:
+    def clamped(self, drawn: Tensor) -> Tensor:
         """What the networks of the other losses see."""
         return drawn.clamp(-1, 1) if self.clamp else drawn
 

@@ -1,10 +1,9 @@
 """pSp's training: images to W+ and back, through a generator that is frozen or tuned too."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +13,7 @@ from hae.data.dataset import TrainingImages
 from hae.data.images import to_signed
 from hae.errors import HaeError, require, require_at_least, require_between
 from hae.methods.geodesic.networks.arcface import start_from_arcface
-from hae.methods.geodesic.networks.encoder import Encoder, EncoderConfig
+from hae.methods.geodesic.networks.encoder import Encoder, EncoderConfig, ResidualUnit
 from hae.methods.geodesic.networks.generator import Generator
 from hae.methods.geodesic.training.adversary import Adversary, lazy_adam
 from hae.methods.geodesic.training.inverting import InvertingLoopConfig
@@ -23,8 +22,9 @@ from hae.methods.geodesic.training.tiles import start_from_tiles
 from hae.networks.perceptual import PerceptualName
 from hae.networks.pretrained import Pretrained
 from hae.seeding import seeded
-from hae.training.batches import Feed
-from hae.training.distributed import MetricMeter, ProcessGroup
+from hae.training.batches import portion
+from hae.training.compiling import compilable
+from hae.training.loop import Column, Examples, Loop, Pass, Phase, batch_statistics, running_statistics
 from hae.training.state import State
 
 IDENTITY_WEIGHTS = {"none": 0.0, "arcface": 0.1, "moco": 0.5}
@@ -50,6 +50,8 @@ class PspConfig(InvertingLoopConfig):
         identity_weight: That loss's weight. By default pSp's: 0.1 for `arcface`, and 0.5 for `moco`.
         perceptual_steps: Only so many of the last steps have the perceptual loss. By default all do.
     """
+
+    batch_norm: ClassVar[bool] = True
 
     encoder: EncoderConfig = field(default_factory=EncoderConfig)
     perceptual: PerceptualName = "alexnet"
@@ -147,78 +149,78 @@ def _blended(w_plus: Tensor, count: int, blend: float) -> Tensor:
     return torch.lerp(w_plus[:count], w_plus.roll(1, 0)[:count], share)
 
 
-def train(
+def _compile_by_unit(encoder: Encoder) -> None:
+    """IR-SE-50's 24 units have 8 shapes, so this takes a third of the whole's time. The heads have little to fuse."""
+    units = [part for part in encoder.modules() if isinstance(part, ResidualUnit)]
+    for part in (encoder.stem, *units):
+        part.forward = compilable(part.forward)  # type: ignore[method-assign]
+
+
+def loop(
     state: State[PspNetworks],
     config: PspConfig,
     data: TrainingImages,
     perceptual: nn.Module,
-    seed: int,
     compute: Compute,
-    group: ProcessGroup,
     identity: nn.Module | None = None,
-) -> Iterator[dict[str, float]]:
-    """Yield each step's losses, after the state has taken that step.
-
-    `identity` is the `IdentityDistance` that the config names, if it names one.
-    """
+) -> Loop:
+    """`identity` is the `IdentityDistance` that the config names, if it names one."""
     require(
         (identity is None) == (config.identity == "none"),
         f"psp.identity is {config.identity}, but {'no' if identity is None else 'a'} network was given for it",
     )
     identity_weight = IDENTITY_WEIGHTS[config.identity] if config.identity_weight is None else config.identity_weight
-    nets, generator, adversary = state.networks, state.networks.generator, state.networks.adversary
-    judged = max(round(config.judged * config.micro_batch), 1)
-    blends = judged if adversary is not None and config.blend else 0
-    running_statistics = [b for name, b in nets.encoder.named_buffers() if ".running_" in name]
-    feed = Feed(lambda items: [data.pixels(items)], config, len(data), seed, group, compute.device)
-    encode, distance = map(compute.compiled, (nets.encoder, compute.frozen(perceptual)))
-    draw = partial(compute.compiled(generator.draw), lean=not (config.tune_generator or compute.compiles))
-    if adversary is not None:
-        adversary.read_probability()
+    encoder = state.networks.encoder
+    generator = state.networks.generator
+    adversary = state.networks.adversary
+    _compile_by_unit(encoder)
+    draw = compilable(generator.draw)
+    perceptual_distance = compilable(compute.frozen(perceptual))
+    identity_distance = None if identity is None else compilable(identity)
 
-    while state.step < config.steps:
-        nets.encoder.train()
-        meter = MetricMeter(group, config.micro_batches)
-        for optimiser in state.optimisers.values():
-            config.schedule(optimiser, state.step)
-
-        for (pixels,) in feed(state.step, "inversion"):
-            real = to_signed(pixels)
-            with compute.autocast():
-                w_plus = encode(real)
-                full = draw(torch.cat([w_plus, _blended(w_plus, blends, config.blend)]), config.fresh_noise)
-                drawn = generator.pool(full)
-                loss = config.pixel_loss(drawn[: len(real)], real)
-                meter.add(pixel=loss)
-                drawn = config.shown(drawn)
-                if config.perceptual_steps is None or config.steps - state.step <= config.perceptual_steps:
-                    perceived = distance(drawn[:judged], real[:judged]).mean()
-                    loss = loss + config.perceptual_weight * perceived
-                    meter.add(perceptual=perceived)
-                if identity is not None:
-                    mismatch = identity(drawn[:judged], real[:judged]).mean()
-                    loss = loss + identity_weight * mismatch
-                    meter.add(identity=mismatch)
-                if adversary is not None:
-                    fake = (drawn if generator.size == generator.resolution else config.shown(full))[-judged:]
-                    adversarial = adversary.generator_loss(fake)
-                    loss = loss + config.adversarial_weight * adversarial
-            (loss / config.micro_batches).backward()
+    def inversion(with_perceptual: bool, this_pass: Pass) -> None:
+        real = to_signed(this_pass.inputs["pixels"])
+        judged = portion(config.judged, len(real))
+        with compute.autocast():
+            with batch_statistics(encoder):
+                w_plus = encoder(real)
+            if adversary is not None and config.blend:
+                w_plus = torch.cat([w_plus, _blended(w_plus, judged, config.blend)])
+            full_size = draw(w_plus, generator.noise(len(w_plus), config.fresh_noise), lean=not config.tune_generator)
+            inverted = generator.pool(full_size)[: len(real)]
+            loss = config.pixel_loss(inverted, real)
+            this_pass.log(pixel=loss)
+            compared = config.clamped(inverted[:judged]), real[:judged]
+            if with_perceptual:
+                perceptual_loss = perceptual_distance(*compared).mean()
+                loss = loss + config.perceptual_weight * perceptual_loss
+                this_pass.log(perceptual=perceptual_loss)
+            if identity_distance is not None:
+                identity_loss = identity_distance(*compared).mean()
+                loss = loss + identity_weight * identity_loss
+                this_pass.log(identity=identity_loss)
             if adversary is not None:
-                meter.add(generator=adversarial)
-                adversary.accumulate_logistic(generator.at_size(real[-judged:]), fake, compute, meter)
-        for optimiser in state.optimisers.values():
-            group.step(optimiser)
-        group.mean_(running_statistics)
-
-        if adversary is not None and adversary.r1_due(state.step):
-            for (pixels,) in feed(state.step, "r1"):
-                adversary.accumulate_r1(generator.at_size(to_signed(pixels[:judged])), compute, meter)
-            group.step(state.optimisers["adversary"])
-
-        losses = meter.means()
+                fake = config.clamped(full_size[-judged:])
+                adversarial_loss = adversary.generator_loss(fake)
+                loss = loss + config.adversarial_weight * adversarial_loss
+                this_pass.log(generator=adversarial_loss)
+        this_pass.backward(loss, "inversion")
         if adversary is not None:
-            losses["augment_p"] = adversary.adapt(losses["real_sign"], state.step, judged * config.micro_batches)
-        state.step += 1
-        nets.encoder.eval()
-        yield losses
+            adversary.logistic(generator.at_size(real[-judged:]), fake, compute, this_pass)
+
+    def judged_images(this_pass: Pass) -> Tensor:
+        pixels = this_pass.inputs["pixels"]
+        return generator.at_size(to_signed(pixels[: portion(config.judged, len(pixels))]))
+
+    late = partial(config.among_last, config.perceptual_steps)
+    optimisers = tuple(state.optimisers)
+    phases = [
+        Phase("pixels", partial(inversion, False), optimisers, lambda step: not late(step)),
+        Phase("inversion", partial(inversion, True), optimisers, late),
+    ]
+    if adversary is not None:
+        phases = [replace(phase, after=adversary.note_sign) for phase in phases]
+        phases.append(adversary.r1_phase(judged_images, compute))
+        phases.append(adversary.ada_phase(portion(config.judged, config.batch)))
+    examples = Examples(len(data), {"pixels": Column(data.pixels)})
+    return Loop(state, config, examples, phases, averaged=running_statistics(encoder))

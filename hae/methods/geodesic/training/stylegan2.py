@@ -1,21 +1,23 @@
 """StyleGAN2's training: non-saturating loss, style mixing, lazy penalties, EMA and ADA."""
 
 import copy
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from hae.compute import Compute, send
+from hae.compute import Compute
 from hae.data.dataset import TrainingImages
 from hae.data.images import to_signed
 from hae.errors import require_at_least, require_between
+from hae.methods.geodesic.networks.convolution import penalised
 from hae.methods.geodesic.networks.generator import Generator, GeneratorConfig
 from hae.methods.geodesic.training.adversary import Adversary, AdversaryConfig, lazy_adam
 from hae.seeding import seeded
-from hae.training.batches import Feed, LoopConfig
-from hae.training.distributed import MetricMeter, ProcessGroup
+from hae.training.batches import LoopConfig
+from hae.training.compiling import compilable
+from hae.training.loop import Column, Examples, Loop, Means, Pass, Phase, Schedule
 from hae.training.state import State
 
 
@@ -75,8 +77,10 @@ def mixed_styles(generator: Generator, n: int, mixing: float) -> Tensor:
     """Random W+ [n, rows, width]. A share `mixing` of them switch to a second w at a random row."""
     device = generator.constant.device
     first, second = generator.map(torch.randn(2 * n, generator.width, device=device))[:, None].chunk(2)
-    switch = torch.where(torch.rand(n) < mixing, torch.randint(1, generator.rows, (n,)), generator.rows)
-    return torch.where(send(torch.arange(generator.rows) < switch[:, None], device)[..., None], first, second)
+    mixed = torch.rand(n, 1, device=device) < mixing
+    switch = torch.randint(1, generator.rows, (n, 1), device=device).masked_fill(~mixed, generator.rows)
+    from_first = torch.arange(generator.rows, device=device) < switch
+    return torch.where(from_first[..., None], first, second)
 
 
 def path_lengths(images: Tensor, w_plus: Tensor) -> Tensor:
@@ -86,62 +90,57 @@ def path_lengths(images: Tensor, w_plus: Tensor) -> Tensor:
     return slope.square().sum(2).mean(1).sqrt()
 
 
-def train(
-    state: State[GanNetworks],
-    config: StyleGan2Config,
-    data: TrainingImages,
-    seed: int,
-    compute: Compute,
-    group: ProcessGroup,
-) -> Iterator[dict[str, float]]:
-    """Yield each step's losses, after the state has taken that step."""
+def _averaging_weight(config: StyleGan2Config, step: int) -> float:
+    half_life = min(config.ema_images, 0.05 * (step + 1) * config.batch)
+    return 1 - 0.5 ** (config.batch / half_life)
+
+
+def loop(state: State[GanNetworks], config: StyleGan2Config, data: TrainingImages, compute: Compute) -> Loop:
     nets = state.networks
-    feed = Feed(lambda items: [data.pixels(items)], config, len(data), seed, group, compute.device)
+    generator = nets.generator
+    adversary = nets.adversary
+    draw = compilable(generator.draw)
+    averaging_weight = Schedule(partial(_averaging_weight, config), compute.device)
 
-    def generate(n: int) -> tuple[Tensor, Tensor]:
+    def real_images(this_pass: Pass) -> Tensor:
+        return generator.at_size(to_signed(this_pass.inputs["pixels"]))
+
+    def logistic(this_pass: Pass) -> None:
+        """The discriminator learns from the images that the generator is judged on, which saves drawing more."""
+        real = real_images(this_pass)
+        w_plus = mixed_styles(generator, len(real), config.mixing)
         with compute.autocast():
-            w_plus = mixed_styles(nets.generator, n, config.mixing)
-            return nets.generator.draw(w_plus, fresh_noise=True), w_plus
+            fake = draw(w_plus, generator.noise(len(real), fresh=True))
+            loss = adversary.generator_loss(fake)
+        this_pass.backward(loss, "generator")
+        this_pass.log(generator=loss)
+        adversary.logistic(real, fake, compute, this_pass)
 
-    def real(pixels: Tensor) -> Tensor:
-        return nets.generator.at_size(to_signed(pixels))
+    def path_penalty(this_pass: Pass) -> None:
+        count = len(this_pass.inputs["pixels"]) // 2
+        w_plus = mixed_styles(generator, count, config.mixing)
+        with compute.autocast(), penalised():
+            fake = generator.draw(w_plus, generator.noise(count, fresh=True))
+        lengths = path_lengths(fake, w_plus)
+        penalty = (lengths - nets.path_mean).square().mean()
+        this_pass.backward(penalty * config.path_weight * config.path_every, "generator")
+        this_pass.log(path_penalty=penalty, path_length=lengths.mean())
 
-    nets.adversary.read_probability()
-    while state.step < config.steps:
-        meter = MetricMeter(group, config.micro_batches)
+    def follow_path_length(means: Means) -> None:
+        nets.path_mean.lerp_(means["path_length"], 0.01)
 
-        # The discriminator learns from the images that the generator has just been judged on,
-        # which saves a pass through the generator.
-        for (pixels,) in feed(state.step, "logistic"):
-            fake, _ = generate(len(pixels))
-            with compute.autocast():
-                loss = nets.adversary.generator_loss(fake)
-            (loss / config.micro_batches).backward()
-            meter.add(generator=loss)
-            nets.adversary.accumulate_logistic(real(pixels), fake, compute, meter)
-        group.step(state.optimisers["generator"])
-        group.step(state.optimisers["adversary"])
+    def path_due(step: int) -> bool:
+        return config.path_weight > 0 and step % config.path_every == 0
 
-        if config.path_weight and state.step % config.path_every == 0:
-            for (pixels,) in feed(state.step, "path"):
-                lengths = path_lengths(*generate(len(pixels) // 2))
-                penalty = (lengths - nets.path_mean).square().mean()
-                (penalty * config.path_weight * config.path_every / config.micro_batches).backward()
-                meter.add(path_penalty=penalty, path_length=lengths.mean())
-            group.step(state.optimisers["generator"])
+    def average(_: Means) -> None:
+        for averaged, current in zip(nets.average.parameters(), generator.parameters(), strict=True):
+            averaged.lerp_(current, averaging_weight.value)
 
-        if nets.adversary.r1_due(state.step):
-            for (pixels,) in feed(state.step, "r1"):
-                nets.adversary.accumulate_r1(real(pixels), compute, meter)
-            group.step(state.optimisers["adversary"])
-
-        losses = meter.means()
-        if "path_length" in losses:
-            nets.path_mean += 0.01 * (losses["path_length"] - nets.path_mean)
-        losses["augment_p"] = nets.adversary.adapt(losses["real_sign"], state.step, config.batch)
-        state.step += 1
-        half_life = min(config.ema_images, 0.05 * state.step * config.batch)
-        with torch.no_grad():
-            average, current = (list[Tensor](network.parameters()) for network in (nets.average, nets.generator))
-            torch._foreach_lerp_(average, current, 1 - 0.5 ** (config.batch / half_life))
-        yield losses
+    phases = [
+        Phase("logistic", logistic, ("generator", "adversary"), after=adversary.note_sign),
+        Phase("path", path_penalty, ("generator",), path_due, follow_path_length),
+        adversary.r1_phase(real_images, compute),
+        adversary.ada_phase(config.batch),
+        Phase("average", after=average),
+    ]
+    return Loop(state, config, Examples(len(data), {"pixels": Column(data.pixels)}), phases, [averaging_weight])

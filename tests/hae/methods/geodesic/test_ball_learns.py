@@ -14,8 +14,8 @@ from hae.methods.geodesic.networks.generator import Generator
 from hae.methods.geodesic.training import autoencoder
 from hae.metrics.nearest_neighbour import nearest_neighbour_scores
 from hae.recipes.presets import DEMO
-from hae.training.distributed import ProcessGroup
 from hae.training.failures import final_accuracy, near_chance
+from hae.training.trainer import Trainer
 
 SEEN, UNSEEN = 80, 16
 
@@ -50,7 +50,7 @@ def train(tmp_path_factory):
             Generator(DEMO.stylegan2.generator, 32),
         )
         curves = list(
-            autoencoder.train(state, config, seen, latents, generator, generator, 0, Compute(), ProcessGroup())
+            Trainer(autoencoder.loop(state, config, seen, latents, generator, generator, Compute()), 0, Compute())
         )
         codes = Codes(state.networks.autoencoder)
         radii = ball.radius(codes.codes_by_space(data.pixels(data.rows[names[0]]))["ball"])

@@ -18,14 +18,13 @@ from hae.data.images import quantise, to_pil, to_pixels
 from hae.errors import HaeError
 from hae.methods.geodesic.training.autoencoder import partner_items
 from hae.recipes.presets import SMOKE
-from hae.training.distributed import ProcessGroup
 from pipeline.cli.options import parse_options
 from pipeline.cli.startup import check_request
 from pipeline.cli.status import stage_states
 from pipeline.graph import STAGES, stages_for
 from pipeline.inputs.upload import upload_origin
 from tests import public_files
-from tests.helpers import build_in_process, changed, write_classes
+from tests.helpers import build_in_process, changed, steps_of, write_classes
 from tests.public_files import psp_file, rosinality_file
 
 IMAGES = [render_glyph(character, 0, 40) for character in "AB"]
@@ -133,19 +132,19 @@ def test_only_the_networks_that_the_file_lacks_are_trained(nets, files, tmp_path
 
 def test_a_tuned_generator_meets_the_files_discriminator(nets, files, tmp_path):
     built = started(tmp_path, "data", "--from", files["gan"], "--psp.tune_generator", "true")
-    training = STAGES["psp"].train(built.job("psp"), ProcessGroup())
+    training = STAGES["psp"].train(built.job("psp"))
     assert_same(training.state.networks.adversary.discriminator.state_dict(), nets.discriminator.state_dict())
-    assert "discriminator" in next(training.losses)
+    assert "discriminator" in next(steps_of(training))
 
 
 def test_init_starts_the_gan_from_both_networks(nets, files, tmp_path):
     built = started(tmp_path, "data", "--init", files["gan"])
-    training = STAGES["stylegan2"].train(built.job("stylegan2"), ProcessGroup())
+    training = STAGES["stylegan2"].train(built.job("stylegan2"))
     gan = training.state.networks
     for found, expected in ((gan.generator, nets.generator), (gan.average, nets.generator)):
         assert_same(found.state_dict(), expected.state_dict())
     assert_same(gan.adversary.discriminator.state_dict(), nets.discriminator.state_dict())
-    next(training.losses)
+    next(steps_of(training))
     assert not torch.equal(gan.generator.constant, nets.generator.constant)
 
 
@@ -153,7 +152,7 @@ def test_init_starts_each_loop_from_a_model_folders_weights(model_folder, tmp_pa
     built = started(tmp_path, "latents", "--init", model_folder, "--stylegan2.steps", 1, "--psp.steps", 1)
     weights = load_file(model_folder / "model.safetensors")
     for stage, parts in (("psp", ["encoder", "generator"]), ("hae", ["autoencoder"])):
-        begun = STAGES[stage].train(built.job(stage), ProcessGroup()).state.networks
+        begun = STAGES[stage].train(built.job(stage)).state.networks
         for part in parts:
             expected = {key: t for key, t in weights.items() if key.startswith(f"{part}.")}
             assert_same(getattr(begun, part).state_dict(prefix=f"{part}."), expected)

@@ -25,6 +25,7 @@ from hae.networks.pretrained import download
 from hae.recipes import published
 from hae.recipes.presets import PRESETS
 from hae.training.distributed import ProcessGroup
+from hae.training.trainer import Trainer
 
 # The published sections, on narrow networks: a 64 px generator for images of 32 px.
 LOOP = {"steps": 8, "batch": 4, "micro_batch": 2}
@@ -61,7 +62,7 @@ def test_the_published_sections_have_none_of_our_changes():
         assert (loop.lr, loop.batch, loop.warmup, loop.decay, loop.perceptual) == (1e-4, 8, 0, 0, "alexnet")
         assert loop.fresh_noise
         assert loop.pixel_loss(torch.tensor([1.5]), torch.tensor([1.0])) == 0.25
-        assert loop.shown(torch.tensor([1.5])) == 1.5
+        assert loop.clamped(torch.tensor([1.5])) == 1.5
     assert published.PSP.networks == {"alexnet", "arcface", "moco"}
 
 
@@ -122,23 +123,25 @@ def noisy_generator():
 
 def begin_psp(config, data):
     state = psp.start(config, noisy_generator(), Adversary(ADVERSARY, 64), data, 0, Compute())
-    return state, psp.train(state, config, data, squared, 0, Compute(), ProcessGroup(), squared)
+    return state, Trainer(psp.loop(state, config, data, squared, Compute(), squared), 0, Compute())
 
 
-def begin_hae(config, data, folder, group=None):
+def begin_hae(config, data, folder, group=None, checkpoint=None):
     generator = noisy_generator()
     latents = table(folder, torch.randn(4, 10, 4))
     state = autoencoder.start(config, data, latents, 0, Compute())
-    return state, autoencoder.train(
-        state, config, data, latents, generator, squared, 0, Compute(), group or ProcessGroup()
-    )
+    if checkpoint:
+        state.restore(checkpoint)
+    loop = autoencoder.loop(state, config, data, latents, generator, squared, Compute())
+    return state, Trainer(loop, 0, Compute(), group)
 
 
 def test_a_gan_larger_than_its_images_is_judged_at_its_own_size(data):
     config = replace(published.STYLEGAN2, **LOOP, generator=GENERATOR, adversary=ADVERSARY)
     state, sides = stylegan2.start(config, 32, 0, Compute()), set()
     state.networks.adversary.register_forward_pre_hook(lambda _, images: sides.add(images[0].shape[-1]))
-    assert {"r1", "path_penalty"} <= next(stylegan2.train(state, config, data, 0, Compute(), ProcessGroup())).keys()
+    trainer = Trainer(stylegan2.loop(state, config, data, Compute()), 0, Compute())
+    assert {"r1", "path_penalty"} <= next(trainer).keys()
     assert sides == {64}
     assert "r1" in next(begin_psp(replace(PSP, tune_generator=True), data)[1])
 
@@ -168,8 +171,7 @@ def test_ranger_and_fresh_noise_resume_exactly(data, tmp_path):
     first, _, _ = (next(losses) for _ in range(3))
     calm.save(tmp_path / "checkpoint")
     later = list(losses)
-    resumed, losses = begin_hae(config, data, tmp_path / "b")
-    resumed.restore(tmp_path / "checkpoint")
+    resumed, losses = begin_hae(config, data, tmp_path / "b", checkpoint=tmp_path / "checkpoint")
     assert list(losses) == later
     assert_close(resumed.tensors(), calm.tensors(), atol=0, rtol=0)
     assert next(begin_hae(replace(config, fresh_noise=False), data, tmp_path / "c")[1])["pixel"] != first["pixel"]
@@ -230,4 +232,4 @@ def test_settings_that_cannot_work_are_refused(data):
     with pytest.raises(HaeError, match="needs a discriminator"):
         psp.start(replace(PSP, tune_generator=True), noisy_generator(), None, data, 0, Compute())
     with pytest.raises(HaeError, match="identity is moco, but no network"):
-        next(psp.train(begin_psp(PSP, data)[0], PSP, data, squared, 0, Compute(), ProcessGroup()))
+        psp.loop(begin_psp(PSP, data)[0], PSP, data, squared, Compute())

@@ -1,14 +1,17 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 from hae.errors import HaeError
+from hae.methods.geodesic.networks.convolution import penalised
 from hae.methods.geodesic.networks.discriminator import Discriminator, with_minibatch_std
 from hae.methods.geodesic.networks.encoder import Encoder, EncoderConfig, PRelu
+from hae.methods.geodesic.networks.filters import blur
 from hae.methods.geodesic.networks.generator import Generator, GeneratorConfig
-from hae.methods.geodesic.networks.layers import blur
 from hae.methods.geodesic.training.adversary import Adversary, AdversaryConfig
-from hae.methods.geodesic.training.augment import _resample, augment
+from hae.methods.geodesic.training.augment import _resample, augment, random_augmentation
 from hae.methods.geodesic.training.stylegan2 import mixed_styles, path_lengths
 
 
@@ -44,7 +47,7 @@ def test_a_lean_pass_gives_autograds_images_and_gradient(antialias, fresh_noise,
     for lean in (False, True):
         torch.manual_seed(1)
         with torch.autocast("cpu", enabled=bfloat16):
-            images = generator(w_plus, fresh_noise, lean)
+            images = generator(w_plus, generator.noise(3, fresh_noise), lean)
         found.append((images, *torch.autograd.grad(images.square().sum(), w_plus)))
     for expected, actual in zip(*found, strict=True):
         assert (actual - expected).norm() < tolerance * expected.norm()
@@ -116,12 +119,33 @@ def test_resampling_moves_pixels_exactly():
 def test_augmentation_follows_its_probability(p, least, most):
     torch.manual_seed(0)
     images = torch.randn(200, 3, 8, 8)
-    assert least <= ((augment(images, p) - images).abs().amax((1, 2, 3)) > 1e-4).float().mean() <= most
+    augmented = augment(images, random_augmentation(images, torch.tensor(float(p))))
+    assert least <= ((augmented - images).abs().amax((1, 2, 3)) > 1e-4).float().mean() <= most
 
 
 def test_augmentation_rises_while_the_discriminator_is_too_sure_and_falls_after():
     adversary = Adversary(AdversaryConfig(channels=(2,), ada_images=400), 4)
-    signs = [0.9] * 8 + [0.1] * 12
-    assert [adversary.adapt(sign, step, 10) for step, sign in enumerate(signs)][3::4] == pytest.approx(
-        [0.1, 0.2, 0.1, 0, 0]
-    )
+    steering = adversary.ada_phase(images_per_step=10)
+    probabilities = []
+    for step, sign in enumerate([0.9] * 8 + [0.1] * 12):
+        adversary.note_sign({"real_sign": sign})
+        if steering.due(step):
+            steering.after({})
+            probabilities.append(float(adversary.augment_p))
+    assert probabilities == pytest.approx([0.1, 0.2, 0.1, 0, 0], abs=1e-6)
+
+
+@pytest.mark.parametrize("antialias", [True, False])
+def test_the_cheap_second_derivatives_are_autograds(antialias):
+    torch.manual_seed(0)
+    generator = Generator(GeneratorConfig(6, 1, (4, 4, 3), antialias), 16)
+    networks = torch.nn.Sequential(generator, Discriminator((4, 4, 3), 16)).double()
+    w_plus = torch.randn(4, generator.rows, 6, dtype=torch.float64, requires_grad=True)
+
+    def gradients_of_a_penalty(context):
+        with context:
+            logits = networks(w_plus)
+        (slope,) = torch.autograd.grad(logits.sum(), w_plus, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), list(networks.parameters()), materialize_grads=True)
+
+    assert_close(gradients_of_a_penalty(penalised()), gradients_of_a_penalty(nullcontext()))

@@ -23,12 +23,11 @@ from hae.methods.warp.pairs import Pairs
 from hae.metrics.calibration import CalibrateConfig, calibrate
 from hae.recipes.presets import SMOKE
 from hae.seeding import seeded, stream
-from hae.training.distributed import ProcessGroup
 from pipeline.cli.options import parse_options
 from pipeline.cli.startup import check_request
 from pipeline.graph import STAGES, stages_for
 from pipeline.methods import load_model
-from tests.helpers import changed, only
+from tests.helpers import changed, only, steps_of
 
 A, B = render_glyph("A", 0, 32), render_glyph("B", 1, 32)
 PIXELS = to_pixels([A, B])
@@ -58,7 +57,7 @@ def test_pairs_share_a_class_and_never_teach_a_flip(built):
     data = TrainingImages(seen.images, seen.rows[:17], seen.labels[:17], mirror=True)
     pairs = Pairs(data)
     assert len(pairs.items) == 32  # The third class has one image.
-    first, second = pairs.draw(torch.arange(32)).chunk(2)
+    first, second = pairs.with_partners(pairs.items[:32]).chunk(2)
     assert (first != second).all()
     assert torch.equal(data.classes(first), data.classes(second))
     assert torch.equal(first >= 17, second >= 17)
@@ -119,7 +118,7 @@ def test_workers_beyond_the_warps_micro_batches_are_not_refused():
     options = parse_options(
         ["all", "--preset", "gpu", "--methods", "[warp]", "--cluster.workers", "8", "--stylegan2.micro_batch", "4"]
     )
-    assert options.recipe.warp.micro_batches < 8
+    assert options.recipe.warp.most_workers < 8
     check_request(options, stages_for("all", options.recipe))
 
 
@@ -162,12 +161,12 @@ def test_calibration_measures_the_validation_classes_and_reads_no_unseen_image(b
 
 def test_training_learns_to_warp_one_image_into_another_of_its_class(built):
     recipe = changed(changed(SMOKE, "warp.steps", 40), "warp.disguise", 0)
-    training = STAGES["warp"].train(built.job("warp", recipe), ProcessGroup())
+    training = STAGES["warp"].train(built.job("warp", recipe))
     nets = training.state.networks
     nets.unlike.zero_()
     images = to_signed(Dataset(built.folder("data")).training().pixels(torch.arange(32)))
     others = images.unflatten(0, (4, 8)).roll(1, 1).flatten(0, 1)
-    list(training.losses)
+    list(steps_of(training))
     codes = nets.coder(images)
     painted = nets.painter(images, codes, nets.coder(others) - codes).images.clamp(-1, 1)
     assert (painted - others).abs().mean() < (images - others).abs().mean()
@@ -210,7 +209,7 @@ def test_methods_that_cannot_work_are_refused(flags, message):
 @pytest.mark.parametrize(("threshold", "share"), [(0, "1.00"), (4, "0.00")])
 def test_the_threshold_chooses_the_objective_and_training_says_which(built, threshold, share):
     job = built.job("warp", changed(SMOKE, "warp.diversity_threshold", threshold))
-    training = STAGES["warp"].train(job, ProcessGroup())
+    training = STAGES["warp"].train(job)
     assert f"the diversity loss has weight {share}" in training.notes[0]
-    assert next(training.losses)["diversity_share"] == pytest.approx(float(share), abs=0.005)
+    assert next(steps_of(training))["diversity_share"] == pytest.approx(float(share), abs=0.005)
     assert "The diversity loss has weight" in (built.folder("report") / "report.html").read_text()

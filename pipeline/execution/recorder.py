@@ -1,0 +1,122 @@
+"""What the first worker writes while a stage trains: curves, pictures, checkpoints and, at the end, the outputs."""
+
+import json
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from hae.training.trainer import Trainer
+from pipeline.execution.job import Job, Training
+from pipeline.store.artifacts import Artifact, Attempt
+from pipeline.store.background import CheckpointUploader, StatusWriter, StopPoll
+from pipeline.store.checkpoints import Checkpoint
+from pipeline.store.record import Record, SystemMeter
+
+RECORD_SECONDS = 10.0
+CURVE_POINTS, LONGEST_WINDOW, PICTURES = 100, 200, 10
+
+# Entered while the training thread waits for the store.
+Transferring = Callable[[], AbstractContextManager[object]]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One attempt at a training stage, and the checkpoint that it goes on from."""
+
+    job: Job
+    attempt: Attempt
+    facts: dict[str, Any]
+    checkpoint: Checkpoint | None = None
+    checkpoint_seconds: float = 60.0
+
+
+class Timing(NamedTuple):
+    step: int
+    seconds: float
+    exchange_seconds: float
+
+
+def curve_window(steps: int) -> int:
+    """The steps that one point of a curve averages."""
+    return min(max(steps // CURVE_POINTS, 1), LONGEST_WINDOW)
+
+
+class Recorder(ExitStack):
+    """All traffic with the store. Only `outputs` and closing wait for the store."""
+
+    def __init__(self, assignment: Assignment, training: Training, trainer: Trainer, record: Record) -> None:
+        super().__init__()
+        self.store = assignment.job.store
+        self.attempt = assignment.attempt
+        self.training = training
+        self.trainer = trainer
+        self.record = record
+        self.steps = training.loop.config.steps
+        self.meter = SystemMeter()
+        self.record_due = time.monotonic() + RECORD_SECONDS
+        self.paced_from: Timing | None = None
+        self.pace: dict[str, float] = {}
+
+        source = assignment.facts.get("source", "")
+        self.status = self.enter_context(StatusWriter(self.store, self.attempt, self.steps, training.state.step))
+        self.stop = self.enter_context(StopPoll(self.store, self.attempt))
+        self.checkpoints = self.enter_context(
+            CheckpointUploader(self.store, self.attempt, source, assignment.checkpoint_seconds)
+        )
+
+    @torch.no_grad()
+    def add_picture(self) -> None:
+        self.record.add_picture(self.status, self.attempt, self.training.state.step, self.training.picture())
+
+    def _measure_pace(self) -> None:
+        """Since the first step or the last capture, which leaves out the start and the compiling."""
+        now = Timing(self.training.state.step, time.monotonic(), self.trainer.group.exchange.seconds())
+        if self.paced_from is None or self.paced_from.step <= self.trainer.accelerator.last_change:
+            self.paced_from = now
+            return
+        seconds = now.seconds - self.paced_from.seconds
+        self.pace = {
+            "step_seconds": seconds / (now.step - self.paced_from.step),
+            "exchange_share": (now.exchange_seconds - self.paced_from.exchange_seconds) / seconds,
+        }
+
+    def note_losses(self, totals: Mapping[str, tuple[float, int]]) -> None:
+        """`totals` are those of `Trainer.synchronise`."""
+        self._measure_pace()
+        self.status.progress(self.training.state.step, self.pace.get("exchange_share", 0.0))
+        self.record.add(totals)
+
+    def note_step(self) -> None:
+        step = self.training.state.step
+        is_last = step == self.steps
+        scores = self.training.scores()
+        self.record.add({name: (score, 1) for name, score in scores.items()})
+        if scores or step % curve_window(self.steps) == 0 or is_last:
+            self.record.close_window(step)
+            self.record.system.append(self.meter.read(step))
+        if step % max(self.steps // PICTURES, 3) == 0 or is_last:
+            self.add_picture()
+        if time.monotonic() >= self.record_due:
+            self.record_due = time.monotonic() + RECORD_SECONDS
+            self.record.write(self.status, self.attempt)
+
+    def checkpoint(self) -> None:
+        state = self.training.state
+        self.checkpoints.save(state.step, lambda file: state.save(file, asdict(self.record)))
+        self.record.write(self.status, self.attempt)
+
+    @torch.no_grad()
+    def outputs(self, facts: dict[str, Any], out: Path, transferring: Transferring) -> Artifact:
+        out.mkdir()
+        self.training.export(out)
+        self.training.picture().save(out / "picture.png")
+        (out / "curves.json").write_text(json.dumps(self.record.curves))
+        self.record.write(self.status, self.attempt)
+        facts = facts | self.pace | {"warnings": self.training.warnings(self.record.curves)}
+        with transferring():
+            return self.store.stage_outputs(self.attempt, out, facts)
