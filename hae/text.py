@@ -11,7 +11,7 @@ def free_stem(stem: str, taken: Callable[[str], bool]) -> str:
 
 
 def composed(text: str) -> str:
-    """With accents as one character each, where macOS stores two."""
+    """The text with accents as one character each, where macOS stores two."""
     return unicodedata.normalize("NFC", text)
 
 
@@ -26,5 +26,5 @@ def some(names: Collection[str], most: int = 5) -> str:
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a name cannot steer a terminal."""
+    """The text with control characters spelled out, so that a name cannot steer a terminal."""
     return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)

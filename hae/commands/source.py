@@ -25,7 +25,7 @@ def source_flags(command: argparse.ArgumentParser, settings: Iterable[str] = SOU
     docstrings = [docstring_parser.parse(config.__doc__ or "") for config in (SplitConfig, SourceConfig)]
     descriptions = {field.arg_name: field.description for docstring in docstrings for field in docstring.params}
     for name in settings:
-        command.add_argument(f"--data.{name}", type=parsers.get(hints[name]), metavar="X", help=descriptions[name])
+        command.add_argument(f"--data.{name}", type=parsers.get(hints[name], str), metavar="X", help=descriptions[name])
 
 
 def fit_flag(command: argparse.ArgumentParser) -> None:

@@ -30,7 +30,7 @@ def _load(files: Files, name: str) -> np.ndarray:
 
 
 def _range(array: np.ndarray, title: str) -> Range:
-    """Judged by each class's first image."""
+    """The array's black and white, judged by each class's first image."""
     low, high = float(np.nanmin(array[:, 0])), float(np.nanmax(array[:, 0]))
     levels = usual_range(low, high, "F" if array.dtype.kind == "f" else "I")
     if levels is None or levels[1] > BYTES[1]:
@@ -40,7 +40,8 @@ def _range(array: np.ndarray, title: str) -> Range:
 
 def read_array(files: Files, name: str, config: SourceConfig) -> Contents:
     """A class is named by its row, from 0."""
-    array, title = _load(files, name), str(files.path / name)
+    array = _load(files, name)
+    title = str(files.path / name)
     require(array.dtype.kind in "uif", f"{title} must hold numbers, not {array.dtype}")
     grey = array.ndim == 4 and array.shape[-1] > 4
     require(
@@ -66,8 +67,10 @@ def read_array(files: Files, name: str, config: SourceConfig) -> Contents:
         values = array[divmod(int(image.partition("/")[2]), images)].astype(np.float32)
         require(np.isfinite(values).all(), f"{image} in {title} holds values that are not numbers")
         pixels = to_bytes(values, levels)
-        Image.fromarray(pixels[..., 0] if array.shape[4:] == (1,) else pixels).save(file := io.BytesIO(), "PPM")
+        file = io.BytesIO()
+        Image.fromarray(pixels[..., 0] if array.shape[4:] == (1,) else pixels).save(file, "PPM")
         file.seek(0)
         return file
 
-    return Contents(f"LoFGAN's array, {array.dtype} {list(array.shape)}", records, open_image, [doubt] * planes)
+    notes = [doubt] if planes else []
+    return Contents(f"LoFGAN's array, {array.dtype} {list(array.shape)}", records, open_image, notes)

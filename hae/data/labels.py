@@ -26,12 +26,13 @@ def _numbers(files: Files, name: str, key: str) -> list[int]:
 
 def read_oxford(files: Files, name: str, images: list[str]) -> Contents:
     """The nth label is that of `image_<n>`, so a missing image shifts no other's label."""
-    labels, parts = _numbers(files, name, "labels"), {}
-    if (split := PurePosixPath(name).with_name(OXFORD_SPLIT).as_posix()) in files.names:
+    labels = _numbers(files, name, "labels")
+    parts = {}
+    split = PurePosixPath(name).with_name(OXFORD_SPLIT).as_posix()
+    if split in files.names:
         parts = {number: part for key, part in _OXFORD_PARTS.items() for number in _numbers(files, split, key)}
-    numbered = {
-        image: int(match[1]) for image in images if (match := re.search(r"(?i)(?:^|/)image_(\d+)\.\w+$", image))
-    }
+    matches = {image: re.search(r"(?i)(?:^|/)image_(\d+)\.\w+$", image) for image in images}
+    numbered = {image: int(match[1]) for image, match in matches.items() if match}
     if not numbered or not 1 <= min(numbered.values()) <= max(numbered.values()) <= len(labels):
         require(
             len(images) == len(labels),
@@ -60,7 +61,7 @@ def read_nvidia(files: Files, name: str, unlabelled: bool) -> Contents | None:
     records = {}
     for pair in pairs if isinstance(pairs, list) else [pairs]:
         require(
-            isinstance(pair, list) and [type(each) for each in pair] in ([str, int], [str, str]) and pair[1] != "",
+            isinstance(pair, list) and list(map(type, pair)) in ([str, int], [str, str]) and pair[1] != "",
             f"{name} in {files.path} must list each label as [path, class number], not as {repr(pair)[:80]}",
         )
         image = (PurePosixPath(name).parent / pair[0].replace("\\", "/")).as_posix()

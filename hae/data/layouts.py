@@ -59,37 +59,47 @@ def _label_file(files: Files, name: str, images: list[str], config: SourceConfig
     return read_nvidia(files, name, config.uses_unlabelled) if PurePosixPath(name).name == NVIDIA_LABELS else None
 
 
+def _joined(files: Files, label_files: dict[str, Contents]) -> Contents:
+    """Label files that are each named after a part."""
+    parts = {name: part_named(name) for name in label_files}
+    require(
+        None not in parts.values() and len(set(parts.values())) == len(label_files),
+        f"{files.path} has several label files ({some(label_files)}): give the path of one CSV, or remove the others",
+    )
+    records = [
+        replace(record, part=record.part or parts[name])
+        for name, contents in label_files.items()
+        for record in contents.records
+    ]
+    notes = [note for contents in label_files.values() for note in contents.notes]
+    return Contents(f"label files, {some(label_files)}", records, files.open, notes)
+
+
 def _labelled(files: Files, images: list[str], config: SourceConfig) -> Contents | None:
-    """By the label file among the images, or by one for each part, such as train.csv and test.csv."""
+    """The classes by the label file among the images, or by one for each part, such as train.csv and test.csv."""
     others = (name for name in files.names if not is_image_name(name) and not _SUBMISSION.search(name))
-    found = {name: contents for name in others if (contents := _label_file(files, name, images, config))}
-    if not found:
+    readings = {name: _label_file(files, name, images, config) for name in others}
+    label_files = {name: contents for name, contents in readings.items() if contents}
+    if not label_files:
         return None
-    if len(found) == 1:
-        contents = _with_folder_split(*found.values())
-    else:
-        parts = {name: part_named(name) for name in found}
-        require(
-            None not in parts.values() and len(set(parts.values())) == len(found),
-            f"{files.path} has several label files ({some(found)}): give the path of one CSV, or remove the others",
-        )
-        records = [replace(r, part=r.part or parts[name]) for name, each in found.items() for r in each.records]
-        notes = [note for each in found.values() for note in each.notes]
-        contents = Contents(f"label files, {some(found)}", records, files.open, notes)
-    unlisted, added = sorted(set(images) - {record.name for record in contents.records}), []
+    contents = _with_folder_split(*label_files.values()) if len(label_files) == 1 else _joined(files, label_files)
+    unlisted = sorted(set(images) - {record.name for record in contents.records})
+    unlabelled = []
     if config.uses_unlabelled:
         part: Part | None = "train" if any(record.part for record in contents.records) else None
         tested = {name for name in unlisted if part_named(name.rpartition("/")[0]) in ("valid", "test")}
-        unlisted, added = sorted(tested), [Record(name, None, part) for name in unlisted if name not in tested]
+        unlabelled = [Record(name, None, part) for name in unlisted if name not in tested]
+        unlisted = sorted(tested)
     notes = [f"images left out, as they have no label: {some(unlisted)}"] if unlisted else []
-    return replace(contents, records=contents.records + added, notes=contents.notes + notes)
+    return replace(contents, records=contents.records + unlabelled, notes=contents.notes + notes)
 
 
 def _agree(folders: Contents, labelled: Contents) -> bool:
     """Whether both put the images into the same groups, whatever they call them."""
-    own = {record.name: (record.label, record.part or "train") for record in folders.records}
-    pairs = {(own[r.name], (r.label, r.part or "train")) for r in labelled.records if r.name in own}
-    return len(pairs) == len({ours for ours, _ in pairs}) == len({theirs for _, theirs in pairs})
+    by_folder = {record.name: (record.label, record.part or "train") for record in folders.records}
+    by_file = {record.name: (record.label, record.part or "train") for record in labelled.records}
+    pairs = {(by_folder[name], by_file[name]) for name in by_folder.keys() & by_file.keys()}
+    return len(pairs) == len({group for group, _ in pairs}) == len({group for _, group in pairs})
 
 
 def _noting_tables(contents: Contents, files: Files) -> Contents:
@@ -99,20 +109,19 @@ def _noting_tables(contents: Contents, files: Files) -> Contents:
 
 
 def _class_folders(files: Files, images: list[str], config: SourceConfig) -> Contents | None:
-    """Two or more, side by side. They hold even beside a label file, which is then only compared."""
+    """Two or more class folders, side by side. They hold even beside a label file, which is then only compared."""
     if all(map(_NVIDIA_NAME.fullmatch, images)) and any(name.endswith(NVIDIA_LABELS) for name in files.names):
         return None
     try:
         folders = by_names(files, images, unlabelled=config.uses_unlabelled)
     except HaeError:
         return None
-    if (
-        folders.layout != FOLDERS
-        or len({r.label for r in folders.records if r.label and r.part in (None, "train")}) < 2
-    ):
+    classes = {record.label for record in folders.records if record.label and record.part in (None, "train")}
+    if folders.layout != FOLDERS or len(classes) < 2:
         return None
     try:
-        if not (labelled := _labelled(files, images, replace(config, hold_out="classes"))):
+        labelled = _labelled(files, images, replace(config, hold_out="classes"))
+        if labelled is None:
             return _noting_tables(folders, files)
         if not _agree(folders, labelled):
             folders.notes.append(
@@ -133,10 +142,11 @@ def _detect_layout(files: Files, config: SourceConfig, known: Collection[str] | 
         return _with_folder_split(Contents(NO_LABELS, [Record(name, None) for name in images], files.open))
     if images and layout in get_args(Naming):
         return by_names(files, images, cast(Naming, layout), unlabelled=config.uses_unlabelled)
-    if images and layout == "auto" and (folders := _class_folders(files, images, config)):
-        return folders
-    if images and (labelled := _labelled(files, images, config)):
-        return labelled
+    if images:
+        folders = _class_folders(files, images, config) if layout == "auto" else None
+        contents = folders or _labelled(files, images, config)
+        if contents:
+            return contents
     tables = [name for name in files.names if suffix(name) in TABLES]
     # Beside images, Parquet is the data only if they are few, as a README's pictures are.
     if tables and (not images or layout != "auto" or (len(images) < 10 and suffix(tables[0]) == ".parquet")):

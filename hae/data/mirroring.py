@@ -9,7 +9,8 @@ from torch import Tensor
 from hae.data.photos import resize
 from hae.seeding import shuffled
 
-SIDE, MOST_COMPARED = 16, 1024
+SIDE = 16
+MOST_COMPARED = 1024
 # Photos of flowers, objects, faces and steel give 0.06 or less, and characters 0.14 or more.
 LARGEST_GAP = 0.1
 
@@ -20,16 +21,17 @@ def mirror_gap(thumbnails: Tensor, axis: int) -> float:
     It is 0 where they fit in as well, and 1 where they are as far from all images as two random ones are apart.
     """
     centred = thumbnails - thumbnails.mean((1, 2, 3), keepdim=True)
-    plain, mirrored = (F.normalize(each.flatten(1)) for each in (centred, centred.flip(axis)))
-    between, crossed = torch.cdist(plain, plain), torch.cdist(mirrored, plain)
-    own = torch.eye(len(plain), dtype=torch.bool) | (between < 0.05)  # An image and its copies.
-    near, far = (each.masked_fill(own, 2).amin(1).mean() for each in (between, crossed))
+    plain = F.normalize(centred.flatten(1))
+    mirrored = F.normalize(centred.flip(axis).flatten(1))
+    between = torch.cdist(plain, plain)
+    same_image = torch.eye(len(plain), dtype=torch.bool) | (between < 0.05)
+    near = between.masked_fill(same_image, 2).amin(1).mean()
+    far = torch.cdist(mirrored, plain).masked_fill(same_image, 2).amin(1).mean()
     return float((far - near) / (between.mean() - near).clamp_min(0.05))
 
 
 def may_mirror(read: Callable[[Tensor], Tensor], rows: Tensor, seed: int, axis: int = -1) -> bool:
     """`read` gives uint8 [N, 3, H, W] for some of the rows. The axis is -1 for left and right, -2 for up and down."""
-    some = shuffled(rows, seed, "mirror")[:MOST_COMPARED]
-    return (
-        mirror_gap(torch.cat([resize(read(part), SIDE, SIDE) for part in some.split(64)]).float(), axis) < LARGEST_GAP
-    )
+    sample = shuffled(rows, seed, "mirror")[:MOST_COMPARED]
+    thumbnails = torch.cat([resize(read(part), SIDE, SIDE) for part in sample.split(64)])
+    return mirror_gap(thumbnails.float(), axis) < LARGEST_GAP

@@ -13,13 +13,17 @@ from hae.text import composed, some
 
 Paths = dict[str, tuple[str, ...]]
 
-FOLDERS, FLAT, NO_LABELS = "class folders", "files named <class>_<number>", "images with no labels"
+FOLDERS = "class folders"
+FLAT = "files named <class>_<number>"
+NO_LABELS = "images with no labels"
 _CAMERAS = "img|image|dsc[fn]?|pxl|mvimg|dji|photo|screenshot"
-_UNNAMED, _NUMBERED = re.compile(rf"(?i)({_CAMERAS})?_"), re.compile(rf"(?i)(.+?)(_({_CAMERAS}))?_\d")
+_UNNAMED = re.compile(rf"(?i)({_CAMERAS})?_")
+_NUMBERED = re.compile(rf"(?i)(.+?)(_({_CAMERAS}))?_\d")
+_NO_CLASS_FOLDERS = {"images", "imgs", "unknown", "unlabeled", "unlabelled"}
 
 
 def _unwrapped(paths: Paths) -> Paths:
-    """Without the folders that hold everything."""
+    """The paths without the folders that hold everything."""
     depth = 0
     while all(len(path) > depth + 1 for path in paths.values()) and len({p[depth] for p in paths.values()}) == 1:
         depth += 1
@@ -43,15 +47,21 @@ def stem_of(name: str) -> str:
     return composed(PurePosixPath(name).stem)
 
 
+def _longest_known(stem: str, known: Collection[str]) -> str:
+    """The longest known class that ends at an underscore of the stem, or else what precedes the first."""
+    starts = [stem[: underscore.start()] for underscore in re.finditer("_", stem)]
+    return max((start for start in starts if start in known), key=len, default=stem.partition("_")[0])
+
+
 def _prefixes(source: Path, names: list[str], naming: Naming | None, known: Collection[str] | None) -> list[str]:
     """The class of each flat name. Underscores occur inside classes too, and in what follows them."""
     stems = list(map(stem_of, names))
-    first, last = [stem.partition("_")[0] for stem in stems], [stem.rpartition("_")[0] for stem in stems]
+    first = [stem.partition("_")[0] for stem in stems]
+    last = [stem.rpartition("_")[0] for stem in stems]
     if naming:
         return first if naming == "first_underscore" else last
     if known is not None:
-        starts = ({stem[: mark.start()] for mark in re.finditer("_", stem)} for stem in stems)
-        return [max(filter(known.__contains__, s), key=len, default=f) for s, f in zip(starts, first, strict=True)]
+        return [_longest_known(stem, known) for stem in stems]
     # What precedes the first number, unless the last underscore gives other classes that could be meant.
     matches = list(map(_NUMBERED.match, stems))
     early = [match[1] for match in matches if match] if all(matches) else first
@@ -76,10 +86,10 @@ def _folders(source: Path, paths: Paths, naming: Naming | None, unlabelled: bool
     inner = _unwrapped(paths)
     if all(len(path) == 1 for path in inner.values()):
         inner = {name: path[-2:] for name, path in paths.items()}
-    held = {name: path[:-1] for name, path in inner.items() if len(path) > 1}
+    in_folders = {name: path[:-1] for name, path in inner.items() if len(path) > 1}
     if naming:
         steps = {"top_folder": slice(1), "parent_folder": slice(-1, None)}.get(naming, slice(None))
-        return {name: class_name("/".join(folders[steps])) for name, folders in held.items()}
+        return {name: class_name("/".join(folders[steps])) for name, folders in in_folders.items()}
     deepest = max(inner, key=lambda name: len(inner[name]))
 
     def mixed(name: str) -> str:
@@ -88,22 +98,30 @@ def _folders(source: Path, paths: Paths, naming: Naming | None, unlabelled: bool
             "move one, or say which folders name the class with --data.layout parent_folder, top_folder or folder_path"
         )
 
-    for name, folders in held.items():
-        require(folders[:-1] == held[deepest][:-1], mixed(name))
-    if not unlabelled and (loose := sorted(inner.keys() - held.keys(), key=lambda name: ("_" in stem_of(name), name))):
+    for name, folders in in_folders.items():
+        require(folders[:-1] == in_folders[deepest][:-1], mixed(name))
+    loose = sorted(inner.keys() - in_folders.keys(), key=lambda name: ("_" in stem_of(name), name))
+    if loose and not unlabelled:
         raise NeedsClasses(
             mixed(loose[0])
-            if held
+            if in_folders
             else f"cannot tell the class of {loose[0]} in {source}: it is not inside a class folder, not named "
             "<class>_<number>, and in no CSV file of labels"
         )
-    return {name: folders[-1] for name, folders in held.items()}
+    return {name: folders[-1] for name, folders in in_folders.items()}
 
 
 def _merged(paths: Paths) -> list[str]:
     """The names that several folders of images share."""
     counts = Counter(folders[-1] for folders in {path[:-1] for path in paths.values()} if folders)
     return sorted(name for name, count in counts.items() if count > 1)
+
+
+def _names_no_class(part: Part | None, paths: Paths, training: Paths) -> bool:
+    """Whether the one folder of a held-out part, such as `test/images/`, is no class."""
+    folders = next(iter(paths.values()))[:-1]
+    wrappers = next(iter(training.values()))[:-2]
+    return not folders or folders[-1] in {*_NO_CLASS_FOLDERS, *wrappers} or part_named(folders[-1]) == part
 
 
 def by_names(
@@ -114,8 +132,10 @@ def by_names(
     unlabelled: bool = False,
 ) -> Contents:
     """Given `known` classes, a flat name takes the longest that starts it, else its first underscore ends it."""
-    groups, source = by_part(images), files.path
+    groups = by_part(images)
+    source = files.path
     main = groups["train" if "train" in groups else None]
+    # The parts whose images all lie in one folder.
     loose = {part for part, paths in groups.items() if len({path[:-1] for path in paths.values()}) == 1}
     if naming:
         flat = naming.endswith("underscore")
@@ -130,12 +150,7 @@ def by_names(
         named = [n for paths in groups.values() if naming or _is_flat(paths) for n in paths if "_" in stem_of(n)[1:]]
         labels |= zip(named, _prefixes(source, named, naming, known), strict=True)
     for part, paths in groups.items():
-        # A test part with no class folders, such as `test/images/1.jpg`, has no labels.
-        withheld = paths is not main and part in loose
-        if part in loose and paths is not main and not flat:
-            folder = next(iter(paths.values()))[-2:-1]
-            wrappers = {"images", "imgs", "unknown", "unlabeled", "unlabelled", *next(iter(main.values()))[:-2]}
-            withheld = not folder or folder[0] in wrappers or part_named(folder[0]) == part
+        withheld = paths is not main and part in loose and (flat or _names_no_class(part, paths, main))
         if not withheld and not (flat and (naming or part in loose)):
             labels |= _folders(source, paths, naming, unlabelled)
 
@@ -143,7 +158,8 @@ def by_names(
     notes = []
     if not naming and not flat and loose - {"valid", "test"} and 0 < 2 * len(odd) < len(main):
         notes.append(f"the files' names give no classes, as {some(odd)} cannot be read as <class>_<number>")
-    if naming == "parent_folder" and (merged := _merged(main)):
+    merged = _merged(main) if naming == "parent_folder" else []
+    if merged:
         notes.append(
             f"folders of one name count as one class ({some(merged)}): --data.layout folder_path keeps them apart"
         )
@@ -158,4 +174,5 @@ def by_names(
     ]
     if left_out and not unlabelled:
         notes.append(f"images left out, as their names give no class: {some(left_out)}")
-    return Contents(FLAT if flat else FOLDERS if labels else NO_LABELS, records, files.open, notes)
+    layout = FOLDERS if labels else NO_LABELS
+    return Contents(FLAT if flat else layout, records, files.open, notes)

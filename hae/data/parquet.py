@@ -19,27 +19,28 @@ LARGEST = 8 << 30
 
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """Of each column that the `datasets` library stored as a ClassLabel."""
+    """The class names of each column that the `datasets` library stored as a ClassLabel."""
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     return {name: f["names"] for name, f in features.items() if isinstance(f, dict) and f.get("_type") == "ClassLabel"}
 
 
 def _one_column(file: Path, schema: pa.Schema, usual: str, candidates: list[str], chosen: str | None) -> str:
     flag = "path_column" if usual == "image" else "label_column"
-    found = chosen or (candidates[0] if len(candidates) == 1 else usual)
+    column = chosen or (candidates[0] if len(candidates) == 1 else usual)
     require(
-        found in candidates,
+        column in candidates,
         f"{file} must have one {usual} column, in the Hugging Face layout or named by --data.{flag}; "
         f"its columns are {', '.join(schema.names)}",
     )
-    return found
+    return column
 
 
 def _read(opened: IO[bytes], file: Path, room: int, config: SourceConfig) -> tuple[pa.Table, list[str] | None, int]:
     """The columns of images, labels and any split; the labels' names; and the bytes of `room` that are left."""
     with pq.ParquetFile(opened) as stored:
-        schema, facts = stored.schema_arrow, stored.metadata
-        room -= sum(facts.row_group(group).total_byte_size for group in range(facts.num_row_groups))
+        schema = stored.schema_arrow
+        metadata = stored.metadata
+        room -= sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
         require(room >= 0, f"{file} takes the data over {LARGEST >> 30} GB: give its images as class folders or a zip")
         named = _class_names(schema)
         pictures = [f.name for f in schema if pa.types.is_struct(f.type) and f.type.get_field_index("bytes") >= 0]
@@ -68,10 +69,13 @@ def read_parquet(files: Files, names: list[str], config: SourceConfig) -> Conten
     sets = sorted({"/".join(p for p in PurePosixPath(name).parts[:-1] if not part_named(p)) or "." for name in names})
     require(len(sets) == 1, f"{files.path} has Parquet files in several folders ({some(sets)}): give one of them")
     parts = {name: part_named(PurePosixPath(name).name) or part_named(name) for name in names}
-    if len(set(parts.values())) > 1 and (odd := [name for name in names if not parts[name]]):
+    odd = [name for name in names if not parts[name]]
+    if odd and len(set(parts.values())) > 1:
         raise HaeError(f"{odd[0]} in {files.path} is named neither train, valid nor test: rename it, or give one file")
     places: dict[str, tuple[Path, pa.ChunkedArray, int]] = {}
-    records, room, column = [], LARGEST, None
+    records = []
+    room = LARGEST
+    column = None
     for name in names:
         file = files.path / name
         try:
@@ -80,20 +84,23 @@ def read_parquet(files: Files, names: list[str], config: SourceConfig) -> Conten
         except (pa.ArrowException, OSError, json.JSONDecodeError, KeyError, AttributeError) as error:
             raise HaeError(f"{file} is not a readable Parquet file: {one_line(error)}") from error
         in_rows = [part_named(str(cell)) for cell in table["split"].to_pylist()] if table.num_columns > 2 else []
-        if by_row := len(names) == 1 and len(set(in_rows)) > 1 and None not in in_rows:
+        by_row = len(names) == 1 and len(set(in_rows)) > 1 and None not in in_rows
+        if by_row:
             column = "the column 'split'"
         images = table["image"]
         for row, label in enumerate(table["label"].to_pylist()):
-            found, part = _class(label, classes), in_rows[row] if by_row else parts[name]
+            label_name = _class(label, classes)
+            part = in_rows[row] if by_row else parts[name]
             withheld = part == "test" and (by_row or "train" in parts.values())
-            if not (found or withheld or config.uses_unlabelled):
+            if not (label_name or withheld or config.uses_unlabelled):
                 raise NeedsClasses(f"row {row} of {file} has the label {label!r}, which names no class")
-            records.append(Record(f"{found or 'unlabelled'}/{len(places):09}", found, part))
+            records.append(Record(f"{label_name or 'unlabelled'}/{len(places):09}", label_name, part))
             places[records[-1].name] = file, images, row
 
     def open_image(name: str) -> IO[bytes]:
         file, images, row = places[name]
-        data = cell.get("bytes") if isinstance(cell := images[row].as_py(), dict) else cell
+        cell = images[row].as_py()
+        data = cell.get("bytes") if isinstance(cell, dict) else cell
         require(isinstance(data, bytes), f"row {row} of {file} holds no image: a path alone is not read")
         return io.BytesIO(data)  # type: ignore[arg-type]
 

@@ -23,7 +23,7 @@ def resize(pixels: Tensor, height: int, width: int) -> Tensor:
 def as_frame(pixels: Tensor) -> Tensor:
     """[1, C, H, W], with one channel if all are equal."""
     # A few pixels settle it for most colour photos.
-    grey = all(torch.equal(each[:, :-1], each[:, 1:]) for each in (pixels[..., ::16, ::16], pixels))
+    grey = all(torch.equal(sample[:, :-1], sample[:, 1:]) for sample in (pixels[..., ::16, ::16], pixels))
     return pixels[:, :1].contiguous() if grey else pixels
 
 
@@ -85,4 +85,4 @@ class Photo:
 
 def as_photos(pixels: Tensor) -> list[Photo]:
     """From images [N, 3, H, W] that have the model's resolution already."""
-    return [Photo(each) for each in pixels.split(1)]
+    return [Photo(image) for image in pixels.split(1)]

@@ -46,7 +46,7 @@ class Contents:
 
 
 def part_named(text: str) -> Part | None:
-    """Of a folder, file or cell such as `Test`, `seg_train` or `validation-00000-of-00002.parquet`."""
+    """The part that is named by a folder, file or cell such as `Test`, `seg_train` or `validation-0.parquet`."""
     words = re.findall(r"[a-z]+", unicodedata.normalize("NFKC", text).lower())
     parts = {_PARTS[word] for word in words if word in _PARTS}
     return parts.pop() if len(parts) == 1 else None

@@ -14,7 +14,8 @@ from hae.seeding import derive_seed
 # A class that is split by image gives some to each of the other roles.
 Role = Literal["seen", "validation", "unseen", "by image"]
 BY_IMAGE: Final = "by image"
-LEAST_CLASSES, CLASSES_TO_SPARE = 2, 12
+LEAST_CLASSES = 2
+CLASSES_TO_SPARE = 12
 
 Splitter = Callable[[Sequence[str], SplitConfig, int, Sequence[str] | None], dict[str, Role]]
 
@@ -45,7 +46,8 @@ def require_known(unseen: Sequence[str], classes: Collection[str]) -> None:
 
 
 def _by_image(counts: Mapping[str, int], config: SplitConfig, named: dict[str, Role]) -> dict[str, Role]:
-    images, least = sum(count for name, count in counts.items() if name not in named), LEAST_CLASSES * config.rare_below
+    images = sum(count for name, count in counts.items() if name not in named)
+    least = LEAST_CLASSES * config.rare_below
     require(
         images >= least,
         f"{images} images are too few to learn from, which takes {least}: "
@@ -107,19 +109,20 @@ def assign_roles(
     held: Mapping[str, Role],
     split: Splitter = split_classes,
 ) -> dict[str, Role]:
-    """As `split` does, keeping the roles of the classes that the data itself holds out."""
+    """The roles that `split` gives, but for the classes that the data itself holds out."""
     classes = set(map(class_of, ids))
     if unseen is not None:
         # Numbered classes are 001 as folders, and 1 in a label file.
         numbered = {name.lstrip("0"): name for name in sorted(classes) if name.isdecimal()}
         unseen = [name if name in classes else numbered.get(name.lstrip("0"), name) for name in unseen]
-    own, validation = ([n for n in held if held[n] == role and n in classes] for role in ("unseen", "validation"))
+    held_unseen = [name for name, role in held.items() if role == "unseen" and name in classes]
+    validation = [name for name, role in held.items() if role == "validation" and name in classes]
     if held:
         require(
-            unseen is None or set(unseen) == set(own),
+            unseen is None or set(unseen) == set(held_unseen),
             "--unseen names other classes than the data's own split holds out: drop it, or pass --data.split none",
         )
-        unseen = own
+        unseen = held_unseen
     if split is split_classes:
         return split_classes(ids, config, seed, unseen, validation)
     return split(ids, config, seed, unseen) | {name: held[name] for name in validation}

@@ -1,24 +1,27 @@
-"""A CSV file of paths and labels, as people and spreadsheets save it."""
+"""A CSV file of image paths and labels."""
 
-import csv
 import io
-import posixpath
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import PurePosixPath
 
-from hae.data.files import Files, is_image_name, suffix
+from hae.data.csv_rows import DELIMITERS, Row, decode, read_rows
+from hae.data.files import Files, suffix
+from hae.data.image_paths import ImagePaths
 from hae.data.images import SUFFIXES
 from hae.data.records import Contents, Record, class_name, part_named
 from hae.data.source_config import SourceConfig
 from hae.errors import HaeError, NeedsClasses, require
 from hae.text import composed, some
 
-LARGEST, ROWS_SAMPLED = 1 << 30, 200
+LARGEST = 1 << 30
+ROWS_SAMPLED = 200
+# A column of row numbers may match as many files as the true one, but for a few that are missing.
+RIVAL_SHARE = 0.9
 # Headings, in lower case and without punctuation. An earlier one is preferred.
 PATH_HEADINGS = ("path", "filepath", "imagepath", "filepaths", "file", "filename", "image", "imageid", "img", "id")
 LABEL_HEADINGS = (
@@ -34,214 +37,198 @@ LABEL_HEADINGS = (
     "choice",
 )
 SPLIT_HEADINGS = ("split", "subset", "partition", "set", "dataset")
+MISSING = re.compile(r"(?i)nan|#?n/a|<na>|#(div/0|ref|value|num|null)!|#name\?")
 
-Row = tuple[int, list[str]]
-
-
-class _Paths:
-    """Finds the image that a cell names, though it was typed elsewhere, in another case, or without its folder."""
-
-    def __init__(self, files: Files, sheet: str) -> None:
-        self.files, self.sheet = files, sheet
-
-    @cached_property
-    def _endings(self) -> dict[str, list[str]]:
-        endings = defaultdict(list)
-        for name in filter(is_image_name, self.files.names):
-            steps = composed(name).casefold().split("/")
-            for ending in ("/".join(steps[first:]) for first in range(len(steps))):
-                endings[ending].append(name)
-                endings[ending.rpartition(".")[0]].append(name)
-        return endings
-
-    def matches(self, cell: str) -> list[str]:
-        """The files that share the longest ending with it, where one of the two paths ends in the other."""
-        steps = composed(cell).casefold().replace("\\", "/").removeprefix("./").split("/")
-        elsewhere = steps[0] in ("", "..", "~") or steps[0].endswith(":")
-        for first in range(len(steps)):
-            found = self._endings.get("/".join(steps[first:]), [])
-            if first and not (elsewhere and (first < len(steps) - 1 or len(found) == 1)):
-                found = [name for name in found if name.count("/") == len(steps) - first - 1]
-            if found:
-                return found
-        uploaded = re.fullmatch(r"[0-9a-f]{8}-(.+)", steps[-1])  # Label Studio puts a hash before each name.
-        return self._endings.get(uploaded[1], []) if uploaded and elsewhere else []
-
-    def _beside(self, cell: str) -> str:
-        return posixpath.normpath(posixpath.join(posixpath.dirname(self.sheet), cell.replace("\\", "/")))
-
-    def is_plain(self, cell: str) -> bool:
-        """Whether it names an image in a way that can be told without listing the folder."""
-        return suffix(cell) in SUFFIXES or any(self.files.has(self._beside(cell) + end) for end in SUFFIXES)
-
-    def find(self, cell: str, where: str) -> str | None:
-        """None if the cell is no path. The name of a missing image comes back, to be reported as unreadable."""
-        name = self._beside(cell)
-        if suffix(name) in SUFFIXES and self.files.has(name):
-            return name
-        found = self.matches(cell)
-        if len(found) > 1:  # train.csv means train/1.jpg, and not test/1.jpg.
-            own = part_named(self.sheet)
-            found = [each for each in found if own and part_named(posixpath.dirname(each)) == own] or found
-        require(len(found) < 2, f"{where}: {cell!r} may be {' or '.join(found[:2])}: give its folder too")
-        return found[0] if found else name if suffix(name) in SUFFIXES else None
-
-
-def _plain(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from running a cell."""
-    return re.sub(r"^'(?=[=+@-])", "", cell.strip())
-
-
-def _rows(text: str, delimiter: str, most: int | None = None) -> list[Row]:
-    """Those that are not blank, each with its line's number."""
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    rows = ((reader.line_num, list(map(_plain, cells))) for cells in reader)
-    return list(islice((row for row in rows if any(row[1])), most))
+CellTest = Callable[[str], object]
 
 
 def _heading(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell.casefold())
 
 
-def _column(headings: list[str], wanted: tuple[str, ...], among: list[int]) -> int | None:
-    return next((place for name in wanted for place in among if headings[place] == name), None)
-
-
-def _path_columns(text: str, paths: _Paths) -> tuple[str, list[int], Callable[[str], object]] | None:
-    """The delimiter that sets most distinct images' names apart, the columns that hold them, and how to tell one."""
-    samples = {delimiter: _rows(text, delimiter, ROWS_SAMPLED) for delimiter in ",;\t|"}
-    for is_path, is_first in ((lambda cell: suffix(cell) in SUFFIXES, paths.is_plain), (paths.matches, paths.matches)):
-        named = {
-            (delimiter, place, cell)
-            for delimiter, rows in samples.items()
-            for _, cells in rows
-            for place, cell in enumerate(cells)
-            if len(cells) > 1 and cell and is_path(cell)
-        }
-        if hits := Counter((delimiter, place) for delimiter, place, _ in named):
-            most = max(hits.values())
-            # Where names hold commas, two delimiters fit: the true one also splits the headings, and evenly.
-            fitting = [d for d in samples if any(hits[d, place] == most for _, place in hits)]
-            best = max(fitting, key=lambda d: max(Counter(len(c) for _, c in samples[d] if len(c) > 1).values()))
-            # A column of row numbers may match as many files as the true one, but for a few that are missing.
-            return best, sorted(p for (d, p), count in hits.items() if d == best and count >= 0.9 * most), is_first
-    return None
-
-
-def _chosen(header: list[str], name: str, flag: str, title: str) -> int:
-    """A column by its heading, or by its number from 1."""
-    for places in (
-        [place for place, cell in enumerate(header) if cell == name],
-        [place for place, cell in enumerate(header) if cell and _heading(cell) == _heading(name)],
-        [place for place in range(len(header)) if str(place + 1) == name],
-    ):
-        require(len(places) < 2, f"{title} has two {name!r} columns: give --data.{flag} the number of one")
-        if places:
-            return places[0]
-    raise HaeError(f"{title} has no column {name!r} for --data.{flag}: it has {_listed(header, range(len(header)))}")
-
-
-def _listed(header: list[str], places: Iterable[int]) -> str:
-    return some([repr(header[place] or str(place + 1)) for place in places], 12) or "none"
-
-
 def _label(cell: str) -> str:
     """Empty for a missing value or a formula's error. Whole numbers may be saved as 1.0, or typed in wide digits."""
-    if re.fullmatch(r"(?i)nan|#?n/a|<na>|#(div/0|ref|value|num|null)!|#name\?", cell):
+    if MISSING.fullmatch(cell):
         return ""
-    if number := re.fullmatch(r"(\d+)(\.0)?", cell):
-        return unicodedata.normalize("NFKC", number[1])
-    return class_name(" ".join(composed(cell).split()))
+    number = re.fullmatch(r"(\d+)(\.0)?", cell)
+    return unicodedata.normalize("NFKC", number[1]) if number else class_name(" ".join(composed(cell).split()))
 
 
-def _table(text: str, delimiter: str, is_image: Callable[[list[str]], object]) -> tuple[list[str], list[Row]]:
-    """The headings, which are empty if it has none, and the rows below them. All have one width."""
-    rows = _rows(text, delimiter)
-    width = max(len(cells) for _, cells in rows)
-    rows = [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
-    start = next(n for n, (_, cells) in enumerate(rows) if is_image(cells))
-    above = [n for n in range(start) if sum(map(bool, rows[n][1])) > 1]
-    top = max(above, key=lambda n: (any(_heading(c) in LABEL_HEADINGS for c in rows[n][1]), n), default=None)
-    header = [""] * width if top is None else rows[top][1]
-    return header, [row for row in rows[start if top is None else top + 1 :] if row[1] != header]
+@dataclass(frozen=True)
+class _Table:
+    """The header, which is blank if there is none, and the rows below it. All have one width."""
+
+    title: str
+    delimiter: str
+    header: list[str]
+    rows: list[Row]
+    image_columns: list[int]
+
+    def listed(self, columns: Iterable[int]) -> str:
+        return some([repr(self.header[column] or str(column + 1)) for column in columns], 12) or "none"
+
+    def headed(self, headings: Sequence[str], among: list[int]) -> int | None:
+        return next((column for name in headings for column in among if _heading(self.header[column]) == name), None)
+
+    def chosen(self, name: str, flag: str) -> int:
+        """A column by its heading, or by its number from 1."""
+        for columns in (
+            [column for column, cell in enumerate(self.header) if cell == name],
+            [column for column, cell in enumerate(self.header) if cell and _heading(cell) == _heading(name)],
+            [column for column in range(len(self.header)) if str(column + 1) == name],
+        ):
+            require(len(columns) < 2, f"{self.title} has two {name!r} columns: give --data.{flag} the number of one")
+            if columns:
+                return columns[0]
+        every = self.listed(range(len(self.header)))
+        raise HaeError(f"{self.title} has no column {name!r} for --data.{flag}: it has {every}")
 
 
-def _labeller(header: list[str], rows: list[list[str]], others: list[int], title: str) -> Callable[[list[str]], str]:
-    """By the one column that can hold the class, or by a column of 0 and 1 for each class."""
-    headings = list(map(_heading, header))
-    label = others[0] if len(others) == 1 else _column(headings, LABEL_HEADINGS, others)
-    if label is not None:
-        require(
-            [headings[place] for place in others].count(headings[label]) == 1,
-            f"{title} has two {header[label]!r} columns: give --data.label_column the number of one",
+def _image_counts(rows: list[Row], is_image: CellTest) -> Counter[int]:
+    """How many different images each column names."""
+    cells = {(column, cell) for row in rows if len(row.cells) > 1 for column, cell in enumerate(row.cells) if cell}
+    return Counter(column for column, cell in cells if is_image(cell))
+
+
+def _split_header(rows: list[Row], first_image: int) -> tuple[list[str], list[Row]]:
+    """Above the first image, the header is the last row with a label's heading, or else the last of several cells."""
+    candidates = [index for index in range(first_image) if sum(map(bool, rows[index].cells)) > 1]
+    labelled = [index for index in candidates if any(_heading(cell) in LABEL_HEADINGS for cell in rows[index].cells)]
+    if not candidates:
+        return [""] * len(rows[0].cells), rows[first_image:]
+    index = (labelled or candidates)[-1]
+    header = rows[index].cells
+    return header, [row for row in rows[index + 1 :] if row.cells != header]
+
+
+def _read_table(text: str, title: str, paths: ImagePaths) -> _Table | None:
+    """With the delimiter that sets most images' names apart. None if no cell names an image."""
+    samples = {sign: list(islice(read_rows(text, sign, title), ROWS_SAMPLED)) for sign in DELIMITERS}
+    is_image: CellTest = paths.is_plain
+    counts = {sign: _image_counts(rows, lambda cell: suffix(cell) in SUFFIXES) for sign, rows in samples.items()}
+    if not any(counts.values()):
+        is_image = paths.matches
+        counts = {sign: _image_counts(rows, is_image) for sign, rows in samples.items()}
+    if not any(counts.values()):
+        return None
+
+    def fit(sign: str) -> tuple[int, int]:
+        """Where names hold commas, two delimiters find the images. The true one splits more rows evenly."""
+        widths = Counter(len(row.cells) for row in samples[sign] if len(row.cells) > 1)
+        return max(counts[sign].values(), default=0), max(widths.values(), default=0)
+
+    delimiter = max(DELIMITERS, key=fit)
+    most = max(counts[delimiter].values())
+    columns = sorted(column for column, count in counts[delimiter].items() if count >= RIVAL_SHARE * most)
+    rows = list(read_rows(text, delimiter, title))
+    width = max(len(row.cells) for row in rows)
+    rows = [Row(row.line, row.cells + [""] * (width - len(row.cells))) for row in rows]
+    first_image = next(i for i, row in enumerate(rows) if any(row.cells[c] and is_image(row.cells[c]) for c in columns))
+    return _Table(title, delimiter, *_split_header(rows, first_image), columns)
+
+
+def _path_column(table: _Table, chosen: str | None) -> int:
+    if chosen:
+        return table.chosen(chosen, "path_column")
+    candidates = table.image_columns
+    column = candidates[0] if len(candidates) == 1 else table.headed(PATH_HEADINGS, candidates)
+    if column is None:
+        raise HaeError(
+            f"{table.title} has several columns of images ({table.listed(candidates)}): "
+            "name one with --data.path_column, or give it the heading 'path'"
         )
-        return lambda cells: _label(cells[label])
-    marks = [[_label(cells[place]) for place in others] for cells in rows]
+    return column
+
+
+def _split_column(table: _Table, rows: list[Row], others: list[int]) -> int | None:
+    candidates = [
+        column
+        for column in others
+        if _heading(table.header[column]) == "split" or all(part_named(row.cells[column]) for row in rows)
+    ]
+    return table.headed((*SPLIT_HEADINGS, "") if len(others) > 1 else SPLIT_HEADINGS, candidates)
+
+
+def _labels(table: _Table, rows: list[Row], columns: list[int]) -> list[str]:
+    """Each row's class: by the one column that can hold it, or by a column of 0 and 1 for each class."""
+    column = columns[0] if len(columns) == 1 else table.headed(LABEL_HEADINGS, columns)
+    if column is not None:
+        heading = table.header[column]
+        require(
+            sum(_heading(table.header[other]) == _heading(heading) for other in columns) == 1,
+            f"{table.title} has two {heading!r} columns: give --data.label_column the number of one",
+        )
+        return [_label(row.cells[column]) for row in rows]
+    classes = [table.header[column] for column in columns]
+    marks = [[_label(row.cells[column]) for column in columns] for row in rows]
+    is_one_hot = all(set(row) <= {"0", "1", ""} and row.count("1") < 2 for row in marks)
     require(
-        others
-        and len({header[place] for place in others} - {""}) == len(others)
-        and all({*each} <= {"0", "1", ""} for each in marks)
-        and all(each.count("1") < 2 for each in marks),
-        f"cannot tell which column of {title} holds the class ({_listed(header, others)}): "
+        classes and len(set(classes) - {""}) == len(classes) and is_one_hot,
+        f"cannot tell which column of {table.title} holds the class ({table.listed(columns)}): "
         "name it with --data.label_column, or give it the heading 'label'",
     )
-    return lambda cells: next((_label(header[place]) for place in others if _label(cells[place]) == "1"), "")
+    return [_label(classes[row.index("1")]) if "1" in row else "" for row in marks]
 
 
-def _read(text: str, paths: _Paths, title: str, config: SourceConfig) -> tuple[list[Record], list[str]] | None:
-    if (columns := _path_columns(text, paths)) is None:
-        return None
-    delimiter, candidates, is_first = columns
-    header, rows = _table(text, delimiter, lambda cells: any(cells[p] and is_first(cells[p]) for p in candidates))
-    headings, width = list(map(_heading, header)), len(header)
-    if config.path_column:
-        candidates = [_chosen(header, config.path_column, "path_column", title)]
-    path = candidates[0] if len(candidates) == 1 else _column(headings, PATH_HEADINGS, candidates)
-    if path is None:
-        raise HaeError(
-            f"{title} has several columns of images ({_listed(header, candidates)}): name one with --data.path_column, "
-            "or give it the heading 'path'"
-        )
-    found = [(line, cells, cells[path] and paths.find(cells[path], f"line {line} of {title}")) for line, cells in rows]
-    named = [(line, cells, name) for line, cells, name in found if name]
-    require(named, f"the column {_listed(header, [path])} of {title} names no image: choose with --data.path_column")
+def _records(table: _Table, paths: ImagePaths, config: SourceConfig) -> tuple[list[Record], list[str]]:
+    """The records, and a note on the rows that name no image."""
+    path = _path_column(table, config.path_column)
+    rows, names, passed_over = [], [], []
+    for row in table.rows:
+        cell = row.cells[path]
+        name = paths.find(cell, f"line {row.line} of {table.title}") if cell else None
+        if name:
+            rows.append(row)
+            names.append(name)
+        else:
+            passed_over.append(f"{row.line} ({cell})" if cell else str(row.line))
+    require(rows, f"the column {table.listed([path])} of {table.title} names no image: choose with --data.path_column")
 
-    others = [place for place in range(width) if place != path and any(cells[place] for _, cells, _ in named)]
-    splits = [p for p in others if headings[p] == "split" or all(part_named(cells[p]) for _, cells, _ in named)]
-    split = _column(headings, (*SPLIT_HEADINGS, "") if len(others) > 1 else SPLIT_HEADINGS, splits)
-    others, tests = [place for place in others if place != split], part_named(paths.sheet) == "test"
-    if config.label_column and (others or not tests):
-        others = [_chosen(header, config.label_column, "label_column", title)]
-    label_of = _labeller(header, [row[1] for row in named], others, title) if others or not tests else lambda _: ""
+    width = len(table.header)
+    others = [column for column in range(width) if column != path and any(row.cells[column] for row in rows)]
+    split = _split_column(table, rows, others)
+    others = [column for column in others if column != split]
+    is_test_file = part_named(paths.sheet) == "test"
+    if is_test_file and not others:
+        labels = [""] * len(rows)
+    else:
+        label_columns = [table.chosen(config.label_column, "label_column")] if config.label_column else others
+        labels = _labels(table, rows, label_columns)
 
     records: dict[str, Record] = {}
-    headed = max((place + 1 for place in range(width) if header[place]), default=width)
-    for line, cells, name in named:
-        where, part = f"line {line} of {title}", None if split is None else part_named(cells[split])
-        require(not any(cells[headed:]), f"{where} has more cells than headings: quote a cell that holds {delimiter!r}")
-        require(split is None or part, f"{where} has the split {cells[split or 0]!r}: write train, valid or test")
-        record = Record(name, label_of(cells) or None, part)
-        if not (record.label or (part == "test" if part else tests) or config.uses_unlabelled):
-            raise NeedsClasses(f"{where} gives {cells[path]} no label: fill it in, or remove the line")
+    headed_width = max((column + 1 for column in range(width) if table.header[column]), default=width)
+    for row, name, label in zip(rows, names, labels, strict=True):
+        where = f"line {row.line} of {table.title}"
+        require(
+            not any(row.cells[headed_width:]),
+            f"{where} has more cells than headings: quote a cell that holds {table.delimiter!r}",
+        )
+        part = None
+        if split is not None:
+            part = part_named(row.cells[split])
+            require(part, f"{where} has the split {row.cells[split]!r}: write train, valid or test")
+        is_test = part == "test" if part else is_test_file
+        if not (label or is_test or config.uses_unlabelled):
+            raise NeedsClasses(f"{where} gives {row.cells[path]} no label: fill it in, or remove the line")
+        record = Record(name, label or None, part)
         require(
             records.setdefault(name, record) == record,
-            f"{where} lists {cells[path]} again, with another label or split",
+            f"{where} lists {row.cells[path]} again, with another label or split",
         )
-    passed = [f"{line} ({cells[path]})".removesuffix(" ()") for line, cells, name in found if not name]
-    notes = [f"lines of {title} whose image is missing, or that name none: {some(passed)}"] if passed else []
-    return list(records.values()), notes
+    note = f"lines of {table.title} whose image is missing, or that name none: {some(passed_over)}"
+    return list(records.values()), [note] if passed_over else []
 
 
 def read_spreadsheet(files: Files, name: str, config: SourceConfig) -> Contents | None:
-    """None if it names no images. Paths are relative to its folder."""
+    """None if the file names no images. Paths are relative to its folder."""
     title = str(files.path / name)
     with files.open(name) as file:
         require(file.seek(0, io.SEEK_END) <= LARGEST, f"{title} is over {LARGEST >> 30} GB, which is the limit")
         file.seek(0)
-        try:
-            found = _read(file.read().decode("utf-8-sig"), _Paths(files, name), title, config)
-        except UnicodeDecodeError as error:
-            raise HaeError(f"{title} is not UTF-8 text: save it as 'CSV UTF-8'") from error
-        except csv.Error as error:
-            raise HaeError(f"{title} is not a readable CSV file: {error}") from error
-    return found and Contents(f"a CSV file, {PurePosixPath(name).name}", found[0], files.open, found[1])
+        text = decode(file.read(), title)
+    paths = ImagePaths(files, name)
+    table = _read_table(text, title, paths)
+    if table is None:
+        return None
+    records, notes = _records(table, paths, config)
+    return Contents(f"a CSV file, {PurePosixPath(name).name}", records, files.open, notes)
