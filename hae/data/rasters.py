@@ -1,6 +1,7 @@
 """PNG and TIFF files that Pillow would cut down: colour of more than 8 bits, and bands beyond colour and alpha."""
 
 import io
+import logging
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,6 +17,9 @@ from hae.data.source_config import Range
 from hae.errors import HaeError, require
 
 Tag = ExifTags.Base
+
+# It warns of every interlaced PNG file, which it reads well.
+logging.getLogger("imagecodecs").setLevel(logging.ERROR)
 
 MOST_BANDS = 16
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
