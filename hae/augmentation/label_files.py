@@ -13,8 +13,8 @@ from hae.data.files import suffix
 from hae.errors import HaeError
 
 # Headings and keys under which label files give places in an image.
-GEOMETRY = re.compile(
-    rb'(?i)"(bbox|box|boxes|points|keypoints|segmentation|polygon|regions|shapes)"\s*:|\bx_?min\b|<(polygon|points?)\b'
+_GEOMETRY = re.compile(
+    rb'(?i)"(bbox|box|boxes|points|keypoints|segmentation|polygon|regions|shapes)"\s*:|\bx_?min\b|<(box|polygon|points?)\b'
 )
 _NUMBER = r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?"
 _COORDINATES = re.compile(rf"({_NUMBER}[\s,;]+){{3}}{_NUMBER}".encode())
@@ -96,10 +96,14 @@ def _voc(content: bytes) -> VocBoxes | None:
     return VocBoxes(root, torch.tensor(corners).round().long() - torch.tensor([1, 1, 0, 0]))
 
 
+def gives_places(name: str, content: bytes) -> bool:
+    return bool(_GEOMETRY.search(content) or (suffix(name) == ".txt" and _COORDINATES.search(content)))
+
+
 def read_label_file(name: str, content: bytes) -> LabelFile:
     """Refuses a file that gives places in any other form."""
     kind = suffix(name)
-    if not (GEOMETRY.search(content) or (kind == ".txt" and _COORDINATES.search(content))):
+    if not gives_places(name, content):
         return Caption(content)
     try:
         boxes = _yolo(content) if kind == ".txt" else _voc(content) if kind == ".xml" else None

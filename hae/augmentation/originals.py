@@ -4,6 +4,7 @@ import hashlib
 import os
 import posixpath
 import random
+import re
 import statistics
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,7 +13,7 @@ from typing import IO
 
 from torch import Tensor
 
-from hae.augmentation.label_files import GEOMETRY, Caption, cannot_carry, read_label_file
+from hae.augmentation.label_files import Caption, cannot_carry, gives_places, read_label_file
 from hae.augmentation.manifest import MANIFEST, generated_files
 from hae.data.annotations import Annotation, find_annotations
 from hae.data.audit import Audit
@@ -33,6 +34,7 @@ MOST_ADDED = 10_000
 MOST_SAMPLED = 512
 # How far above a folder its manifest may lie, as for `out/train/rose`.
 MANIFEST_LEVELS = 2
+LIST_OF_BOXES = re.compile(r"(?i)box|annot|landmark")
 
 
 def _read(files: Files, name: str) -> bytes:
@@ -145,7 +147,10 @@ class Originals:
     def _check_annotations(self, files: Files, paired: set[str]) -> None:
         """Refuses label files that cannot be moved: of one image, or of the whole set, as COCO's are."""
         for name in files.names:
-            if name not in paired and suffix(name) in (".json", *SPREADSHEETS) and GEOMETRY.search(_read(files, name)):
+            may_list_all = suffix(name) in (".json", *SPREADSHEETS) or (
+                suffix(name) in SIDECARS and LIST_OF_BOXES.search(posixpath.basename(name))
+            )
+            if may_list_all and name not in paired and gives_places(name, _read(files, name)):
                 raise cannot_carry(name)
         for name in self.annotation_names:
             if suffix(name) in SIDECARS and not isinstance(read_label_file(name, _read(files, name)), Caption):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from hae.data.names import FLAT, FOLDERS
 from hae.data.records import PLACEHOLDER, Contents, Record
 from hae.data.source_config import SourceConfig
 from hae.data.splits import Role
@@ -32,13 +33,20 @@ def _classes(records: list[Record], part: str) -> set[str]:
     return {record.label for record in records if record.part == part and record.label}
 
 
-def _without_placeholders(records: list[Record]) -> list[Record]:
-    """A label such as -1 stands for none, where only such labels set a held-out part's classes apart from train's."""
+def _without_placeholders(contents: Contents, config: SourceConfig) -> list[Record]:
+    """The records, with no label where a held-out part's label only stands for none.
+
+    That is a label such as -1 if the part has no other new class, or one new label that a file gives the whole part.
+    """
+    records = contents.records
+    split_by_file = config.split == "auto" and not contents.optional_split and contents.layout not in (FOLDERS, FLAT)
     trained = _classes(records, "train")
     placeholders: set[tuple[str | None, str | None]] = set()
     for part in HELD_OUT_PARTS:
-        new_labels = _classes(records, part) - trained
-        if trained and all(map(PLACEHOLDER.fullmatch, new_labels)):
+        labels = _classes(records, part)
+        new_labels = labels - trained
+        is_constant = split_by_file and len(labels) == 1
+        if trained and (is_constant or all(map(PLACEHOLDER.fullmatch, new_labels))):
             placeholders.update((part, label) for label in new_labels)
     return [replace(r, label=None) if (r.part, r.label) in placeholders else r for r in records]
 
@@ -59,7 +67,7 @@ def _new_classes(source: Path, records: list[Record], part: str, config: SourceC
 
 
 def divide(source: Path, contents: Contents, config: SourceConfig) -> DatasetSplit:
-    records = _without_placeholders(contents.records)
+    records = _without_placeholders(contents, config)
     usable = [record for record in records if record.label or config.uses_unlabelled]
     unasked = contents.optional_split if config.split == "auto" else None
     if config.split == "none" or unasked or len({record.part for record in records}) < 2:

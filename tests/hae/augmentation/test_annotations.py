@@ -94,6 +94,8 @@ def test_voc_boxes_move_and_a_caption_is_copied(fill, tmp_path):
         ("a/x.txt", "0 0.1 0.1 0.5 0.1 0.3 0.6\n", ()),
         ("a/x.json", '{"shapes": [{"points": [[1, 2]]}]}', ()),
         ("coco.json", '{"annotations": [{"bbox": [1, 2, 3, 4]}]}', ()),
+        ("bounding_boxes.txt", "1 60.0 27.0 325.0 304.0", ()),
+        ("annotations.xml", '<annotations><image><box xtl="1"/></image></annotations>', ()),
         ("boxes.csv", "filename,class,xmin,ymin,xmax,ymax\na/x.png,a,1,2,3,4", ()),
         ("a/x.txt", YOLO, ("--size", 32)),
         ("a/x_mask.png", MASK, ("--size", 32)),

@@ -52,7 +52,7 @@ def test_an_earlier_runs_outputs_are_not_taken_for_real_images(fill, tmp_path, i
     assert sum(count for (_, kind), count in kinds(tmp_path / "again").items() if kind == "generated") == 6
 
 
-@pytest.mark.parametrize("label", ["-1", "-1.0", "?", "unknown"])
+@pytest.mark.parametrize("label", ["-1", "-1.0", "?", "unknown", "0"])
 def test_a_test_file_of_placeholder_labels_is_no_class(fill, tmp_path, label):
     write_files(tmp_path / "data", [f"images/{number}.png" for number in range(7)])
     tests = "".join(f"{number}.png,{label}\n" for number in range(2, 7))
