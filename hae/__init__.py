@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hae import geometry
     from hae.data.images import read_image
-    from hae.methods.geodesic.importing.models import import_checkpoint
+    from hae.importing import import_checkpoint
     from hae.model import load
 
 __all__ = ["geometry", "import_checkpoint", "load", "read_image"]
 __version__ = "0.1.0"
 
 _HOMES = {
-    "import_checkpoint": "hae.methods.geodesic.importing.models",
+    "import_checkpoint": "hae.importing",
     "load": "hae.model",
     "read_image": "hae.data.images",
 }

@@ -1,7 +1,7 @@
 """Config dataclasses to and from the plain values that JSON, YAML and flags give."""
 
 from collections.abc import Mapping
-from dataclasses import is_dataclass, replace
+from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from hae.errors import HaeError
@@ -56,3 +56,8 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{name}"] = list(value) if isinstance(value, tuple) else value
     return flat
+
+
+def part_of(whole: Any, kind: type[Config]) -> Config:
+    """A dataclass whose fields are filled with another object's attributes of the same names."""
+    return kind(**{field.name: getattr(whole, field.name) for field in fields(kind)})  # type: ignore[arg-type]

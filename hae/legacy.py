@@ -51,7 +51,10 @@ OLD_VALUES: dict[str, Any] = {
     "origin": None,
 }
 
-# The same for what only a model's config.json holds.
+# The options of `generate` that are in its keys whichever methods are trained.
+ALWAYS_KEYED_OPTIONS = {"radius", "step", "keep"}
+
+# The same as OLD_VALUES, for what only a model's config.json holds.
 OLD_MODEL_VALUES: dict[str, Any] = {
     "fit": "crop",
     "size": "resolution",

@@ -20,10 +20,10 @@ from hae.data.photos import Photo
 from hae.data.sizes import Size, as_size, require_count
 from hae.data.source_config import Fit, Range
 from hae.data.tensors import as_pil
+from hae.edits.method import Batched, Guidable, Method, Mixture, Weights, reference_stream
+from hae.edits.options import Edit, Value
 from hae.errors import HaeError, require
-from hae.methods import METHODS, PAPERS_METHOD, Edit, checked_edit, is_builtin, select
-from hae.methods.base import Method, Weights, reference_stream
-from hae.methods.declaration import Value
+from hae.methods import METHODS, PAPERS_METHOD, checked_edit, is_builtin, select
 from hae.saving.config import ModelConfig
 from hae.saving.folder import read_model
 
@@ -32,15 +32,6 @@ if TYPE_CHECKING:
     from hae.transform.random_edit import RandomEdit
 
 ImageLike = str | os.PathLike[str] | Image.Image | Tensor | np.ndarray
-
-
-def built(name: str, config: Any, weights: Weights, resolution: int, device: torch.device) -> Method:
-    kind = METHODS[name].implementation()
-    with torch.device("meta"):
-        method = kind(config, resolution, weights)
-    method.load_state_dict({key: value.clone() for key, value in weights.items()}, assign=True)
-    Compute(device).place(method.eval().requires_grad_(False))
-    return method
 
 
 class Model:
@@ -52,10 +43,10 @@ class Model:
     def __init__(self, config: ModelConfig, weights: Mapping[str, Weights], device: torch.device) -> None:
         self._config, self.on_cpu = config, device.type == "cpu"
         self._methods = {
-            name: built(name, own, weights[name], config.resolution, device) for name, own in config.methods.items()
+            name: METHODS[name].implementation.method.restored(settings, config.resolution, weights[name], device)
+            for name, settings in config.methods.items()
         }
-        for method in self._methods.values():
-            method.link(self._methods)
+        self._link()
         self.training_record = fingerprints.TrainingRecord(weights.get(fingerprints.GROUP, {}))
 
     @property
@@ -147,12 +138,18 @@ class Model:
 
     def guide(self, read: Callable[[], Tensor]) -> bool:
         """Let the methods that have had no training learn from a user's images. Returns whether any did."""
-        guided = {name: found for name, each in self._methods.items() if (found := each.guided_by(read))}
+        guidable = {name: method for name, method in self._methods.items() if isinstance(method, Guidable)}
+        adapted = {name: method.guided_by(read) for name, method in guidable.items()}
+        guided = {name: method for name, method in adapted.items() if method is not None}
         self._methods |= guided
         self._config = replace(self._config, methods={name: each.config for name, each in self._methods.items()})
-        for method in self._methods.values():
-            method.link(self._methods)
+        self._link()
         return bool(guided)
+
+    def _link(self) -> None:
+        for method in self._methods.values():
+            if isinstance(method, Mixture):
+                method.link(self._methods)
 
     def method(self, name: str) -> Method:
         held = " and ".join(map(repr, self.methods))
@@ -191,6 +188,14 @@ class Model:
         """[n, 3, H, W] for one reference [3, H, W] at the model's resolution."""
         return torch.stack([*self.sample([Photo(reference[None])], n, seed, edit)])
 
+    def outputs_of_each(self, references: Tensor, counts: Sequence[int], seed: int, edit: Edit) -> list[Tensor]:
+        """What `outputs` gives for each of the references [N, 3, H, W], up to rounding."""
+        method = self.method(edit.method)
+        if self.on_cpu or not isinstance(method, Batched):
+            return [self.outputs(pixels, n, seed, edit) for pixels, n in zip(references, counts, strict=True)]
+        draws = [reference_stream([Photo(pixels[None])], seed) for pixels in references]
+        return method.generate_each(references, counts, draws, edit.options)
+
     def _photos(self, images: ImageLike | Sequence[ImageLike], size: Size | None) -> list[Photo]:
         photos = [self.photo(image, size) for image in _as_list(images)]
         require(photos, "no images were given")
@@ -212,7 +217,7 @@ def load(source: str | os.PathLike[str], device: DeviceName | torch.device = "au
     """
     compute = Compute.choose(device)
     if is_builtin(source):
-        from hae.methods.analogy.builtin import builtin_parts
+        from hae.builtin import builtin_parts
 
         return Model(*builtin_parts(), compute.device)
     if str(source).startswith("models:/"):

@@ -39,7 +39,7 @@ def _upload(options: Options, store: Store, source: Source) -> None:
         if file:
             flags += [f"--{flag}", upload_file(store, local_copy(file))]
     if (origin := options.recipe.origin) and options.origin:
-        flags += ["--init" if origin.tuned else "--from", upload_origin(store, origin, options.origin)]
+        flags += ["--init" if origin.tuned else "--from", upload_origin(store, origin.digest, options.origin)]
     log.info("The store holds all that the nodes need. Train with:\npython -m pipeline.run all %s", shlex.join(flags))
 
 

@@ -1,20 +1,27 @@
 """The method that a study works on, and the stages and settings that its scores depend on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 from hae.configs import with_settings
-from hae.methods import METHODS, PAPERS_METHOD, Edit, declared_options, with_mixed
+from hae.edits.options import Edit
+from hae.methods import METHODS, PAPERS_METHOD, declared_options, with_mixed
+from hae.methods.implementation import Implementation
 from hae.networks.pretrained import Pretrained
 from hae.recipes.recipe import Recipe
-from pipeline.execution.stage import Stage
+from hae.training.stage import Stage
 from pipeline.graph import STAGES, stages_for
-from pipeline.methods import METHOD_STAGES, MethodStages, stages_of
 
 
 def focused_on(recipe: Recipe, method: str) -> Recipe:
     """The recipe with a method as its default, and without the methods that this one does not need."""
     methods = recipe.methods if recipe.origin else with_mixed([method], recipe.methods)
     return with_settings(recipe, {"methods": methods, "generate.method": method})
+
+
+def _distinct(names: Iterable[Iterable[str]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(chain.from_iterable(names)))
 
 
 @dataclass(frozen=True)
@@ -32,14 +39,28 @@ class Studied:
         return "HAE" if self.name == PAPERS_METHOD else f"HAE ({self.name})"
 
     @property
-    def stages(self) -> MethodStages:
-        """The method's stages, with those of the methods that it mixes."""
-        return stages_of(with_mixed([self.name], self.recipe.trained))
+    def implementation(self) -> Implementation:
+        return METHODS[self.name].implementation
+
+    @property
+    def _with_mixed(self) -> list[Implementation]:
+        return [METHODS[name].implementation for name in with_mixed([self.name], self.recipe.trained)]
+
+    @property
+    def own(self) -> tuple[str, ...]:
+        """The stages that each seed or variant builds for itself, with those of the methods that it mixes."""
+        return _distinct(method.named(role) for role in ("learns", "calibrates") for method in self._with_mixed)
+
+    @property
+    def shared(self) -> tuple[str, ...]:
+        """The earlier stages that those and the model read, which all seeds and variants have in common."""
+        read = _distinct([self.inputs, *(STAGES[name].needs for name in self.own)])
+        return tuple(name for name in read if name not in self.own)
 
     @property
     def trains(self) -> str:
-        """The first stage that each seed or variant builds for itself. Empty for a method that has none."""
-        return next(iter(METHOD_STAGES[self.name].own), "")
+        """The first of the method's own stages. Empty for a method that has none."""
+        return next(iter(self.implementation.named("learns", "calibrates")), "")
 
     @property
     def has_losses(self) -> bool:
@@ -48,16 +69,20 @@ class Studied:
     @property
     def calibrated(self) -> bool:
         """Whether a stage turns its options into a strength, which a trial that trains it must set directly."""
-        return bool(self.stages.calibrates)
+        return any(method.named("calibrates") for method in self._with_mixed)
 
     @property
     def inputs(self) -> tuple[str, ...]:
         """The stages, and `sections` the parts of the recipe, that its scored outputs depend on."""
-        return ("data", *self.stages.model)
+        return ("data", *_distinct(method.model_stages for method in self._with_mixed))
+
+    @property
+    def model_sections(self) -> tuple[str, ...]:
+        return _distinct(method.sections for method in self._with_mixed)
 
     @property
     def sections(self) -> tuple[str, ...]:
-        return ("data", *self.stages.sections, "generate", "metrics")
+        return ("data", *self.model_sections, "generate", "metrics")
 
     @property
     def networks(self) -> set[Pretrained]:

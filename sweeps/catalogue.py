@@ -13,11 +13,11 @@ from hae.data.splits import Splitter, split_classes
 from hae.errors import HaeError, require
 from hae.methods import PAPERS_METHOD
 from hae.recipes.recipe import Recipe
+from hae.training.stage import Stage
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
 from pipeline.cli.startup import check_request, check_writable, gather_weights, networks_of
 from pipeline.cluster.lease import Interrupted, Lease
-from pipeline.execution.stage import Stage
 from pipeline.graph import stages_for
 from pipeline.inputs.data import read_source
 from pipeline.store.artifacts import Store, digest_of, timestamp
@@ -63,7 +63,7 @@ class Study:
 def studies(recipe: Recipe, model: Recipe) -> dict[str, Study]:
     """The studies that are possible for the recipe's default method. `model` has every method that the user keeps."""
     method = Studied(recipe)
-    trained = method.up_to(method.stages.own)
+    trained = method.up_to(method.own)
     possible = {
         "grid": Study(grid.run, stages_for("metrics", recipe), grid.networks, tunes=True, one_method=False),
         "sampling": Study(

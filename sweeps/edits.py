@@ -8,10 +8,10 @@ from itertools import product
 from typing import Any
 
 from hae.configs import with_settings
+from hae.edits.options import Edit, Option, Value
 from hae.errors import HaeError, require, require_between
-from hae.methods import METHODS, Edit, declared_options, taking
-from hae.methods.declaration import Option, Value
-from hae.metrics.references import GenerateConfig
+from hae.methods import METHODS, declared_options, taking
+from hae.recipes.generate import GenerateConfig
 from hae.recipes.recipe import Recipe
 from pipeline.cli.options import varied
 from pipeline.cli.yaml_settings import read_settings

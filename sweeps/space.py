@@ -63,7 +63,7 @@ class Space:
         stage = method.trains
         prefix = f"{stage}."
         known = _settings_of_stage(recipe, stage)
-        values = {name.removeprefix(prefix): ends for name, ends in method.stages.search.items()}
+        values = {name.removeprefix(prefix): ends for name, ends in method.implementation.search.items()}
         if not values:
             values["lr"] = (known["lr"] / 10, known["lr"] * 10)
         given = read_lists(ranges, "losses")
@@ -74,7 +74,7 @@ class Space:
                 values[name] = _checked(recipe, stage, name, f"losses.{typed}", given[typed])
         conditions = {
             name.removeprefix(prefix): (other.removeprefix(prefix), value)
-            for name, (other, value) in method.stages.searched_if.items()
+            for name, (other, value) in method.implementation.searched_if.items()
         }
         return cls(stage, values, conditions)
 

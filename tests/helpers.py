@@ -14,9 +14,10 @@ from hae.configs import with_settings
 from hae.data.glyphs import CHARACTERS, render_glyph
 from hae.networks.pretrained import WeightsConfig
 from hae.recipes.recipe import Recipe
+from hae.training.job import ORIGIN
 from hae.training.trainer import Trainer
 from pipeline.execution.inline import build_here
-from pipeline.execution.job import ORIGIN, Job, Source
+from pipeline.execution.job import Source, StoreJob
 from pipeline.execution.plan import Plan
 from pipeline.graph import EVERY_STAGE, FINAL, stages_for, with_skipped
 from pipeline.inputs.data import read_source
@@ -56,7 +57,7 @@ class Built:
 
     def job(self, name, recipe=None):
         plan = self.plan(name, recipe)
-        return Job(plan.stage.visible(plan.recipe), plan.inputs, self.store, self.source)
+        return StoreJob(plan.stage.config_from(plan.recipe), plan.inputs, self.store, self.source)
 
     def training(self, name, recipe=None):
         return EVERY_STAGE[name].train(self.job(name, recipe))
@@ -75,7 +76,7 @@ def build_in_process(recipe, folder, target="all", data=None, unseen=None, origi
     built = Built(recipe, Store(Folder(folder)), source)
     built.store.initialise()
     if origin:
-        built.artifacts = with_skipped(recipe, {ORIGIN: ensure_origin(built.store, recipe.origin, str(origin))})
+        built.artifacts = with_skipped(recipe, {ORIGIN: ensure_origin(built.store, recipe, str(origin))})
     for stage in stages_for(target, recipe):
         built.ensure(stage.name)
     return built

@@ -24,7 +24,7 @@ from hae.metrics.samples import Samples
 from hae.recipes.recipe import Recipe
 from hae.saving.folder import read_model
 from pipeline.cli.options import parse_options
-from pipeline.execution.job import Job
+from pipeline.execution.job import StoreJob
 from pipeline.graph import STAGES
 from pipeline.inputs.data import read_source
 from pipeline.store.artifacts import Store
@@ -155,7 +155,7 @@ def test_an_old_best_yaml_means_what_it_did_under_any_preset(stores, tmp_path):
 def test_a_stored_trial_is_found(stores):
     old = stores[PHOTOS]
     inputs = {name: artifact for name, artifact in old.plan("metrics").inputs.items() if name != "generate"}
-    job = Job(old.recipe, inputs, old.store)
+    job = StoreJob(old.recipe, inputs, old.store)
     assert Result.read(sampling.trial_of(job, {"keep": 0.8}, "validation")).state == "finished"
     assert Result.read(sampling.trial_of(job, {"keep": 0.7}, "validation")) is None
 

@@ -17,8 +17,8 @@ from hae.data.images import to_pixels
 @pytest.mark.parametrize("file", sorted(Path(__file__).parent.glob("released/models/*.zip")), ids=lambda f: f.stem)
 def test_each_method_generates_the_images_that_it_did(file, tmp_path, monkeypatch):
     # An output that breaks its subject is now drawn again, and the seeded weights break most.
-    monkeypatch.setattr("hae.methods.subjects.Subject._meets", lambda *_: True)
-    monkeypatch.setattr("hae.methods.subjects.Subject.is_in_one_piece", lambda *_: True)
+    monkeypatch.setattr("hae.edits.subjects.Subject._meets", lambda *_: True)
+    monkeypatch.setattr("hae.edits.subjects.Subject.is_in_one_piece", lambda *_: True)
     shutil.unpack_archive(file, tmp_path)
     model = hae.load(tmp_path / "model", "cpu")
     assert set(model.methods) == {output.stem.partition("-")[0] for output in tmp_path.glob("*-*.png")}

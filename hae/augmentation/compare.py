@@ -15,9 +15,9 @@ from hae.augmentation.splits import FOLDS, LEAST_TESTED, plan_tests
 from hae.augmentation.training import FineTuning, WrittenImages
 from hae.compute import Compute
 from hae.data.mirroring import may_mirror
+from hae.edits.options import Edit
 from hae.errors import require, require_at_least, require_between
 from hae.iterables import batched
-from hae.methods import Edit
 from hae.metrics.classifier import ClassifyConfig
 from hae.model import Model
 from hae.networks.backbones import load_backbone

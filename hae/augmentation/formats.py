@@ -13,7 +13,7 @@ from hae.data.depth import editing_range
 from hae.data.images import SUFFIXES, TURNS, eight_bits, open_image, orientation
 from hae.data.rasters import Raster, preview, read_raster
 from hae.data.source_config import Range
-from hae.methods.fields import Field
+from hae.edits.fields import Field
 from hae.transform.pixels import Change, edit_array, edit_image, image_range
 from hae.transform.targets import move_mask_image, move_values
 from hae.writing import whole_file, write_whole

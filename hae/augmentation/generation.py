@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from PIL import Image
 from torch.utils.data import DataLoader
 
 from hae.augmentation.formats import Reference, read_reference
@@ -18,10 +17,10 @@ from hae.data.images import save_png, to_pil
 from hae.data.photos import Photo
 from hae.data.sizes import Size
 from hae.data.source_config import Range
+from hae.edits.fields import Field, unchanged
+from hae.edits.method import PixelEditor, reference_stream
+from hae.edits.options import Edit
 from hae.errors import HaeError, require
-from hae.methods import Edit
-from hae.methods.base import reference_stream
-from hae.methods.fields import Field, unchanged
 from hae.model import Model
 from hae.transform.pixels import Change
 from hae.transform.targets import move_boxes
@@ -62,13 +61,16 @@ class OutputWriter:
     seed: int
     levels: Range | None = None
 
-    def _fields(self, photo: Photo, count: int, boxes: bool) -> Iterable[Field] | None:
-        method = self.model.method(self.edit.method)
-        return method.fields(photo, count, reference_stream([photo], self.seed), self.edit.options, boxes)
+    @property
+    def moves_annotations(self) -> bool:
+        """Whether the method's edits can be applied to masks and boxes."""
+        return isinstance(self.model.method(self.edit.method), PixelEditor)
 
-    def can_move(self, boxes: bool) -> bool:
-        """Whether the method's edits can be applied to masks, or to boxes."""
-        return self._fields(self.model.photo(Image.new("RGB", (64, 64)), "original"), 1, boxes) is not None
+    def _changes(self, photo: Photo, count: int, boxes: bool) -> Iterable[Change]:
+        method = self.model.method(self.edit.method)
+        if isinstance(method, PixelEditor):
+            return method.fields(photo, count, reference_stream([photo], self.seed), self.edit.options, boxes)
+        return self.model.sample([photo], count, self.seed, self.edit)
 
     def __call__(self, task: Task) -> None:
         count = len(task.outputs)
@@ -89,9 +91,7 @@ class OutputWriter:
         has_boxes = any(not isinstance(annotation, Reference | Caption) for annotation in annotations.values())
         photo = self.model.photo(reference.picture(), self.size)
         count = len(task.outputs)
-        changes: Iterable[Change] | None = self._fields(photo, count, has_boxes)
-        if changes is None:
-            changes = self.model.sample([photo], count, self.seed, self.edit)
+        changes = self._changes(photo, count, has_boxes)
         width, height = reference.size
         for index, (change, output) in enumerate(zip(changes, task.outputs, strict=True)):
             if output.exists():

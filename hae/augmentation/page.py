@@ -13,7 +13,7 @@ from hae.data.images import png
 from hae.figures.pages import SECTIONS, render
 from hae.figures.sections import Cell, Section, Table
 from hae.figures.sheets import sheet
-from hae.metrics.intervals import Estimate
+from hae.intervals import Estimate
 from hae.writing import write_whole
 
 CLASSES_SHOWN = 12

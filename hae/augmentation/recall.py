@@ -8,7 +8,7 @@ from torch import Tensor
 from hae.augmentation.arms import NEW_IMAGES, NOTHING, TRIVIAL, Learner
 from hae.augmentation.manifest import Entry, by_label
 from hae.augmentation.splits import Split
-from hae.metrics.intervals import Estimate
+from hae.intervals import Estimate
 from hae.progress import progress
 from hae.seeding import stream
 

@@ -34,7 +34,7 @@ def isolated(work: Callable[..., Result], *given: Any) -> Result:
 def peak_memory_mb(device: torch.device) -> float:
     """Of the tensors on a CUDA device, else of this whole process."""
     if device.type == "cuda":
-        return torch.cuda.max_memory_allocated() / 1e6
+        return torch.cuda.max_memory_reserved() / 1e6
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 

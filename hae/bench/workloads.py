@@ -1,98 +1,50 @@
-"""A recipe's loops and its model, set to work on glyphs.
+"""The rows of `hae bench` that use a finished model, or none."""
 
-The pretrained networks have seeded weights here. They cost the same as the real ones, and nothing trained is kept.
-"""
-
-import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
-from torch import nn
 
-from hae.compute import Compute
-from hae.data.dataset import Dataset, write_dataset
-from hae.data.glyphs import CHARACTERS, class_name, read_glyphs
+from hae.bench.workbench import Workbench
+from hae.data.dataset import Dataset
 from hae.data.images import to_pil, to_signed
-from hae.methods import METHODS, with_mixed
+from hae.methods import PAPERS_METHOD
 from hae.metrics.protocol import MetricsConfig
 from hae.metrics.scores import Measured, Scorer
-from hae.model import Model
-from hae.networks.perceptual import PerceptualName, perceptual_distance
+from hae.model import load
 from hae.recipes.recipe import Recipe
-from hae.saving.config import ModelConfig
-from hae.saving.folder import save_weights
 from hae.seeding import seeded, stream
-from hae.training.state import State
 
-CLASSES, EACH, OUTPUTS = 16, 16, 32
+OUTPUTS, PHOTO_OUTPUTS = 32, 8
 PHOTOS = {"128px": (128, 128), "1mp": (1200, 840), "12mp": (4000, 3000)}
 
 
 @dataclass(frozen=True)
 class Workload:
-    """Each item that is drawn from `steps` does the work of `images` images.
+    """Each item that is drawn from `calls` does the work of `images` images."""
 
-    Attributes:
-        period: The steps after which all lazy penalties have come round.
-        loss: The name of a loss that must fall as it trains, or `error`, which measures something that must.
-    """
-
-    steps: Iterator[Any]
+    calls: Iterator[Any]
     images: int
-    period: int = 1
-    state: State[Any] | None = None
-    loss: str = ""
-    error: Callable[[], float] | None = None
 
 
 @dataclass(frozen=True)
-class Benchmark:
-    """A row of the table. A `repeatable` one draws no noise on the device, so two devices can be compared on it."""
+class Row:
+    """A row of the table.
 
-    workload: Callable[["BenchSetup"], Workload]
-    trains: bool = True
-    repeatable: bool = True
+    Attributes:
+        workload: It is also given the images of a call, if the user chose them.
+        method: The method whose untrained model it needs.
+        comparable: Its calls give tensors, on which two devices can be compared.
+    """
+
+    workload: Callable[[Workbench, int | None], Workload]
+    method: str | None = None
+    comparable: bool = False
     by_default: bool = True
-
-
-class BenchSetup:
-    """What workloads are made from. The loops that it configures never end."""
-
-    def __init__(self, recipe: Recipe, compute: Compute, scratch: Path, batch: int | None = None) -> None:
-        """`batch` takes the place of each loop's batch and micro-batch, and of the images in a call of the model."""
-        self.recipe, self.compute, self.scratch, self.batch = recipe, compute, scratch, batch
-        self.resolution = recipe.data.resolution
-        glyphs, names = read_glyphs(CLASSES, EACH, self.resolution), map(class_name, CHARACTERS[:CLASSES])
-        write_dataset(scratch, glyphs, dict.fromkeys(names, "seen"), rare_below=0, mirror=False)
-        self.data = Dataset(scratch).training()
-
-    def config(self, name: str, **changes: Any) -> Any:
-        sizes = {} if self.batch is None else {"batch": self.batch, "micro_batch": self.batch}
-        return replace(getattr(self.recipe, name), steps=sys.maxsize, **sizes, **changes)
-
-    def weights(self, architecture: str) -> Path:
-        from torchvision.models import get_model
-
-        with seeded(architecture):
-            save_weights(get_model(architecture), file := self.scratch / f"{architecture}.safetensors")
-        return file
-
-    def perceptual(self, name: PerceptualName) -> nn.Module:
-        self.compute.place(distance := perceptual_distance(name, self.weights(name)))
-        return distance
-
-    def model(self, method: str) -> Model:
-        names = with_mixed([method], self.recipe.trained)
-        with seeded("model"):
-            parts = {name: METHODS[name].implementation().untrained(self) for name in names}
-        configs, weights = ({name: each[place] for name, each in parts.items()} for place in (0, 1))
-        return Model(ModelConfig(self.resolution, configs, method), weights, self.compute.device)
 
 
 def _photo(width: int, height: int) -> Image.Image:
@@ -100,41 +52,68 @@ def _photo(width: int, height: int) -> Image.Image:
         return to_pil(torch.randint(256, (1, 3, 12, 16), dtype=torch.uint8))[0].resize((width, height))
 
 
-def _transform(method: str | None, setup: BenchSetup) -> Workload:
-    """Of PIL images at 224 px, on one thread, as in a DataLoader's worker. With no method, TrivialAugmentWide."""
-    from torchvision.transforms import v2
+def _glyphs(bench: Workbench, number: int) -> torch.Tensor:
+    data = Dataset(bench.input("data"))
+    return data.pixels(torch.arange(number) % len(data.ids))
 
-    transform, photo = setup.model(method).transform(1) if method else v2.TrivialAugmentWide(), _photo(224, 224)
 
-    def steps() -> Iterator[Any]:
+def _transforming(transform: Callable[[Image.Image], Any]) -> Workload:
+    """PIL images of 224 px, on one thread, as in a DataLoader's worker."""
+    photo = _photo(224, 224)
+
+    def calls() -> Iterator[Any]:
         threads = torch.get_num_threads()
         while True:
             torch.set_num_threads(1)
-            made = [transform(photo) for _ in range(OUTPUTS)]
+            outputs = [transform(photo) for _ in range(OUTPUTS)]
             torch.set_num_threads(threads)
-            yield made
+            yield outputs
 
-    return Workload(steps(), OUTPUTS)
+    return Workload(calls(), OUTPUTS)
 
 
-def _generate(setup: BenchSetup) -> Workload:
+def _transform(bench: Workbench, _batch: int | None) -> Workload:
+    return _transforming(bench.model(bench.recipe.generate.method).transform(1))
+
+
+def _builtin_transform(_bench: Workbench, _batch: int | None) -> Workload:
+    return _transforming(load("builtin", "cpu").transform(1))
+
+
+def _trivial_augment(_bench: Workbench, _batch: int | None) -> Workload:
+    from torchvision.transforms import v2
+
+    return _transforming(v2.TrivialAugmentWide())
+
+
+def _invert(bench: Workbench, batch: int | None) -> Workload:
+    method = bench.model(PAPERS_METHOD).geodesic
+    pixels = _glyphs(bench, batch or OUTPUTS)
+    return Workload((method.invert(pixels) for _ in count()), len(pixels))
+
+
+def _generate(bench: Workbench, batch: int | None) -> Workload:
     """The outputs of one reference, by the recipe's default method."""
-    model, n = setup.model(setup.recipe.generate.method), setup.batch or OUTPUTS
-    reference = setup.data.pixels(torch.arange(1))[0]
+    model = bench.model(bench.recipe.generate.method)
+    n = batch or OUTPUTS
+    (reference,) = _glyphs(bench, 1)
     return Workload((to_signed(model.outputs(reference, n, seed, model.edit())) for seed in count()), n)
 
 
-def _generate_photo(method: str, width: int, height: int, setup: BenchSetup) -> Workload:
-    """Eight outputs of a colour photo, at its own size."""
-    photo, model, n = _photo(width, height), setup.model(method), setup.batch or 8
+def _generate_photo(width: int, height: int, bench: Workbench, batch: int | None) -> Workload:
+    """The outputs of a colour photo, at its own size."""
+    photo = _photo(width, height)
+    model = bench.model(bench.recipe.generate.method)
+    n = batch or PHOTO_OUTPUTS
     return Workload((len(model.generate([photo], n, seed=seed, size="original")) for seed in count()), n)
 
 
-def _scoring(rows: int, _setup: BenchSetup) -> Workload:
+def _scoring(rows: int, _bench: Workbench, _batch: int | None) -> Workload:
     """Random features of the three networks' widths: so many real rows in 100 classes, and 6,400 outputs."""
 
     def features(label: int, count: int) -> dict[str, torch.Tensor]:
-        widths, draw = {"dinov2": 384, "resnet18": 512, "inception": 2048}, stream("features", label, count)
+        widths = {"dinov2": 384, "resnet18": 512, "inception": 2048}
+        draw = stream("features", label, count)
         return {
             name: torch.randn(count, width, generator=draw) + (torch.arange(width) == label) * 4
             for name, width in widths.items()
@@ -150,15 +129,17 @@ def _scoring(rows: int, _setup: BenchSetup) -> Workload:
     return Workload((score() for _ in count()), rows)
 
 
-def benchmarks(recipe: Recipe) -> dict[str, Benchmark]:
-    """The rows of the recipe's methods, with the training loops first."""
-    rows = {name: row for each in recipe.trained for name, row in METHODS[each].implementation().benchmarks().items()}
-    rows["generate"] = Benchmark(_generate, trains=False)
-    if not METHODS[method := recipe.generate.method].inverts:
-        for name, sides in PHOTOS.items():
-            rows[f"generate_{name}"] = Benchmark(partial(_generate_photo, method, *sides), False, False)
-        rows["transform"] = Benchmark(partial(_transform, method), False, False)
-    rows["trivial_augment"] = Benchmark(partial(_transform, None), False, False, by_default=False)
+def model_rows(recipe: Recipe) -> dict[str, Row]:
+    method = recipe.generate.method
+    rows = {}
+    if PAPERS_METHOD in recipe.trained:
+        rows["invert"] = Row(_invert, PAPERS_METHOD, comparable=True)
+    rows["generate"] = Row(_generate, method, comparable=True)
+    if not recipe.model[method].implementation.inverts:
+        rows |= {f"generate_{name}": Row(partial(_generate_photo, *sides), method) for name, sides in PHOTOS.items()}
+        rows["transform"] = Row(_transform, method)
+    rows["transform_builtin"] = Row(_builtin_transform, by_default=False)
+    rows["trivial_augment"] = Row(_trivial_augment, by_default=False)
     for thousands in (25, 50, 100):
-        rows[f"scoring_{thousands}k"] = Benchmark(partial(_scoring, 1000 * thousands), False, False, by_default=False)
-    return dict(sorted(rows.items(), key=lambda item: not item[1].trains))
+        rows[f"scoring_{thousands}k"] = Row(partial(_scoring, 1000 * thousands), by_default=False)
+    return rows

@@ -78,7 +78,7 @@ def _require_carried(originals: "Originals", writer: "OutputWriter") -> None:
         originals.require_resizable()
     if originals.placed_annotations:
         require(
-            writer.can_move(boxes=bool(originals.box_files)),
+            writer.moves_annotations,
             f"{writer.edit.method} cannot move masks or boxes such as {originals.placed_annotations[0]}: "
             "use builtin or another --method, or pass --no-annotations",
         )

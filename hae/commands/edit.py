@@ -33,6 +33,7 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from hae.data.images import write_pngs
+    from hae.edits.method import latent_space
 
     require_between(-STRONGEST, STRONGEST, strength=options.strength)
     paths, stems = find_images(options.images, options.out)
@@ -44,6 +45,7 @@ def run(options: argparse.Namespace) -> None:
     for path, photo, file in progress(
         zip(paths, read_photos(model, paths, options.size), files, strict=True), "editing", len(paths)
     ):
-        write_pngs([method.transfer(photo, start, end, options.strength, edit.options)], [file])
+        space = latent_space(method, "carry an edit to another image")
+        write_pngs([space.transfer(photo, start, end, options.strength, edit.options)], [file])
         check_inversion(path, photo, method)
     print(f"wrote {len(files)} images to {options.out}")

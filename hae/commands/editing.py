@@ -3,8 +3,8 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from hae.methods import METHODS, Edit, declared_options, taking
-from hae.methods.declaration import Option
+from hae.edits.options import Edit, Option
+from hae.methods import METHODS, declared_options, taking
 
 if TYPE_CHECKING:
     from hae.model import Model

@@ -33,6 +33,7 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from hae.data.images import write_pngs
+    from hae.edits.method import latent_space, unedited
 
     require_count(options.n)
     paths, stems = find_images(options.images, options.out)
@@ -51,7 +52,8 @@ def run(options: argparse.Namespace) -> None:
         if options.parent_radius is None:
             made = model.sample([photo], options.n, options.seed, edit)
         else:
-            made = method.relatives(photo, options.n, options.seed, options.parent_radius, edit.options)
+            space = latent_space(method, "make related classes")
+            made = space.relatives(photo, options.n, options.seed, options.parent_radius, edit.options)
         check_inversion(path, photo, method, report=options.inversions)
-        write_pngs(chain(made, [method.reconstruct(photo)] if options.inversions else []), files)
+        write_pngs(chain(made, [unedited(method, photo)] if options.inversions else []), files)
     print(f"wrote {len(paths) * options.n} images to {options.out}")

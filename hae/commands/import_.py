@@ -53,8 +53,8 @@ def _seen_codes(model: "Model", options: argparse.Namespace) -> "Tensor":
 
 def run(options: argparse.Namespace) -> None:
     from hae.compute import Compute
+    from hae.importing import model_parts
     from hae.methods.geodesic.importing import read_checkpoint
-    from hae.methods.geodesic.importing.models import model_parts
     from hae.model import Model
     from hae.saving.folder import write_model
 

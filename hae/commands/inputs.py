@@ -15,7 +15,7 @@ from hae.text import file_key, free_stem, printable
 
 if TYPE_CHECKING:
     from hae.data.photos import Photo
-    from hae.methods.base import Method
+    from hae.edits.method import Method
     from hae.model import Model
 
 
@@ -76,10 +76,11 @@ def read_photos(model: "Model", paths: Sequence[Path], size: str | None) -> Iter
 
 def check_inversion(path: Path, photo: "Photo", method: "Method", report: bool = False) -> None:
     """Warn if the method loses much of the photo before any edit. With `report`, say how much in any case."""
+    from hae.edits.method import unedited
     from hae.metrics.inversion import POOR, inversion_error, loss_in_words
 
     name = printable(str(path))
-    inversion = method.reconstruct(replace(photo, frame=None))
+    inversion = unedited(method, replace(photo, frame=None))
     lost = float(inversion_error(photo.pixels, inversion[None]))
     if lost > POOR:
         print(f"warning: {name} inverts poorly: {loss_in_words(lost)}", file=sys.stderr)

@@ -87,10 +87,10 @@ def _summary(listing: "Listing", audit: "Audit", roles: "dict[str, Role]", rare_
 def run(options: argparse.Namespace) -> None:
     from hae.configs import build
     from hae.data.audit import Audit
-    from hae.data.contact import contact_sheet
     from hae.data.dataset import DataConfig
     from hae.data.sources import open_source
     from hae.data.splits import assign_roles, read_class_names
+    from hae.figures.contact import contact_sheet
     from hae.recipes.presets import preset_named
 
     file = _sheet_file(options)

@@ -23,6 +23,7 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from hae.data.images import write_pngs
+    from hae.edits.method import latent_space
 
     require_count(options.n, 2)
     paths = [options.start, options.end]
@@ -32,7 +33,7 @@ def run(options: argparse.Namespace) -> None:
     model = hae.load(options.model, options.device)
     method = model.method((edit := asked_edit(model, options)).method)
     start, end = read_photos(model, paths, options.size)
-    frames = method.interpolate(start, end, options.n, edit.options)
+    frames = latent_space(method, "interpolate").interpolate(start, end, options.n, edit.options)
     for path, photo in zip(paths, (start, end), strict=True):
         check_inversion(path, photo, method)
     write_pngs(progress(frames, "writing", len(files)), files)

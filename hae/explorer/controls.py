@@ -5,8 +5,8 @@ from typing import Any
 
 import gradio as gr
 
+from hae.edits.options import Option
 from hae.methods import METHODS
-from hae.methods.declaration import Option
 from hae.model import Model
 
 State = dict[str, Any]
@@ -36,7 +36,7 @@ def control_states(
     """
     switches = {option.name: True for option in METHODS[method].options if option.kind is bool}
     values = switches | model.edit(method).options | dict(values)
-    spans = model.method(method).spans(values)
+    spans = {option.name: option.narrowed(values) for option in METHODS[method].options if option.narrowed}
     states = {}
     for name, option in options.items():
         value = values.get(name, option.default)

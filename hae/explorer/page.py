@@ -14,11 +14,13 @@ from torch import Tensor
 
 from hae.data.images import decode_whole
 from hae.data.sizes import Size
+from hae.edits.method import latent_space
+from hae.edits.options import Edit, value_in_words
 from hae.errors import HaeError
 from hae.explorer.controls import control_states, option_control
 from hae.explorer.uploads import SAMPLE_CREDIT, Upload, sample_photo
 from hae.explorer.views import Views, hint, write_archive
-from hae.methods import METHODS, Edit, checked_edit, is_builtin, value_in_words
+from hae.methods import METHODS, checked_edit, is_builtin
 from hae.model import Model
 
 RESULTS = 12
@@ -122,7 +124,8 @@ def build_page(views: Views, name: str) -> gr.Blocks:
         def outputs(given: dict[Any, Any], at: Size) -> Iterable[Tensor]:
             first, edit = given[photo].at(at), asked(given)
             if given[interpolating]:
-                return model.method(edit.method).interpolate(first, given[second].at(at), RESULTS, edit.options)
+                space = latent_space(model.method(edit.method), "interpolate")
+                return space.interpolate(first, given[second].at(at), RESULTS, edit.options)
             return model.sample([first], RESULTS, int(given[seed] or 0), edit)
 
         def show(given: dict[Any, Any]) -> dict[Any, Any]:
@@ -131,7 +134,7 @@ def build_page(views: Views, name: str) -> gr.Blocks:
             if given[interpolating] and given[second] is None:
                 return {disk: views.disk(first, first.pixels[:0], name), export: gr.update(visible=False)}
             results = torch.stack([*outputs(given, at)])
-            resized = METHODS[name].inverts and at != "resolution"
+            resized = METHODS[name].implementation.inverts and at != "resolution"
             return {
                 frames if given[interpolating] else made: views.results(results, stem_of(given), whole, resized),
                 disk: views.disk(first, results, name),

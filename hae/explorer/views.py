@@ -15,10 +15,9 @@ from torch import Tensor
 from hae import ball
 from hae.data.images import png, to_pil
 from hae.data.photos import Photo, resize
+from hae.edits.method import Inverter, LatentSpace, Neighbourhood, latent_space
 from hae.explorer.disk import Disk
 from hae.figures.pages import load_template
-from hae.methods import METHODS
-from hae.methods.base import Neighbourhood
 from hae.metrics.inversion import POOR, inversion_error, loss_in_words
 from hae.model import Model
 
@@ -59,9 +58,10 @@ class Views:
 
     def photo(self, photo: Photo, method: str, caption: str) -> str:
         """Beside its inversion, if the method starts from one."""
-        if not METHODS[method].inverts:
+        inverter = self.model.method(method)
+        if not isinstance(inverter, Inverter):
             return _show("photo", files=_files(photo.unedited[None]), caption=caption, lost=None, poor=False)
-        inversion = self.model.method(method).reconstruct(Photo(photo.pixels))[None]
+        inversion = inverter.reconstruct(Photo(photo.pixels))[None]
         lost = float(inversion_error(photo.pixels, inversion))
         return _show(
             "photo",
@@ -90,7 +90,8 @@ class Views:
         if not (found := self._surroundings(photo.pixels, method)):
             return ""
         around, disk, seen = found
-        points = self.model.method(method).points(torch.cat([photo.pixels, resize(made, *photo.pixels.shape[2:])]))
+        space = latent_space(self.model.method(method), "place images")
+        points = space.points(torch.cat([photo.pixels, resize(made, *photo.pixels.shape[2:])]))
         layers = {"seen": seen, "near": around.seen[around.nearest], "made": points[1:], "own": points[:1]}
         return _show(
             "disk",
@@ -109,7 +110,8 @@ class Views:
     def _survey(self, pixels: Tensor, name: str) -> tuple[Neighbourhood, Disk, Tensor] | None:
         """With the photo's disk, and the seen codes that are drawn on it."""
         method = self.model.method(name)
-        if not (around := method.neighbourhood(Photo(pixels))):
+        if not isinstance(method, LatentSpace):
             return None
+        around = method.neighbourhood(Photo(pixels))
         some = around.seen[:: math.ceil(len(around.seen) / DOTS)]
         return around, Disk(method.points(pixels)[0], some, around.hyperbolic), some

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hae.figures.tables import csv_file, heading, latex_file, with_interval
-from hae.metrics.intervals import Estimate
+from hae.intervals import Estimate
 
 Cell = str | Estimate
 

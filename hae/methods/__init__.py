@@ -1,13 +1,13 @@
-"""The generation methods, and how a caller's options choose among them."""
+"""The table of methods, and how a caller's options choose among them."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hae.edits.options import Edit, Option
 from hae.errors import require
 from hae.methods import analogy, auto, geodesic, warp
-from hae.methods.declaration import Declaration, Option, Value
+from hae.methods.declaration import Declaration
 
 METHODS: dict[str, Declaration] = {
     "geodesic": geodesic.DECLARATION,
@@ -23,25 +23,6 @@ def is_builtin(source: object) -> bool:
     return source == "builtin" and not Path("builtin").is_dir()
 
 
-@dataclass(frozen=True)
-class Edit:
-    """A method, with values for its options."""
-
-    method: str
-    options: dict[str, Any]
-
-    def __str__(self) -> str:
-        return in_words(self.options)
-
-
-def value_in_words(value: Value) -> str:
-    return str(value).lower() if isinstance(value, bool | str) else f"{value:g}"
-
-
-def in_words(options: Mapping[str, Value]) -> str:
-    return ", ".join(f"{name} {value_in_words(value)}" for name, value in options.items())
-
-
 def declared_options() -> dict[str, Option]:
     """Methods may share an option."""
     return {option.name: option for declaration in METHODS.values() for option in declaration.options}
@@ -54,8 +35,9 @@ def taking(*options: str) -> list[str]:
 
 def with_mixed(names: Collection[str], among: Collection[str]) -> tuple[str, ...]:
     """The methods, and those `among` a model's that they mix."""
-    mixes = any(METHODS[name].mixes for name in names)
-    return tuple(n for n, each in METHODS.items() if n in names or (mixes and n in among and each.edits_pixels))
+    if any(METHODS[name].implementation.mixes for name in names):
+        names = [*names, *(name for name in among if METHODS[name].implementation.mixable)]
+    return tuple(name for name in METHODS if name in names)
 
 
 def require_method(name: object, setting: str = "method") -> None:

@@ -1,12 +1,8 @@
-"""The model's outputs, and the cheap ones that they must be compared with."""
-
-from collections.abc import Iterable
+"""The cheap outputs that a model's must be compared with."""
 
 import torch
 from torch import Tensor
 
-from hae.methods import METHODS, Edit
-from hae.model import Model
 from hae.seeding import derive_seed, seeded
 
 CROP_AREA = (0.6, 1.0)
@@ -16,11 +12,8 @@ BASELINES = {
     "crop_flip": "Crop+flip",
     "trivial": "TrivialAugmentWide",
 }
-
-
-def baselines_of(methods: Iterable[str]) -> list[str]:
-    inverts = any(METHODS[name].inverts for name in methods)
-    return [name for name in BASELINES if name != "inversion" or inverts]
+# Those that need no model.
+FREE_BASELINES = ("copy", "crop_flip", "trivial")
 
 
 def crop_flip(pixels: Tensor, n: int, mirror: bool, seed: int, trivial: bool = False) -> Tensor:
@@ -45,16 +38,3 @@ def baseline_outputs(name: str, references: Tensor, counts: list[int], mirror: b
         each[:n]
         for each, n in zip(crop_flip(references, max(counts), mirror, seed, name == "trivial"), counts, strict=True)
     ]
-
-
-def make_outputs(
-    source: Edit | str, model: Model | None, references: Tensor, counts: list[int], mirror: bool, seed: int
-) -> list[Tensor]:
-    """The same by an edit or any baseline. An inversion gives one image too."""
-    if isinstance(source, str) and source != "inversion":
-        return baseline_outputs(source, references, counts, mirror, seed)
-    assert model is not None
-    if isinstance(source, Edit):
-        return [model.outputs(pixels, n, seed, source) for pixels, n in zip(references, counts, strict=True)]
-    inverting = next(model.method(name) for name in model.methods if METHODS[name].inverts)
-    return list(inverting.inversions(references)[:, None])

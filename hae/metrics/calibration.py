@@ -11,9 +11,9 @@ from torch import Tensor
 from hae.data.dataset import Dataset
 from hae.data.photos import as_photos
 from hae.data.same_class import labels_of
+from hae.edits.keep import USUAL_KEEP, Calibration
+from hae.edits.method import Method
 from hae.errors import require, require_at_least
-from hae.methods.base import Method
-from hae.methods.calibration import USUAL_KEEP, Calibration
 from hae.metrics.probe import LinearProbe
 from hae.metrics.references import reference_rows
 from hae.networks.extractors import require_patches

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from hae.intervals import Estimate, jackknife, share_of
 from hae.metrics.frechet import Moments, frechet_distance
-from hae.metrics.intervals import Estimate, jackknife, share_of
 from hae.seeding import stream
 
 PARTS = 10

@@ -16,7 +16,7 @@ from hae.data.mirroring import may_mirror
 from hae.data.names import stem_of
 from hae.errors import require, require_between
 from hae.figures.sheets import sheet
-from hae.metrics.baselines import baseline_outputs, baselines_of
+from hae.metrics.baselines import FREE_BASELINES, baseline_outputs
 from hae.metrics.distribution import parts_for
 from hae.metrics.folders import ImageFolder
 from hae.metrics.protocol import FIELD_OUTPUTS, MetricsConfig
@@ -166,7 +166,7 @@ class Evaluation:
         for folder, classes in zip(self.folders, self.scored_files(config), strict=True):
             scores[str(folder.path)] = score(folder, classes)
             if not baselines and self._sources(classes):
-                baselines = {name: score(folder, classes, name) for name in baselines_of(())}
+                baselines = {name: score(folder, classes, name) for name in FREE_BASELINES}
         return {
             "protocol": config.protocol,
             "size": self.size,

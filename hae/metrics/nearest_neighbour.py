@@ -5,14 +5,14 @@ import torch.nn.functional as F
 
 from hae.data.dataset import Dataset
 from hae.data.splits import Role
-from hae.methods.base import Method
-from hae.metrics.intervals import share_of
+from hae.edits.method import Inverter
+from hae.intervals import share_of
 from hae.seeding import shuffled
 
 MOST_CLASSES, MOST_EMBEDDED = 200, 48
 
 
-def nearest_neighbour_scores(method: Method, data: Dataset, role: Role, seed: int) -> dict[str, float]:
+def nearest_neighbour_scores(method: Inverter, data: Dataset, role: Role, seed: int) -> dict[str, float]:
     """In each of its spaces: how often an image's nearest, among one image of each class, is of its own class.
 
     Nearness is the cosine about the mean of all, and each score comes with its interval's ends.

@@ -8,7 +8,7 @@ from torch import Tensor
 from hae.data.dataset import Dataset
 from hae.data.splits import Role
 from hae.errors import require, require_at_least
-from hae.metrics.references import GenerateConfig, reference_rows
+from hae.metrics.references import ReferencesConfig, reference_rows
 from hae.networks.extractors import require_patches
 from hae.networks.perceptual import SCORE_SUFFIX, PerceptualName
 from hae.networks.pretrained import Pretrained
@@ -83,7 +83,7 @@ class HeldOut:
     real: Tensor
 
 
-def held_out(data: Dataset, role: Role, generate: GenerateConfig, metrics: MetricsConfig, seed: int) -> list[HeldOut]:
+def held_out(data: Dataset, role: Role, generate: ReferencesConfig, metrics: MetricsConfig, seed: int) -> list[HeldOut]:
     """No real image is anyone's reference."""
     standard, classes = metrics.protocol == "standard", []
     for name in data.scored(role):

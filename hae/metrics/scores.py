@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from hae.compute import Compute
 from hae.data.images import to_signed
 from hae.data.same_class import labels_of
+from hae.intervals import Estimate, mean_of, share_of
 from hae.metrics.distribution import RowBuffer, compare, parts_for, real_set
 from hae.metrics.diversity import as_the_field_sees, mean_pair_distance
-from hae.metrics.intervals import Estimate, mean_of, share_of
 from hae.metrics.one_shot import one_shot_hits
 from hae.metrics.probe import LinearProbe
 from hae.metrics.protocol import MetricsConfig

@@ -1,10 +1,8 @@
 """Feature networks that score and cluster images. Each maps uint8 [N, 3, H, W] to [N, D]."""
 
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +12,7 @@ from hae.errors import HaeError, require
 from hae.networks import pretrained
 
 BATCH = 64
+INCEPTION_SIDE = 299
 _DINOV2_BLOCK_PARTS = {
     "norm1": "norm1",
     "norm2": "norm2",
@@ -88,13 +87,10 @@ class Inception(nn.Module):
 
     def __init__(self, file: Path, legacy: bool = False) -> None:
         from cleanfid import inception_pytorch as fid
-        from cleanfid.resize import build_resizer
         from torchvision.models import Inception3
 
         super().__init__()
-        with warnings.catch_warnings():  # The legacy resizer would turn all warnings off for good.
-            self.resize = build_resizer("legacy_pytorch" if legacy else "clean")
-        self.middle = 127.5 if legacy else 128
+        self.legacy = legacy
         # clean-fid's own constructor can only download. These are its blocks that differ from torchvision's.
         self.net = net = Inception3(aux_logits=False, init_weights=False)
         net.Mixed_5b, net.Mixed_5c, net.Mixed_5d = map(fid.FIDInceptionA, (192, 256, 288), (32, 64, 64))
@@ -105,8 +101,10 @@ class Inception(nn.Module):
         pretrained.fill(net, pretrained.read_weights(file), "inception")
 
     def forward(self, pixels: Tensor) -> Tensor:
-        resized = np.stack([self.resize(image) for image in pixels.permute(0, 2, 3, 1).cpu().numpy()])
-        return self.net(torch.from_numpy(resized).permute(0, 3, 1, 2).to(pixels.device) / self.middle - 1)
+        """torch's antialiased bicubic filter is Pillow's, which clean-fid applies on the CPU, channel by channel."""
+        mode = "bilinear" if self.legacy else "bicubic"
+        resized = nn.functional.interpolate(pixels.float(), INCEPTION_SIDE, mode=mode, antialias=not self.legacy)
+        return self.net(resized.clamp(0, 255) / (127.5 if self.legacy else 128) - 1)
 
 
 def in_batches(network: nn.Module, device: torch.device) -> Callable[[Tensor], Tensor]:

@@ -9,7 +9,7 @@ from typing import Literal
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from hae.compute import constant
@@ -135,3 +135,7 @@ def resnet18(file: Path) -> nn.Module:
     network.fc = nn.Identity()
     fill(network, read_weights(file), "resnet18")
     return network
+
+
+def save_weights(network: nn.Module, file: Path) -> None:
+    save_file({key: value.contiguous() for key, value in network.state_dict().items()}, file)

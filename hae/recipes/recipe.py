@@ -1,29 +1,38 @@
 """Every setting that affects a result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
+from typing import Any, get_type_hints
 
+from hae.configs import part_of
 from hae.data.dataset import DataConfig
 from hae.errors import require, require_at_least
+from hae.figures.config import ReportConfig
 from hae.geometry.config import SurveyConfig
 from hae.geometry.disentangling.training import DisentangleConfig
 from hae.methods import METHODS, PAPERS_METHOD, require_method
-from hae.methods.analogy.guides import AnalogyConfig
-from hae.methods.auto.calibration import AutoConfig
 from hae.methods.geodesic.importing.origin import Origin
-from hae.methods.geodesic.report import ReportConfig
-from hae.methods.geodesic.training.autoencoder import HaeConfig
-from hae.methods.geodesic.training.psp import PspConfig
-from hae.methods.geodesic.training.stylegan2 import StyleGan2Config
-from hae.methods.warp.training import WarpConfig
+from hae.methods.implementation import ConfiguredMethod
 from hae.metrics.calibration import CalibrateConfig
 from hae.metrics.classifier import ClassifyConfig
 from hae.metrics.protocol import MetricsConfig
-from hae.metrics.references import GenerateConfig
+from hae.recipes.generate import GenerateConfig
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """One section for each stage.
+def _method_sections() -> type:
+    sections: dict[str, type] = {}
+    for declaration in METHODS.values():
+        types = get_type_hints(declaration.implementation.settings)
+        sections |= {name: types[name] for name in declaration.implementation.sections}
+    fields = [(name, kind, field(default_factory=kind)) for name, kind in sections.items()]
+    return make_dataclass("MethodSections", fields, frozen=True, kw_only=True)
+
+
+MethodSections: Any = _method_sections()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(MethodSections):
+    """The sections that all methods share, and those that each declares.
 
     Args:
         seed: Seeds the class split, the weights, the batches and the samples.
@@ -32,11 +41,8 @@ class Recipe:
     """
 
     seed: int = 0
+    methods: tuple[str, ...] = (PAPERS_METHOD,)
     data: DataConfig = field(default_factory=DataConfig)
-    stylegan2: StyleGan2Config = field(default_factory=StyleGan2Config)
-    psp: PspConfig = field(default_factory=PspConfig)
-    hae: HaeConfig = field(default_factory=HaeConfig)
-    warp: WarpConfig = field(default_factory=WarpConfig)
     calibrate: CalibrateConfig = field(default_factory=CalibrateConfig)
     generate: GenerateConfig = field(default_factory=GenerateConfig)
     metrics: MetricsConfig = field(default_factory=MetricsConfig)
@@ -44,9 +50,6 @@ class Recipe:
     report: ReportConfig = field(default_factory=ReportConfig)
     disentangle: DisentangleConfig = field(default_factory=DisentangleConfig)
     survey: SurveyConfig = field(default_factory=SurveyConfig)
-    analogy: AnalogyConfig = field(default_factory=AnalogyConfig)
-    auto: AutoConfig = field(default_factory=AutoConfig)
-    methods: tuple[str, ...] = (PAPERS_METHOD,)
     origin: Origin | None = None
 
     def __post_init__(self) -> None:
@@ -67,13 +70,23 @@ class Recipe:
             f"--from and --init need {PAPERS_METHOD} among the methods",
         )
         for name in self.trained:
-            METHODS[name].implementation().check(self)
+            self._configured(name)  # A method's settings check themselves.
+
+    def _configured(self, name: str) -> ConfiguredMethod:
+        implementation = METHODS[name].implementation
+        return ConfiguredMethod(implementation, part_of(self, implementation.settings))
 
     @property
     def trained(self) -> tuple[str, ...]:
         """The methods that the model holds, in the order in which they are built."""
         return tuple(name for name in METHODS if name in self.methods)
 
-    def keeps(self, network: str) -> bool:
-        """Whether the generator, the encoder or the autoencoder is imported, and not trained."""
-        return self.origin is not None and network in self.origin.networks and not self.origin.tuned
+    @property
+    def model(self) -> dict[str, ConfiguredMethod]:
+        """Those methods with their settings, for a stage that loads the model."""
+        return {name: self._configured(name) for name in self.trained}
+
+    @property
+    def mixable(self) -> dict[str, ConfiguredMethod]:
+        """Those of them that edit pixels, for a mixture."""
+        return {name: self._configured(name) for name in self.trained if METHODS[name].implementation.mixable}

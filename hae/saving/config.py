@@ -46,7 +46,7 @@ def from_json(stored: dict[str, Any], version: int) -> ModelConfig:
     for name in values["methods"]:
         require_method(name, "each method of a model")
     values["methods"] = {
-        name: build(declaration.implementation().Config, values["methods"][name], f"{name}.")
+        name: build(declaration.implementation.method.Config, values["methods"][name], f"{name}.")
         for name, declaration in METHODS.items()
         if name in values["methods"]
     }

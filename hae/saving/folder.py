@@ -8,13 +8,13 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import Tensor
 
 from hae import legacy
 from hae.data import fingerprints
+from hae.edits.method import Weights
 from hae.errors import require, require_format
 from hae.methods import PAPERS_METHOD
-from hae.methods.base import Weights
 from hae.networks.pretrained import read_weights
 from hae.saving.config import MODEL_FORMAT, ModelConfig, from_json, to_json
 
@@ -24,10 +24,6 @@ LARGEST_CONFIG = 64 << 20
 CHECKSUM = "sha256"
 # So many zeros in a row are no part of a table.
 ZERO_RUN = 128
-
-
-def save_weights(network: nn.Module, file: Path) -> None:
-    save_file({key: value.contiguous() for key, value in network.state_dict().items()}, file)
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> str:

@@ -20,6 +20,8 @@ from hae.training.verification import Comparison, Snapshot
 LEAST_STEPS_TO_CAPTURE, LEAST_STEPS_TO_COMPILE = 200, 5000
 # A layer that starts at zero hides the gradients behind it, so the first steps are plain.
 PLAIN_STEPS = 8
+# A short trial of a stage has captured R1, the last phase, after 17 steps, and is timed over two more rounds.
+STEPS_TO_SETTLE = 49
 # Steps between checks. The gap grows fourfold each time, up to the longest.
 FIRST_GAP, LONGEST_GAP = 100, 10_000
 
@@ -29,7 +31,7 @@ class Acceleration:
     """How a stage's phases are sped up. By default they are not.
 
     Attributes:
-        compiles: Use torch.compile, and let cuDNN search for its fastest kernels.
+        compiles: Whether torch.compile is used.
         capture: From work to a function that replays it.
     """
 

@@ -15,6 +15,8 @@ from torch import Tensor, nn
 from hae.training.batches import LoopConfig
 from hae.training.state import State
 
+LONGEST_PERIOD = 128
+
 # The logged values of a phase, each averaged over the step's whole batch, on the device.
 Means = Mapping[str, Tensor]
 
@@ -121,6 +123,12 @@ class Loop:
     max_grad_norm: float | None = None
     averaged: Sequence[Tensor] = ()
     scratch: Sequence[Tensor] = ()
+
+    @property
+    def period(self) -> int:
+        """The steps in which all the lazy phases of a young run come round."""
+        due = [[phase.due(step) for phase in self.phases] for step in range(2 * LONGEST_PERIOD)]
+        return next((period for period in range(1, LONGEST_PERIOD) if due[period:] == due[:-period]), LONGEST_PERIOD)
 
 
 def running_statistics(network: nn.Module) -> list[Tensor]:

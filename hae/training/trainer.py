@@ -36,6 +36,9 @@ class Trainer:
     """Takes a loop's steps on one worker. Restore any checkpoint first: this takes hold of the state's tensors.
 
     Iterating over it takes the remaining steps, and yields each one's losses.
+
+    Attributes:
+        searches: Whether cuDNN times its kernels for each new shape, which takes up to a minute in all.
     """
 
     def __init__(
@@ -52,6 +55,7 @@ class Trainer:
         self.compute = compute
         self.group = group or ProcessGroup()
         self.acceleration = acceleration or Acceleration.choose(compute, loop)
+        self.searches = self.acceleration.compiles
         self.schedules = [*loop.schedules, *_scheduled_rates(loop, compute.device)]
 
         config = loop.config
@@ -118,7 +122,7 @@ class Trainer:
         """Queue one step on the device, and do not wait for it."""
         config = self.loop.config
         try:
-            with self.compute.training(search=self.acceleration.compiles):
+            with self.compute.training(self.searches):
                 self._step(self.state.step)
         except RuntimeError as error:
             if not is_out_of_memory(error) or config.batch_norm or self.pass_size == config.least_pass:

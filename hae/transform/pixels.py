@@ -9,8 +9,8 @@ from hae.data.depth import BYTES, editing_range, is_deep, own_range
 from hae.data.photos import as_frame
 from hae.data.rasters import Bands
 from hae.data.source_config import Range
+from hae.edits.fields import Field, apply_field
 from hae.errors import HaeError
-from hae.methods.fields import Field, apply_field
 from hae.transform.targets import has_few_colours, move_mask_image, move_values
 
 # A field, or a new image [3, H, W] from a method that draws one.

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -19,10 +18,10 @@ from hae.data.rasters import Bands
 from hae.data.sizes import require_readable
 from hae.data.source_config import Range
 from hae.data.tensors import array_range, as_array, as_pil, require_image
+from hae.edits.fields import Field
+from hae.edits.method import Method, PixelEditor
+from hae.edits.options import Edit
 from hae.errors import HaeWarning, require
-from hae.methods import Edit
-from hae.methods.base import Method
-from hae.methods.fields import Field
 from hae.transform.pixels import Change, edit_array, edit_image, image_range
 from hae.transform.targets import MOST_MASK_COLOURS, has_few_colours, move_boxes, move_mask, move_mask_image
 
@@ -87,8 +86,8 @@ class _Editor:
         """`carried` names what must move with the picture. None if the method cannot move that."""
         photo = self._photo(picture)
         generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
-        fields: Iterable[Field] | None = self.method.fields(photo, 1, generator, self.edit.options, carried == "boxes")
-        if fields is not None:
+        if isinstance(self.method, PixelEditor):
+            fields = self.method.fields(photo, 1, generator, self.edit.options, carried == "boxes")
             return replace(next(iter(fields)), fast=True)
         if carried:
             message = f"{self.edit.method} cannot move {carried}, so such samples stay as they are"

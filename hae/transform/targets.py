@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from hae.methods.fields import Field, read_points
+from hae.edits.fields import Field, read_points
 
 # An image with no more colours than this is taken for a map of classes.
 MOST_MASK_COLOURS = 32

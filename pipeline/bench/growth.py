@@ -3,8 +3,8 @@
 import logging
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 # Stages import these when they first need them, which would count as their time.
 import sklearn.linear_model  # noqa: F401
@@ -12,12 +12,12 @@ import timm  # noqa: F401
 import torch
 
 from hae.bench.meters import isolated, peak_memory_mb
+from hae.configs import with_settings
 from hae.data.glyphs import read_glyphs
-from hae.networks.pretrained import WeightsConfig
 from hae.recipes.recipe import Recipe
 from pipeline.cli.options import Options
 from pipeline.execution.inline import build_here
-from pipeline.execution.job import Job
+from pipeline.execution.job import StoreJob
 from pipeline.execution.plan import Plan
 from pipeline.graph import STAGES, stages_for
 from pipeline.inputs.data import read_source
@@ -25,7 +25,7 @@ from pipeline.inputs.weights import ensure_weights
 from pipeline.store.artifacts import Artifact, Store
 from pipeline.store.backends import Folder
 
-MEASURED, FACTOR = ("data", "latents", "generate", "metrics"), 10
+FACTOR = 10
 # Of the smaller set. Larger images come in fewer, which keeps the files to about 2 GB.
 CLASSES, MOST_PIXELS = 30, 1 << 25
 
@@ -34,13 +34,12 @@ log = logging.getLogger(__name__)
 
 def _grown(recipe: Recipe, factor: int) -> Recipe:
     """The networks take one step: their weights do not change what the other stages cost."""
-    return replace(
-        recipe,
-        **{stage.name: replace(stage.loop(recipe), steps=1) for stage in STAGES.values() if stage.train},  # type: ignore[arg-type]
-        calibrate=replace(recipe.calibrate, strengths=(1.0,), references=2, outputs=1, real_images=2),
-        generate=replace(recipe.generate, references=factor * recipe.generate.references),
-        metrics=replace(recipe.metrics, real_images=factor * recipe.metrics.real_images),
-    )
+    settings: dict[str, Any] = {f"{name}.steps": 1 for name, stage in STAGES.items() if stage.train}
+    settings |= {"calibrate.strengths": (1.0,), "calibrate.references": 2, "calibrate.outputs": 1}
+    settings["calibrate.real_images"] = 2
+    settings["generate.references"] = factor * recipe.generate.references
+    settings["metrics.real_images"] = factor * recipe.metrics.real_images
+    return with_settings(recipe, settings)
 
 
 def _write_files(folder: Path, recipe: Recipe, factor: int) -> int:
@@ -52,9 +51,9 @@ def _write_files(folder: Path, recipe: Recipe, factor: int) -> int:
     return classes * each
 
 
-def _measure(name: str, job: Job) -> tuple[Artifact, dict[str, float]]:
+def _measure(name: str, job: StoreJob) -> tuple[Artifact, dict[str, float]]:
     assert job.source
-    plan = Plan(STAGES[name].under(job.recipe), job.recipe, job.store, job.source, job.inputs, redo=False)
+    plan = Plan(STAGES[name].under(job.config), job.config, job.store, job.source, job.inputs, redo=False)
     began = time.perf_counter()
     artifact = build_here(plan, job)
     return artifact, {"seconds": time.perf_counter() - began, "peak_memory_mb": peak_memory_mb(torch.device("cpu"))}
@@ -66,21 +65,17 @@ def _at_size(options: Options, factor: int, store: Store, folder: Path) -> dict[
     for stage in stages_for("metrics", recipe):
         inputs = {name: built[name] for name in stage.needs}
         inputs |= {name: ensure_weights(store, name, options.weights) for name in stage.networks(recipe)}
-        job = Job(recipe, inputs, store, source, "cpu" if options.device == "cpu" else "auto")
+        job = StoreJob(recipe, inputs, store, source, device="cpu" if options.device == "cpu" else "auto")
         log.info("%s: on %d images", stage.name, images)
         built[stage.name], row = isolated(_measure, stage.name, job)
         rows[stage.name] = {"images": images} | row
     return rows
 
 
-def growth(options: Options, weights: dict[str, Path]) -> dict[str, list[dict[str, float]]]:
-    """For each stage, a row at each size. It runs on the driver's node, each stage in a process of its own.
-
-    `weights` has the folder of each pretrained network.
-    """
-    files = {name: str(next(folder.glob("weights.*"))) for name, folder in weights.items()}
-    options = replace(options, weights=WeightsConfig(**files))
+def growth(options: Options) -> dict[str, list[dict[str, float]]]:
+    """For each stage, a row at each size. It runs on the driver's node, each stage in a process of its own."""
     with tempfile.TemporaryDirectory() as scratch:
         (store := Store(Folder(Path(scratch, "store")))).initialise()
         sizes = [_at_size(options, factor, store, Path(scratch, f"images-{factor}")) for factor in (1, FACTOR)]
-    return {name: [rows[name] for rows in sizes] for name in MEASURED if name in sizes[0]}
+    passing = [name for name in sizes[0] if STAGES[name].run and STAGES[name].role == "shared"]
+    return {name: [rows[name] for rows in sizes] for name in passing}

@@ -8,24 +8,21 @@ from typing import Any
 
 from hae.data.splits import BY_IMAGE
 from hae.errors import require
-from hae.metrics.protocol import FIELD_OUTPUTS
-from hae.networks.pretrained import WeightsConfig
 from hae.recipes.recipe import Recipe
-from hae.training.acceleration import LEAST_STEPS_TO_COMPILE
-from pipeline.bench.run import scratch_lease
+from hae.training.acceleration import LEAST_STEPS_TO_COMPILE, STEPS_TO_SETTLE
+from hae.training.stage import Census, Stage
+from pipeline.bench.run import scratch_lease, with_fetched_weights
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display, duration
 from pipeline.cli.startup import check_request, check_writable, gather_weights, networks_of
 from pipeline.execution.job import Source
 from pipeline.execution.scheduler import Scheduler
-from pipeline.execution.stage import Stage
 from pipeline.graph import stages_for
 from pipeline.inputs.data import read_source
 from pipeline.store.artifacts import Store
 
 CLASSES, IMAGES_EACH = 7, 6
-# A GPU has captured its last phase, R1, after 17 steps, and is timed over two more rounds of the lazy penalties.
-GPU_STEPS, CPU_STEPS = 49, 3
+CPU_STEPS = 3
 MEMORY = {"peak_memory_mb": "worker", "gpu_peak_memory_mb": "GPU", "head_memory_mb": "head"}
 
 log = logging.getLogger(__name__)
@@ -38,7 +35,7 @@ def shortened(recipe: Recipe, gpu: bool, workers: int) -> Recipe:
         if stage.train:
             loop = stage.loop(recipe)
             batch = loop.batch if gpu else min(loop.batch, workers * (loop.micro_batch or loop.least_pass))
-            loops[stage.name] = replace(loop, steps=GPU_STEPS if gpu else CPU_STEPS, batch=batch)
+            loops[stage.name] = replace(loop, steps=STEPS_TO_SETTLE if gpu else CPU_STEPS, batch=batch)
     few = {"glyph_classes": CLASSES, "glyph_images": IMAGES_EACH, "rare_below": IMAGES_EACH}
     return replace(
         recipe,
@@ -51,22 +48,17 @@ def shortened(recipe: Recipe, gpu: bool, workers: int) -> Recipe:
     )
 
 
-def work(recipe: Recipe, source: Source) -> dict[str, float]:
-    """For each stage that trains nothing, a count that its work grows with."""
-    counts, edit, metrics = source.counts, recipe.generate, recipe.metrics
-    calibrate, classify = recipe.calibrate, recipe.classify
-    held = [count for name, count in counts.items() if source.roles[name] != "seen"] or [2]
-    references = sum(min(edit.references, count // 2) for count in held)
-    outputs = references * edit.outputs if metrics.protocol == "standard" else FIELD_OUTPUTS * len(held)
-    validation = sum(count // 2 for name, count in counts.items() if source.roles[name] in ("validation", BY_IMAGE))
-    return {
-        "latents": (sum(counts.values()) - sum(held)) * (1 + source.mirrors(recipe.data)),
-        "calibrate": min(calibrate.references, validation) * (1 + calibrate.outputs * len(calibrate.strengths))
-        + sum(min(count, calibrate.real_images) for count in sorted(counts.values())[-calibrate.classes :]),
-        "generate": references * edit.outputs,
-        "metrics": outputs * (1 + len(recipe.trained)) + sum(min(count, metrics.real_images) for count in held),
-        "classify": classify.seen_steps + classify.seeds * (3 + classify.combined) * classify.steps,
-    }
+def census(recipe: Recipe, source: Source) -> Census:
+    counts = source.counts
+    held_out = [count for name, count in counts.items() if source.roles[name] != "seen"]
+    validation = [count for name, count in counts.items() if source.roles[name] in ("validation", BY_IMAGE)]
+    training = (sum(counts.values()) - sum(held_out)) * (2 if source.mirrors(recipe.data) else 1)
+    return Census(training, list(counts.values()), held_out or [2], validation)
+
+
+def work(stage: Stage, recipe: Recipe, source: Source) -> float:
+    """A count that the time of a stage grows with, if it trains nothing."""
+    return stage.work(stage.config_from(recipe), census(recipe, source))
 
 
 def projected(stage: Stage, facts: dict[str, Any], real: Recipe, short: Recipe, growth: float) -> float:
@@ -94,21 +86,24 @@ def rehearse(options: Options, source: Source, display: Display) -> None:
     real, stages = options.recipe, stages_for("all", options.recipe)
     check_request(options, stages)
     check_writable(options)
-    (own := Store(options.store)).initialise()
-    weights = gather_weights(options, own, networks := networks_of(stages, options))
-    files = WeightsConfig(**{name: str(own.fetch(each) / min(each.files)) for name, each in weights.items()})
+    store = Store(options.store)
+    store.initialise()
+    networks = networks_of(stages, options)
+    options = with_fetched_weights(options, store, networks)
     with scratch_lease(options) as lease:
         cluster = lease.cluster()
         short = shortened(real, cluster.gpu, options.cluster.workers or 1)
-        glyphs, options = read_source(None, None, short.data, short.seed), replace(options, recipe=short, weights=files)
+        glyphs = read_source(None, None, short.data, short.seed)
+        options = replace(options, recipe=short)
         if cluster.gpu and options.cluster.compile is None:  # As the real stages will, though these are short.
             longest = max((stage.loop(real).steps for stage in stages if stage.train), default=0)
             options = replace(options, cluster=replace(options.cluster, compile=longest >= LEAST_STEPS_TO_COMPILE))
         scheduler = Scheduler(options, lease, glyphs, gather_weights(options, lease.store, networks))
         scheduler.run(stages, display)
-    rows, few, many = {}, work(short, glyphs), work(real, source)
+    rows = {}
     for stage in stages:
-        facts, growth = scheduler.artifacts[stage.name].facts, many.get(stage.name, 1) / few.get(stage.name, 1)
+        facts = scheduler.artifacts[stage.name].facts
+        growth = work(stage, real, source) / work(stage, short, glyphs)
         rows[stage.name] = {key: facts[key] for key in (*MEMORY, "seconds", "exchange_share") if key in facts}
         rows[stage.name]["projected_seconds"] = projected(stage, facts, real, short, growth)
     options.out.write("rehearsal.json", json.dumps(rows, indent=1).encode())

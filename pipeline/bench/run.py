@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from hae.errors import require
+from hae.networks.pretrained import Pretrained, WeightsConfig
 from pipeline.bench.growth import growth
 from pipeline.bench.workers import paces
 from pipeline.cli.options import Options
@@ -61,17 +62,27 @@ def scratch_lease(options: Options) -> Iterator[Lease]:
             storage.delete(name)
 
 
+def with_fetched_weights(options: Options, store: Store, networks: set[Pretrained]) -> Options:
+    """Options that name the store's own copies of the pretrained networks, so that a scratch store downloads none."""
+    stored = gather_weights(options, store, networks)
+    files = {name: str(store.fetch(artifact) / min(artifact.files)) for name, artifact in stored.items()}
+    return replace(options, weights=WeightsConfig(**files))
+
+
 def bench(options: Options, display: Display) -> None:
     require(not (options.origin or options.redo), "bench trains from nothing: leave out --from, --init and --redo")
     check_request(options, [])
     check_writable(options)
-    (own := Store(options.store)).initialise()
-    weights = gather_weights(options, own, networks_of(stages_for("metrics", options.recipe), options))
+    store = Store(options.store)
+    store.initialise()
+    networks = networks_of(stages_for("metrics", options.recipe), options)
+    options = with_fetched_weights(options, store, networks)
     with scratch_lease(options) as lease:
-        found = paces(lease, display, CHECKPOINTS_LONG * options.cluster.checkpoint_seconds)
+        weights = gather_weights(options, lease.store, networks)
+        found = paces(lease, weights, display, CHECKPOINTS_LONG * options.cluster.checkpoint_seconds)
     _keep(found, options)
     _report_paces(found)
-    found["growth"] = growth(options, {name: own.fetch(each) for name, each in weights.items()})
+    found["growth"] = growth(options)
     _keep(found, options)
     _report_growth(found["growth"])
     log.info("Figures   %s/bench.json", options.out.uri)

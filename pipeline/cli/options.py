@@ -22,13 +22,12 @@ from hae.methods import METHODS, taking
 from hae.networks.pretrained import WeightsConfig
 from hae.recipes.presets import PRESETS
 from hae.recipes.recipe import Recipe
+from hae.recipes.start import Start
 from pipeline.cli.yaml_settings import read_config, read_settings
 from pipeline.cluster.resources import ClusterConfig
-from pipeline.graph import STAGES
-from pipeline.inputs.origin import Start
+from pipeline.graph import EXTRA, STAGES
+from pipeline.inputs.origin import read_start
 from pipeline.store.backends import Storage, open_storage
-
-EXTRA = ("geometry",)  # The stages outside `all` that a user may ask for.
 
 
 @dataclass(frozen=True)
@@ -194,9 +193,10 @@ def _settle_methods(values: dict[str, Any], named: set[str], preset: Recipe) -> 
         elif "methods" in named and "generate.method" not in named:
             generate["method"] = methods[0]
     # A method that redraws the image has nothing to show beyond its square, and the others keep the photo's size.
-    default = METHODS.get(generate["method"])
-    if default and default.inverts != METHODS[preset.generate.method].inverts and "generate.size" not in named:
-        generate["size"] = "resolution" if default.inverts else "original"
+    if generate["method"] in METHODS and "generate.size" not in named:
+        inverts = METHODS[generate["method"]].implementation.inverts
+        if inverts != METHODS[preset.generate.method].implementation.inverts:
+            generate["size"] = "resolution" if inverts else "original"
 
 
 def _require_options_read(recipe: Recipe, preset: Recipe, typed: set[str]) -> None:
@@ -279,7 +279,7 @@ def parse(parser: Parser, kind: type[Kind], arguments: Sequence[str], any_comman
     require(not final or flags.command in ("all", "status"), "--final goes with all or status")
     in_files = _read_files(flags.config)
     preset = _choose_preset(flags, in_files)
-    start = Start.read(origin, tuned=flags.init is not None) if origin else None
+    start = read_start(origin, tuned=flags.init is not None) if origin else None
     settings = _settings(kind, PRESETS[preset], in_files, rest, start)
     out = open_storage(flags.out or os.environ.get("HAE_OUT") or f"runs/{preset}")
     options = Options(

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from hae.errors import one_line
 from pipeline.cli.options import Options
 from pipeline.execution.scheduler import Build
+from pipeline.graph import EVERY_STAGE, EXTRA
 from pipeline.pages.verdict import verdict
-from pipeline.stages.geodesic.geometry_page import summary
 from pipeline.store.artifacts import Artifact
 from pipeline.store.backends import Folder
 from pipeline.tracking.registry import register
@@ -51,9 +51,10 @@ def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build], dat
         for file in report.files:
             options.out.put(file, store.fetch(report) / file)
 
-    if geometry := artifacts.get("geometry"):
-        for file in geometry.files:
-            options.out.put(f"geometry/{file}", store.fetch(geometry) / file)
+    extra = artifacts[options.command] if options.command in EXTRA else None
+    if extra:
+        for file in extra.files:
+            options.out.put(f"{options.command}/{file}", store.fetch(extra) / file)
 
     registered = record(tracker, builds, options.name if report else None)
 
@@ -64,9 +65,11 @@ def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build], dat
         log.info("%s\n", "\n".join(verdict(json.loads((store.fetch(report) / "metrics.json").read_text()))))
         log.info("Report    %s/report.html", link)
         log.info("Model     %s/model", out)
-    elif geometry:
-        log.info("%s\n", "\n".join(summary(json.loads((store.fetch(geometry) / "geometry.json").read_text()))))
-        log.info("Report    %s/geometry/report.html", link)
+    elif extra:
+        summary = EVERY_STAGE[options.command].summary
+        assert summary is not None
+        log.info("%s\n", "\n".join(summary(store.fetch(extra))))
+        log.info("Report    %s/%s/report.html", link, options.command)
     else:
         log.info("Outputs   %s/%s", store.storage.uri, artifacts[options.command].name_of(""))
     if registered:
@@ -78,5 +81,5 @@ def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build], dat
         log.info("Next      %s -m hae generate %s YOUR_IMAGE --out generated", python, shlex.quote(model))
         if options.data is None:
             log.info("          %s -m pipeline.run all --preset photos --data YOUR_FOLDER", python)
-    elif not geometry:
+    elif not extra:
         log.info("Next      the same command with `all` builds the rest")

@@ -10,11 +10,11 @@ from hae.cli import exit_code_of
 from hae.errors import HaeError, require
 from hae.networks.pretrained import Pretrained
 from hae.saving.registry import quiet_mlflow
+from hae.training.job import ORIGIN
+from hae.training.stage import Stage
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
 from pipeline.cluster.loopback import LOOPBACK_ENVIRONMENT
-from pipeline.execution.job import ORIGIN
-from pipeline.execution.stage import Stage
 from pipeline.graph import skipped
 from pipeline.inputs.origin import ensure_origin
 from pipeline.inputs.weights import ensure_weights
@@ -54,7 +54,7 @@ def gather_weights(options: Options, store: Store, names: set[Pretrained]) -> di
     """The pretrained networks in the store, with those of --from or --init."""
     weights: dict[str, Artifact] = {name: ensure_weights(store, name, options.weights) for name in sorted(names)}
     if options.recipe.origin and options.origin:
-        weights[ORIGIN] = ensure_origin(store, options.recipe.origin, options.origin)
+        weights[ORIGIN] = ensure_origin(store, options.recipe, options.origin)
     return weights
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from hae.training.job import ORIGIN
+from hae.training.stage import Stage
 from pipeline.cli.options import Options
 from pipeline.cli.startup import networks_of
-from pipeline.execution.job import ORIGIN, Source
+from pipeline.execution.job import Source
 from pipeline.execution.plan import Plan
-from pipeline.execution.stage import Stage
 from pipeline.graph import CHOSEN, STAGES, final_stages, skipped, stages_for, with_skipped
 from pipeline.inputs.origin import stored_origin
 from pipeline.inputs.weights import stored_weights
@@ -42,7 +43,7 @@ def stage_states(options: Options, store: Store, source: Source) -> Iterator[Lin
     stages = stages_for("all", recipe)
     networks = networks_of(stages, options)
     stored: dict[str, Artifact | None] = {name: stored_weights(store, name, options.weights) for name in networks}
-    stored[ORIGIN] = stored_origin(store, recipe.origin) if recipe.origin else None
+    stored[ORIGIN] = stored_origin(store, recipe)
     given = with_skipped(recipe, {name: artifact for name, artifact in stored.items() if artifact})
     for name in skipped(recipe):
         yield name, "skipped", f"--from {options.origin}"

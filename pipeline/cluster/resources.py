@@ -1,13 +1,15 @@
 """How much of the cluster a stage asks for, and what happens when it is not there."""
 
 import logging
+import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from hae.errors import require, require_at_least
+from hae.training.batches import LoopConfig
 
 MOST_CPUS_PER_WORKER = 16
 
@@ -69,6 +71,27 @@ def live_nodes() -> list[Node]:
 def room(nodes: Sequence[Node], cpus: int, gpus: float) -> int:
     """How many workers or trials of this size fit. A share of a GPU cannot span two."""
     return sum(min(n.cpus // cpus, n.gpus * int(1 / gpus + 1e-6)) if gpus else n.cpus // cpus for n in nodes)
+
+
+def keeps_its_gpu(nodes: Sequence[Node]) -> bool:
+    """Whether a process can serve one GPU task after another. It cannot change its GPU, and Ray may assign it any."""
+    return all(node.gpus <= 1 for node in nodes)
+
+
+def idle_gpu_warning(loops: Mapping[str, LoopConfig], gpus: int) -> str | None:
+    """For training stages whose batch is too small for each GPU to get a pass."""
+    small = {name: loop for name, loop in loops.items() if loop.most_workers < gpus}
+    if not small:
+        return None
+    used = " and ".join(f"{name} uses {loop.most_workers}" for name, loop in small.items())
+    flags = []
+    for name, loop in small.items():
+        batch = math.lcm(gpus * loop.least_pass, loop.micro_batch or 1)
+        flags.append(f"--{name}.batch {batch} --{name}.steps {max(loop.steps * loop.batch // batch, 1)}")
+    return (
+        f"of {gpus} GPUs, {used}, for want of a larger batch. To train on as many images with all of them, "
+        f"which changes the recipe, pass {' '.join(flags)}"
+    )
 
 
 def cpus_each(nodes: Sequence[Node], workers: int, gpus: float) -> int:

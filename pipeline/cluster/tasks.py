@@ -1,5 +1,6 @@
 """Stages that train nothing, as Ray tasks, with their `map` shared out over further tasks."""
 
+import gc
 import math
 import tempfile
 import time
@@ -16,12 +17,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from hae.errors import HaeError, require
 from hae.iterables import batched
+from hae.training.stage import Stage
 from pipeline.cluster.failures import final_error
-from pipeline.cluster.resources import live_nodes, room
+from pipeline.cluster.resources import keeps_its_gpu, live_nodes, room
 from pipeline.cluster.session import Cluster
-from pipeline.execution.job import Job
+from pipeline.execution.job import StoreJob
 from pipeline.execution.memory import PeakMemory
-from pipeline.execution.stage import Stage
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.background import StatusWriter
 from pipeline.store.record import Record, SystemMeter
@@ -33,7 +34,7 @@ Facts = dict[str, float]
 
 
 def _apply(
-    job: Job, prepare: Callable[[Job], Callable[[Any], Any]], items: Sequence[Any]
+    job: StoreJob, prepare: Callable[[StoreJob], Callable[[Any], Any]], items: Sequence[Any]
 ) -> Iterator[tuple[Any, Facts]]:
     """Each result is an object of its own, which Ray can spill to disk. Together they may not fit its object store."""
     torch.set_num_threads(1)  # The process may have trained with more.
@@ -42,6 +43,10 @@ def _apply(
         for item in items:
             began = time.monotonic()
             yield work(item), memory.facts() | {"work_seconds": time.monotonic() - began}
+    if torch.cuda.is_initialized():  # The process may live on beside a training stage.
+        del work
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 def _results(task: Any, count: int, stage: str, gpu: bool, wait_seconds: float) -> Iterator[tuple[Any, Facts]]:
@@ -59,14 +64,16 @@ def _results(task: Any, count: int, stage: str, gpu: bool, wait_seconds: float) 
 
 
 def _map_on_ray(
-    attempt: Attempt, wait_seconds: float, facts: Facts, job: Job, prepare: Any, items: Sequence[Any]
+    attempt: Attempt, wait_seconds: float, facts: Facts, job: StoreJob, prepare: Any, items: Sequence[Any]
 ) -> Iterator[Any]:
     """`facts` gains the tasks' peak memory, and the time of their items, as if it were shared out evenly."""
     gpu = job.device == "cuda"
     slots = 1 if job.device == "mps" else max(room(live_nodes(), 1, gpu), 1)
-    size = min(math.ceil(len(items) / slots), MOST_ITEMS_PER_TASK)
-    # Declared here and not by `options`, so that Ray ends a GPU task's process, which frees the GPU's memory.
-    task, shared = ray.remote(num_cpus=1, num_gpus=int(gpu))(_apply), ray.put(prepare)
+    # A process that is used again need not import torch anew. One that is not takes its whole share at once.
+    reused = not gpu or keeps_its_gpu(live_nodes())
+    size = min(math.ceil(len(items) / slots), MOST_ITEMS_PER_TASK if reused else len(items))
+    task = ray.remote(num_cpus=1, num_gpus=int(gpu), max_calls=0 if reused else 1)(_apply)
+    shared = ray.put(prepare)
     waiting = deque(batched(items, size))
     running: deque[tuple[Any, int]] = deque()
     done = 0
@@ -85,7 +92,7 @@ def _map_on_ray(
 
 
 def _run_stage(
-    run: Callable[[Job, Path], None], job: Job, attempt: Attempt, facts: dict[str, Any], wait_seconds: float
+    run: Callable[[StoreJob, Path], None], job: StoreJob, attempt: Attempt, facts: dict[str, Any], wait_seconds: float
 ) -> Artifact:
     meter, used = SystemMeter(), Facts()
     with tempfile.TemporaryDirectory() as out, PeakMemory() as memory:
@@ -95,7 +102,7 @@ def _run_stage(
         return job.store.stage_outputs(attempt, Path(out), facts | used)
 
 
-def run_task(cluster: Cluster, stage: Stage, job: Job, attempt: Attempt, facts: dict[str, Any]) -> Artifact | None:
+def run_task(cluster: Cluster, stage: Stage, job: StoreJob, attempt: Attempt, facts: dict[str, Any]) -> Artifact | None:
     """Return the uncommitted outputs, or None if the run is stopping. Ray itself retries a task whose worker dies.
 
     The stage's own task reserves no CPU, so it never holds up its shards. It stays on the driver's

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from hae.training.distributed import ProcessGroup
 from hae.training.restarts import Restart
-from pipeline.execution.job import Job, Training
+from hae.training.stage import Training
+from pipeline.execution.job import StoreJob
 from pipeline.execution.plan import Plan
 from pipeline.execution.recorder import Assignment
 from pipeline.execution.training import train_stage
@@ -31,12 +32,12 @@ def _train_here(plan: Plan, assignment: Assignment, after_step: Callable[[Traini
 
 
 def build_here(
-    plan: Plan, job: Job, checkpoint_seconds: float = 60.0, after_step: Callable[[Training], None] = lambda _: None
+    plan: Plan, job: StoreJob, checkpoint_seconds: float = 60.0, after_step: Callable[[Training], None] = lambda _: None
 ) -> Artifact:
     """The recipe, the inputs and the source are the plan's. `job` says how to compute."""
     stage, store, started = plan.stage, plan.store, time.monotonic()
     attempt = Attempt.begin(stage.name, plan.key, store.next_number(stage.name, plan.key))
-    job = replace(job, recipe=stage.visible(plan.recipe), inputs=plan.inputs, source=plan.source)
+    job = replace(job, config=stage.config_from(plan.recipe), inputs=plan.inputs, source=plan.source)
     facts = plan.facts() | {"device": job.device}
     if stage.run:
         with tempfile.TemporaryDirectory() as out:

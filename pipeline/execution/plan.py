@@ -8,9 +8,10 @@ from typing import Any
 
 from hae import legacy
 from hae.recipes.recipe import Recipe
+from hae.training.stage import Stage
 from pipeline.execution.code import code_version
 from pipeline.execution.job import Source
-from pipeline.execution.stage import Stage
+from pipeline.execution.keys import stage_key, stage_settings, unpinned_key
 from pipeline.store.artifacts import Artifact, Store, digest_of
 from pipeline.store.checkpoints import Checkpoint, list_checkpoints, newest_valid
 
@@ -41,8 +42,8 @@ class Plan:
 
     @cached_property
     def key(self) -> str:
-        key = self.stage.key(self.recipe, self.input_digests)
-        unpinned = self.stage.unpinned_key(self.recipe, self.input_digests)
+        key = stage_key(self.stage, self.recipe, self.input_digests)
+        unpinned = unpinned_key(self.stage, self.recipe, self.input_digests)
         if unpinned != key and self.store.storage.listing(self._any_length(unpinned)):
             return unpinned
         return key
@@ -53,7 +54,7 @@ class Plan:
 
     def facts(self) -> dict[str, Any]:
         return {
-            "settings": self.stage.settings(self.recipe),
+            "settings": stage_settings(self.stage, self.recipe),
             "inputs": self.input_digests,
             "source": code_version(),
         }
@@ -91,7 +92,7 @@ class Plan:
     def _changes_from(self, artifact: Artifact) -> list[str]:
         name = self.stage.name
         before = legacy.pinned_settings(name, artifact.facts["settings"])
-        now = legacy.pinned_settings(name, self.stage.settings(self.recipe))
+        now = legacy.pinned_settings(name, stage_settings(self.stage, self.recipe))
         changes = []
         for setting in now | before:
             was = before.get(setting, legacy.OLD_VALUES.get(setting))

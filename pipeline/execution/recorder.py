@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from hae.training.stage import Training
 from hae.training.trainer import Trainer
-from pipeline.execution.job import Job, Training
+from pipeline.execution.job import StoreJob
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.background import CheckpointUploader, StatusWriter, StopPoll
 from pipeline.store.checkpoints import Checkpoint
@@ -28,7 +29,7 @@ Transferring = Callable[[], AbstractContextManager[object]]
 class Assignment:
     """One attempt at a training stage, and the checkpoint that it goes on from."""
 
-    job: Job
+    job: StoreJob
     attempt: Attempt
     facts: dict[str, Any]
     checkpoint: Checkpoint | None = None

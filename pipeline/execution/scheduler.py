@@ -8,14 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from hae.training.stage import Stage
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display, duration
 from pipeline.cluster.lease import Interrupted, Lease
+from pipeline.cluster.resources import idle_gpu_warning, live_nodes
 from pipeline.cluster.session import Cluster
-from pipeline.execution.job import Job, Source
+from pipeline.execution.job import Source, StoreJob
 from pipeline.execution.plan import Plan, warn_if_outdated
 from pipeline.execution.recorder import Assignment
-from pipeline.execution.stage import Stage
 from pipeline.graph import with_skipped
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.backends import StorageError
@@ -66,6 +67,7 @@ class Scheduler:
         waiting, trainers = list(stages), {stage.name for stage in stages if stage.train}
         running: dict[Future[Artifact | None], str] = {}
         failure: BaseException | None = None
+        is_first_build = True
         while (waiting and not failure) or running:
             for stage in [] if failure else list(waiting):
                 # Training takes the whole cluster, and would give up waiting for another stage's share.
@@ -78,6 +80,9 @@ class Scheduler:
                     log.info("%s: already done", stage.name)
                     self._finish(found)
                     continue
+                if is_first_build:
+                    is_first_build = False
+                    self._warn_of_idle_gpus([stage, *waiting])
                 running[in_thread(partial(self._build, plan, self.lease.cluster()))] = stage.name
             for future in wait(running, 0.5, FIRST_COMPLETED).done:
                 display.remove(running.pop(future))
@@ -89,6 +94,13 @@ class Scheduler:
                 self._show(name, display)
         if failure:
             raise failure
+
+    def _warn_of_idle_gpus(self, stages: list[Stage]) -> None:
+        if self.lease.cluster().gpu and not self.options.cluster.workers:
+            loops = {stage.name: stage.loop(self.options.recipe) for stage in stages if stage.train}
+            warning = idle_gpu_warning(loops, sum(node.gpus for node in live_nodes()))
+            if warning:
+                log.warning("%s", warning, extra={"once": True})
 
     def _plan(self, stage: Stage, known: Mapping[str, Artifact]) -> Plan:
         recipe = self.options.recipe
@@ -129,8 +141,15 @@ class Scheduler:
         stage, started, facts = plan.stage, time.monotonic(), plan.facts() | {"device": cluster.device}
         number = self.store.next_number(stage.name, plan.key)
         source = None if stage.needs else plan.source
-        job = Job(stage.visible(plan.recipe), plan.inputs, self.store, source, cluster.device, cluster.precision)
-        job = replace(job, compiles=self.options.cluster.compile)
+        job = StoreJob(
+            stage.config_from(plan.recipe),
+            plan.inputs,
+            self.store,
+            source,
+            device=cluster.device,
+            precision=cluster.precision,
+            compiles=self.options.cluster.compile,
+        )
         log.info("%s: building (%s)", stage.name, plan.reason())
 
         def begin() -> Attempt:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from hae.errors import NonFiniteError
 from hae.training.distributed import ProcessGroup
+from hae.training.stage import Training
 from hae.training.trainer import Trainer
-from pipeline.execution.job import Training
 from pipeline.execution.recorder import Assignment, Recorder, Transferring, curve_window
 from pipeline.graph import EVERY_STAGE
 from pipeline.store.artifacts import Artifact
@@ -113,7 +113,7 @@ def train_stage(
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as traffic:
         record = _resume(assignment, training, Path(scratch), transferring)
         group.agree_(training.state.networks)
-        trainer = Trainer(training.loop, job.recipe.seed, job.compute, group)
+        trainer = Trainer(training.loop, job.config.seed, job.compute, group)
         meetings = Meetings(trainer, must_stop)
         recorder = None
         if group.rank == 0:

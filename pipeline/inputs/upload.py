@@ -9,7 +9,6 @@ from hae.data.files import SPREADSHEETS, Directory, is_data_name, is_image_name,
 from hae.data.source_config import SourceConfig
 from hae.data.sources import UNLABELLED, open_source
 from hae.errors import require
-from hae.methods.geodesic.importing.origin import Origin
 from hae.saving.folder import MODEL_FILES
 from pipeline.inputs.origin import _on_disk
 from pipeline.store.artifacts import Store
@@ -57,11 +56,11 @@ def upload_data(store: Store, source: Path, config: SourceConfig | None = None) 
         return upload_file(store, packed)
 
 
-def upload_origin(store: Store, origin: Origin, address: str) -> str:
+def upload_origin(store: Store, digest: str, address: str) -> str:
     """Copy the file or the model folder into the store, and return its address."""
     with _on_disk(address) as path:
         if path.is_file():
             return upload_file(store, path)
         for name in MODEL_FILES:
-            store.storage.put(f"uploads/{origin.digest}/model/{name}", path / name)
-    return f"{store.storage.uri}/uploads/{origin.digest}/model"
+            store.storage.put(f"uploads/{digest}/model/{name}", path / name)
+    return f"{store.storage.uri}/uploads/{digest}/model"

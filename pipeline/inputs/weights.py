@@ -2,12 +2,15 @@
 
 import logging
 import shutil
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from hae.errors import require
-from hae.methods.geodesic.networks.identity import IdentityDistance
+from hae.methods import METHODS
 from hae.networks.extractors import Dinov2, Inception
-from hae.networks.perceptual import perceptual_distance
+from hae.networks.perceptual import PerceptualName, perceptual_distance
 from hae.networks.pretrained import Pretrained, WeightsConfig, download
 from pipeline.inputs.files import local_copy
 from pipeline.store.artifacts import Artifact, Store
@@ -33,14 +36,11 @@ def stored_weights(store: Store, name: Pretrained, config: WeightsConfig) -> Art
 
 
 def _prove_loadable(name: Pretrained, file: Path) -> None:
-    if name == "dinov2":
-        Dinov2(file, 14)
-    elif name == "inception":
-        Inception(file)
-    elif name == "arcface" or name == "moco":
-        IdentityDistance(name, file)
-    else:
-        perceptual_distance(name, file)
+    loaders: dict[str, Callable[[Path], object]] = {"dinov2": partial(Dinov2, size=14), "inception": Inception}
+    loaders |= {network: partial(perceptual_distance, network) for network in get_args(PerceptualName)}
+    for declaration in METHODS.values():
+        loaders |= declaration.implementation.loaders
+    loaders[name](file)
 
 
 def ensure_weights(store: Store, name: Pretrained, config: WeightsConfig) -> Artifact:

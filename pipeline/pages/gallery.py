@@ -12,7 +12,7 @@ from hae.figures.grids import grid
 from hae.figures.pages import inline
 from hae.metrics.samples import Samples
 from hae.model import Model
-from pipeline.execution.job import Job
+from pipeline.execution.job import StoreJob
 
 CLASSES_SHOWN, OUTPUTS_SHOWN, LARGEST_CELL = {"rare": 24, "unseen": 8, "validation": 8}, 6, 96
 
@@ -24,16 +24,16 @@ def _strip(pixels: Tensor) -> str:
     return inline(png(image))
 
 
-def gallery(job: Job, model: Model, data: Dataset, group: str) -> list[dict[str, Any]]:
+def gallery(job: StoreJob, model: Model, data: Dataset, group: str) -> list[dict[str, Any]]:
     """The first reference of each of a group's first classes: none is picked by its result."""
     firsts: dict[str, int] = {}
     for reference in Samples(job.input("generate")).references:
         if reference.group == group:
             firsts.setdefault(reference.name, reference.row)
-    rows, count = [], min(job.recipe.generate.outputs, OUTPUTS_SHOWN)
-    methods = sorted(model.methods, key=lambda name: name != job.recipe.generate.method)
+    rows, count = [], min(job.config.generate.outputs, OUTPUTS_SHOWN)
+    methods = sorted(model.methods, key=lambda name: name != job.config.generate.method)
     for name, row in list(firsts.items())[: CLASSES_SHOWN[group]]:
         pixels = data.pixels(torch.tensor([row]))
-        made = {each: _strip(model.outputs(pixels[0], count, job.recipe.seed, model.edit(each))) for each in methods}
+        made = {each: _strip(model.outputs(pixels[0], count, job.config.seed, model.edit(each))) for each in methods}
         rows.append({"name": name, "images": len(data.rows[name]), "strips": {"Reference": _strip(pixels)} | made})
     return rows

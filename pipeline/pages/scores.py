@@ -3,8 +3,8 @@
 from typing import Any
 
 from hae.figures.sections import Cell, Section, Table
+from hae.intervals import Estimate
 from hae.metrics.baselines import BASELINES
-from hae.metrics.intervals import Estimate
 from pipeline.pages.verdict import wins
 
 GUIDE = (

@@ -2,9 +2,9 @@
 
 from typing import Any, Literal
 
+from hae.intervals import Estimate, mean_of
 from hae.methods import METHODS
 from hae.metrics.baselines import BASELINES
-from hae.metrics.intervals import Estimate, mean_of
 
 ONE_SHOT = "one_shot_resnet18"
 RETENTION = "retention_dinov2"
@@ -98,11 +98,12 @@ def _classifier(study: dict[str, Any]) -> str:
 def _next_step(metrics: dict[str, Any], scores: dict[str, Any], method: str) -> str:
     if metrics.get("warnings"):
         return "Next: fix the training warnings."
-    if METHODS[method].inverts and _loses_class(scores, "inversion"):
-        return "Next: plain inversion already loses the class, so raise --stylegan2.steps and --psp.steps."
-    if _loses_class(scores, method):
+    implementation = METHODS[method].implementation
+    if implementation.inverts and _loses_class(scores, "inversion"):
+        return f"Next: plain inversion already loses the class, so {implementation.inversion_cure}."
+    if _loses_class(scores, method) and METHODS[method].options:
         return f"Next: raise --generate.{METHODS[method].option_names[0]}, so that the outputs keep their class."
-    if not any(METHODS[name].mixes for name in scores if name in METHODS) and not wins(scores, method):
+    if not any(METHODS[name].implementation.mixes for name in scores if name in METHODS) and not wins(scores, method):
         return "Next: try --preset photos on your own images. It mixes several edits, at full size."
     return (
         "Next: `hae augment MODEL DATA --out DIR --compare` tests it against TrivialAugmentWide on your rare classes."

@@ -3,6 +3,7 @@
 import json
 import statistics
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,17 +17,23 @@ from hae.metrics.baselines import crop_flip
 from hae.metrics.classifier import ClassifyConfig, fine_tune, split_images, train_on_seen
 from hae.networks.pretrained import resnet18
 from hae.seeding import derive_seed
-from pipeline.execution.job import Job
-from pipeline.methods import load_model
-from pipeline.stages import parts
+from hae.training.inputs import training_images
+from hae.training.stage import Census, Stage
+from pipeline.execution.job import StoreJob
+from pipeline.models import ModelStageConfig, load_model, model_sections, model_stages
 
 GENERATED = "generated"
 GENERATED_AND_CROPPED = "generated_crop_flip"
 
 
-def seen_trunk(job: Job) -> nn.Module:
+@dataclass(frozen=True)
+class ClassifySettings(ModelStageConfig):
+    classify: ClassifyConfig
+
+
+def seen_trunk(job: StoreJob) -> nn.Module:
     trunk = resnet18(job.weights("resnet18"))
-    return train_on_seen(trunk, parts.training_images(job), job.recipe.classify, job.recipe.seed, job.compute)
+    return train_on_seen(trunk, training_images(job), job.config.classify, job.config.seed, job.compute)
 
 
 def _conditions(config: ClassifyConfig) -> list[str]:
@@ -38,10 +45,10 @@ def _conditions(config: ClassifyConfig) -> list[str]:
     return conditions
 
 
-def _fine_tuner(trunk: nn.Module, job: Job) -> Callable[[tuple[str, int]], dict[str, float]]:
-    config = job.recipe.classify
+def _fine_tuner(trunk: nn.Module, job: StoreJob) -> Callable[[tuple[str, int]], dict[str, float]]:
+    config = job.config.classify
     data = Dataset(job.input("data"))
-    model = load_model(job, [job.recipe.generate.method])
+    model = load_model(job, [job.config.generate.method])
     classes = [data.rows[name] for name in data.scored("unseen")]
 
     def added_images(condition: str, real: Tensor, seed: int) -> Tensor:
@@ -68,10 +75,10 @@ def read_study(folder: Path) -> dict[str, Any]:
     return legacy.upgrade_classifier(json.loads((folder / "classifier.json").read_text()))
 
 
-def run(job: Job, out: Path) -> None:
+def run(job: StoreJob, out: Path) -> None:
     trunk = job.on_worker(seen_trunk)
-    seeds = [derive_seed(job.recipe.seed, repeat) for repeat in range(job.recipe.classify.seeds)]
-    conditions = _conditions(job.recipe.classify)
+    seeds = [derive_seed(job.config.seed, repeat) for repeat in range(job.config.classify.seeds)]
+    conditions = _conditions(job.config.classify)
     items = [(condition, seed) for seed in seeds for condition in conditions]
     results = dict(zip(items, job.map(partial(_fine_tuner, trunk), items), strict=True))
     rows = {}
@@ -85,3 +92,21 @@ def run(job: Job, out: Path) -> None:
         }
     study = {"network": "resnet18", "test_images": results[items[0]]["test_images"], "conditions": rows}
     (out / "classifier.json").write_text(json.dumps(study, indent=1))
+
+
+def _steps(settings: ClassifySettings, _census: Census) -> float:
+    config = settings.classify
+    return config.seen_steps + config.seeds * len(_conditions(config)) * config.steps
+
+
+STAGE = Stage(
+    "classify",
+    ("data",),
+    ClassifySettings,
+    run=run,
+    pretrained=lambda _: {"resnet18"},
+    more_needs=model_stages,
+    more_sections=model_sections,
+    results="classifier.json",
+    work=_steps,
+)

@@ -1,5 +1,6 @@
 """`data`: decode the images once, into Arrow shards."""
 
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hae.data.dataset import write_dataset
+from hae.data.dataset import DataConfig, write_dataset
 from hae.data.glyphs import read_glyphs
 from hae.data.groups import form_groups
 from hae.data.mirroring import may_mirror
@@ -15,26 +16,26 @@ from hae.data.sources import open_source
 from hae.data.splits import class_of
 from hae.data.table import Shards
 from hae.networks.extractors import Resnet
-from hae.networks.pretrained import Pretrained
-from hae.recipes.recipe import Recipe
-from pipeline.execution.job import Job
+from hae.training.stage import Stage, StageConfig
+from pipeline.execution.job import StoreJob
 
 CLUSTERED_SIDE = 96
 
 
-def networks(recipe: Recipe) -> set[Pretrained]:
-    return {"resnet18"} if recipe.data.uses_unlabelled else set()
+@dataclass(frozen=True)
+class DataSettings(StageConfig):
+    data: DataConfig
 
 
-def _describe(job: Job, images: Shards) -> dict[str, Any]:
+def _describe(job: StoreJob, images: Shards) -> dict[str, Any]:
     @torch.no_grad()
     def features(rows: Tensor) -> Tensor:
         network = Resnet(job.weights("resnet18"), CLUSTERED_SIDE)
         return torch.cat([network(images.read(part).permute(0, 3, 1, 2)) for part in rows.split(64)])
 
     assert job.source is not None
-    config = job.recipe.data
-    seed = job.recipe.seed
+    config = job.config.data
+    seed = job.config.seed
     roles = job.source.roles
     ids = images.ids()
     entries = form_groups(ids, roles, config.rare_below, features, seed)
@@ -44,8 +45,8 @@ def _describe(job: Job, images: Shards) -> dict[str, Any]:
     return entries
 
 
-def run(job: Job, out: Path) -> None:
-    config = job.recipe.data
+def run(job: StoreJob, out: Path) -> None:
+    config = job.config.data
     source = job.source
     assert source is not None
     mirror = source.mirrors(config)
@@ -59,3 +60,12 @@ def run(job: Job, out: Path) -> None:
             write(images, skipped=listing.skipped)
     validation = [f"{name}\n" for name, role in source.roles.items() if role == "validation"]
     (out / "validation.txt").write_text("".join(validation), "utf-8")
+
+
+STAGE = Stage(
+    "data",
+    (),
+    DataSettings,
+    run=run,
+    pretrained=lambda settings: {"resnet18"} if settings.data.uses_unlabelled else set(),
+)

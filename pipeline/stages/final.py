@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 
 from hae.figures.pages import with_notice
-from pipeline.execution.job import Job
-from pipeline.methods import save_model
+from hae.training.stage import Stage
+from pipeline.execution.job import StoreJob
+from pipeline.models import ModelStageConfig, model_sections, model_stages, save_model
 
 NOTICE = (
     "The model beside this report was trained again on every class, by --final. "
@@ -13,7 +14,7 @@ NOTICE = (
 )
 
 
-def run(job: Job, out: Path) -> None:
+def run(job: StoreJob, out: Path) -> None:
     """Its `calibrate` and `report` are the choosing run's, and its other inputs are its own."""
     save_model(job, out / "model")
     chosen = job.input("report")
@@ -22,3 +23,8 @@ def run(job: Job, out: Path) -> None:
     metrics["final"] = {"classes": len(classes), "scores_of": job.inputs["report"].attempt.key}
     (out / "metrics.json").write_text(json.dumps(metrics, indent=1))
     (out / "report.html").write_text(with_notice((chosen / "report.html").read_text("utf-8"), NOTICE), "utf-8")
+
+
+STAGE = Stage(
+    "final", ("data", "report"), ModelStageConfig, run=run, more_needs=model_stages, more_sections=model_sections
+)

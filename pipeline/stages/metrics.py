@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,22 +12,30 @@ import torch
 from hae import legacy
 from hae.data.dataset import Dataset
 from hae.data.splits import Role
-from hae.metrics.baselines import baselines_of, make_outputs
+from hae.edits.method import Inverter
 from hae.metrics.nearest_neighbour import nearest_neighbour_scores
-from hae.metrics.protocol import HeldOut, MetricsConfig, held_out, sizes
+from hae.metrics.protocol import FIELD_OUTPUTS, HeldOut, MetricsConfig, held_out, sizes
 from hae.metrics.samples import Samples
 from hae.metrics.scores import Evaluator, Features, Measured, Scorer
-from pipeline.execution.job import Job
-from pipeline.methods import load_model
+from hae.training.stage import Census, Stage
+from pipeline.execution.job import StoreJob
+from pipeline.models import ModelStageConfig, load_model, model_sections, model_stages
+from pipeline.outputs import baselines_of, make_outputs
+from pipeline.stages.generate import references_in
 
 ROLES: tuple[Role, ...] = ("validation", "unseen")
 
 
-def _measurer(job: Job) -> Callable[[HeldOut], tuple[Features, dict[str, Measured]]]:
-    recipe = job.recipe
+@dataclass(frozen=True)
+class MetricsSettings(ModelStageConfig):
+    metrics: MetricsConfig
+
+
+def _measurer(job: StoreJob) -> Callable[[HeldOut], tuple[Features, dict[str, Measured]]]:
+    settings = job.config
     data = Dataset(job.input("data"))
     samples = Samples(job.input("generate"))
-    evaluator = Evaluator(recipe.metrics, job.weights, job.compute.device)
+    evaluator = Evaluator(settings.metrics, job.weights, job.compute.device)
     model = load_model(job)
     places = {r.row: place for place, r in enumerate(samples.references)}
 
@@ -34,27 +43,27 @@ def _measurer(job: Job) -> Callable[[HeldOut], tuple[Features, dict[str, Measure
         references = data.pixels(held.references)
         measured: dict[str, Measured] = {}
         for name in (*model.methods, *baselines_of(model.methods)):
-            if name == recipe.generate.method and recipe.metrics.protocol == "standard":
+            if name == settings.generate.method and settings.metrics.protocol == "standard":
                 outputs = list(samples.outputs(torch.tensor([places[row] for row in held.references.tolist()])))
             else:
                 source = model.edit(name) if name in model.methods else name
-                outputs = make_outputs(source, model, references, held.outputs, data.mirror, recipe.seed)
+                outputs = make_outputs(source, model, references, held.outputs, data.mirror, settings.seed)
             measured[name] = evaluator.measure(outputs, held.outputs, references=references)
         return evaluator.features(data.pixels(held.real)), measured
 
     return measure
 
 
-def _latent_scores(job: Job) -> dict[Role, dict[str, dict[str, float]]]:
+def _latent_scores(job: StoreJob) -> dict[Role, dict[str, dict[str, float]]]:
     model = load_model(job)
     data = Dataset(job.input("data"))
-    by_role = {}
-    for role in ROLES:
-        scores = {
-            name: nearest_neighbour_scores(model.method(name), data, role, job.recipe.seed) for name in model.methods
-        }
-        by_role[role] = {name: values for name, values in scores.items() if values}
-    return by_role
+    methods = {name: model.method(name) for name in model.methods}
+    inverters = {name: method for name, method in methods.items() if isinstance(method, Inverter)}
+    seed = job.config.seed
+    return {
+        role: {name: nearest_neighbour_scores(method, data, role, seed) for name, method in inverters.items()}
+        for role in ROLES
+    }
 
 
 def _scores(
@@ -75,10 +84,10 @@ def read_scores(folder: Path) -> dict[str, Any]:
     return legacy.upgrade_scores(json.loads((folder / "scores.json").read_text()))
 
 
-def run(job: Job, out: Path) -> None:
-    config = job.recipe.metrics
+def run(job: StoreJob, out: Path) -> None:
+    config = job.config.metrics
     data = Dataset(job.input("data"))
-    classes = {role: held_out(data, role, job.recipe.generate, config, job.recipe.seed) for role in ROLES}
+    classes = {role: held_out(data, role, job.config.generate, config, job.config.seed) for role in ROLES}
     results = job.map(_measurer, [held for role in ROLES for held in classes[role]])
     report: dict[str, Any] = {
         "protocol": config.protocol,
@@ -96,3 +105,26 @@ def run(job: Job, out: Path) -> None:
     for role, latent in job.on_worker(_latent_scores).items():
         report[role]["latent"] = latent
     (out / "scores.json").write_text(json.dumps(report, indent=1))
+
+
+def _images_scored(settings: MetricsSettings, census: Census) -> float:
+    if settings.metrics.protocol == "standard":
+        outputs = references_in(settings, census) * settings.generate.outputs
+    else:
+        outputs = FIELD_OUTPUTS * len(census.held_out)
+    real = sum(min(count, settings.metrics.real_images) for count in census.held_out)
+    return outputs * (1 + len(settings.model)) + real
+
+
+STAGE = Stage(
+    "metrics",
+    ("data", "generate"),
+    MetricsSettings,
+    run=run,
+    pretrained=lambda settings: settings.metrics.networks,
+    more_needs=model_stages,
+    more_sections=model_sections,
+    version=3,
+    results="scores.json",
+    work=_images_scored,
+)

@@ -2,16 +2,21 @@
 
 import json
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hae.data.dataset import Dataset
+from hae.figures.config import ReportConfig
 from hae.figures.pages import render
 from hae.figures.sections import Section
-from pipeline.execution.job import Job
-from pipeline.methods import METHOD_STAGES, captions, load_model, save_model
+from hae.methods.implementation import ReportInputs
+from hae.metrics.classifier import ClassifyConfig
+from hae.metrics.protocol import MetricsConfig
+from hae.training.stage import Stage
+from pipeline.execution.job import StoreJob
+from pipeline.models import ModelStageConfig, load_model, model_sections, model_stages, save_model
 from pipeline.pages.gallery import CLASSES_SHOWN, gallery
 from pipeline.pages.overview import overview, summary
 from pipeline.pages.scores import score_sections
@@ -20,15 +25,36 @@ from pipeline.stages.classify import read_study
 from pipeline.stages.metrics import read_scores
 
 
-def _illustrations(metrics: dict[str, Any], job: Job) -> tuple[dict[str, Any], list[Section]]:
+@dataclass(frozen=True)
+class ReportSettings(ModelStageConfig):
+    metrics: MetricsConfig
+    classify: ClassifyConfig
+    report: ReportConfig
+    origin: Any
+
+    def as_recipe(self) -> dict[str, Any]:
+        """The nested settings that the report rests on, as a YAML file would give them."""
+        sections = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "model"}
+        for method in self.model.values():
+            sections |= {name: getattr(method.settings, name) for name in method.implementation.sections}
+        plain = {name: asdict(section) for name, section in sections.items() if is_dataclass(section)}  # type: ignore[arg-type]
+        return {"seed": self.seed, "methods": tuple(self.model)} | plain
+
+    @property
+    def training_stages(self) -> list[Stage]:
+        return [stage for method in self.model.values() for stage in method.implementation.stages if stage.train]
+
+
+def _illustrations(metrics: dict[str, Any], job: StoreJob) -> tuple[dict[str, Any], list[Section]]:
+    settings = job.config
     model = load_model(job)
     data = Dataset(job.input("data"))
     galleries = {group: gallery(job, model, data, group) for group in CLASSES_SHOWN}
-    sections = [
-        replace(section, title=f"{name}: {section.title}", folded=name != job.recipe.generate.method)
-        for name in reversed(model.methods)
-        for section in model.method(name).sections(data, job.recipe, metrics.get(name, {}))
-    ]
+    sections = []
+    for name in reversed(model.methods):
+        inputs = ReportInputs(data, settings.seed, settings.generate, settings.report, metrics.get(name, {}))
+        for section in settings.model[name].implementation.report(model.method(name), inputs):
+            sections.append(replace(section, title=f"{name}: {section.title}", folded=name != settings.generate.method))
     return galleries, sections
 
 
@@ -36,17 +62,23 @@ def _sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
-def _training(job: Job, stage: str, caption: str) -> Section:
+def _training_sections(job: StoreJob) -> list[Section]:
+    """One for each stage that took steps, which those that --from brings did not."""
     from hae.figures.curves import curves_png  # Every worker imports this module, and matplotlib is slow to load.
 
-    folder = job.input(stage)
-    notes = " ".join(map(_sentence, job.inputs[stage].facts.get("notes", ())))
-    curves = curves_png(json.loads((folder / "curves.json").read_text()))
-    return Section(f"Training: {stage}", notes, None, curves, {caption: (folder / "picture.png").read_bytes()}, True)
+    sections = []
+    for stage in job.config.training_stages:
+        folder = job.input(stage.name)
+        curves = json.loads((folder / "curves.json").read_text()) if "curves.json" in job.files(stage.name) else []
+        if curves:
+            notes = " ".join(map(_sentence, job.inputs[stage.name].facts.get("notes", ())))
+            picture = {stage.caption: (folder / "picture.png").read_bytes()}
+            sections.append(Section(f"Training: {stage.name}", notes, None, curves_png(curves), picture, folded=True))
+    return sections
 
 
-def run(job: Job, out: Path) -> None:
-    recipe = job.recipe
+def run(job: StoreJob, out: Path) -> None:
+    settings = job.config
     data = Dataset(job.input("data"))
     save_model(job, out / "model")
     metrics: dict[str, Any] = read_scores(job.input("metrics")) | {
@@ -65,28 +97,36 @@ def run(job: Job, out: Path) -> None:
         "warnings": [
             f"{stage}: {text}" for stage, each in job.inputs.items() for text in each.facts.get("warnings", ())
         ],
-        "config": {name: section for name, section in asdict(recipe).items() if section is not None},
+        "config": settings.as_recipe(),
     }
-    for name in recipe.trained:
-        findings = METHOD_STAGES[name].findings(job)
+    for name, method in settings.model.items():
+        findings = method.implementation.findings(method.job(job), settings.generate.options)
         if findings:
             metrics[name] = findings
     (out / "metrics.json").write_text(json.dumps(metrics, indent=1))
 
     galleries, figures = job.on_worker(partial(_illustrations, metrics))
-    training = [
-        _training(job, stage, caption) for stage, caption in captions(recipe).items() if job.holds(stage, "curves.json")
-    ]
     page = render(
         Path(__file__).with_name("report.html.jinja"),
         title="HAE report",
-        overview=overview(job, data),
+        overview=overview(metrics["config"], data),
         verdict=verdict(metrics),
         warnings=metrics["warnings"],
-        summary=summary(recipe, metrics["data"]),
+        summary=summary(settings, metrics["data"]),
         galleries=galleries,
         rare=data.rare,
-        sections=[*score_sections(metrics), *figures, *training],
+        sections=[*score_sections(metrics), *figures, *_training_sections(job)],
         settings=metrics["config"],
     )
     (out / "report.html").write_text(page, "utf-8")
+
+
+STAGE = Stage(
+    "report",
+    ("data", "generate", "metrics", "classify"),
+    ReportSettings,
+    run=run,
+    more_needs=lambda settings: (*model_stages(settings), *(stage.name for stage in settings.training_stages)),
+    more_sections=model_sections,
+    version=4,
+)

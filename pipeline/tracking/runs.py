@@ -19,19 +19,19 @@ from PIL import Image
 
 from hae.configs import flatten
 from hae.errors import one_line
+from hae.training.stage import Stage
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
 from pipeline.cluster.lease import Interrupted
 from pipeline.execution.code import code_version
 from pipeline.execution.scheduler import Build, Scheduler
-from pipeline.execution.stage import Stage
+from pipeline.graph import EVERY_STAGE
 from pipeline.store.artifacts import Store
 from pipeline.store.record import Record
 from pipeline.tracking.server import MLFLOW_FAILURES, usable
 
 SYNC_SECONDS = 5.0
 PARENT = "mlflow.parentRunId"
-RESULT_FILES = {"calibrate": "calibration.json", "metrics": "scores.json", "classify": "classifier.json"}
 
 log = logging.getLogger(__name__)
 
@@ -120,8 +120,9 @@ class Tracker:
             if build.artifact is None:
                 return
             results = {"seconds": build.facts["seconds"]}
-            if stage in RESULT_FILES:
-                results |= numbers_in(json.loads((self.store.fetch(build.artifact) / RESULT_FILES[stage]).read_text()))
+            file = EVERY_STAGE[stage].results if stage in EVERY_STAGE else None
+            if file:
+                results |= numbers_in(json.loads((self.store.fetch(build.artifact) / file).read_text()))
             self.log_numbers(run_id, results)
             self.client.set_terminated(run_id)
             self.client.set_tag(run_id, "hae.artifact", f"{self.store.storage.uri}/{build.attempt.folder}/out")

@@ -9,18 +9,19 @@ from torch import Tensor
 
 from hae.data.dataset import Dataset
 from hae.data.splits import Role
+from hae.edits.options import Edit
 from hae.figures.sheets import sheet
-from hae.methods import Edit
-from hae.metrics.baselines import make_outputs
 from hae.metrics.protocol import held_out, sizes
 from hae.metrics.scores import Evaluator, Scorer
 from hae.model import Model
+from hae.training.stage import Training
 from pipeline.execution.inline import build_here
-from pipeline.execution.job import Job, Source, Training
+from pipeline.execution.job import Source, StoreJob
+from pipeline.execution.keys import settings_of
 from pipeline.execution.plan import Plan
-from pipeline.execution.stage import settings_of
 from pipeline.graph import EVERY_STAGE
-from pipeline.methods import load_model
+from pipeline.models import load_model
+from pipeline.outputs import make_outputs
 from pipeline.store.checkpoints import prune
 from sweeps.axes import Studied
 from sweeps.execution.trials import Trial
@@ -40,34 +41,34 @@ def held(kind: str, identity: Any, make: Callable[[], Thing]) -> Thing:
     return _held[kind][1]
 
 
-def digests(job: Job, *inputs: str) -> list[str]:
+def digests(job: StoreJob, *inputs: str) -> list[str]:
     return [job.device, *(job.inputs[name].digest for name in inputs)]
 
 
-def dataset_of(job: Job) -> Dataset:
+def dataset_of(job: StoreJob) -> Dataset:
     return held("data", (job.store, digests(job, "data")), lambda: Dataset(job.input("data")))
 
 
-def model_of(job: Job) -> Model:
+def model_of(job: StoreJob) -> Model:
     """The recipe's default method alone. Its stored options may be another trial's, so always name the edit."""
-    method = Studied(job.recipe)
+    method = Studied(job.config)
     inputs = digests(job, *(name for name in method.inputs if name in job.inputs))
     return held(
-        "model", (inputs, settings_of(job.recipe, method.stages.sections)), lambda: load_model(job, [method.name])
+        "model", (inputs, settings_of(job.config, method.model_sections)), lambda: load_model(job, [method.name])
     )
 
 
-def evaluator_of(job: Job) -> Evaluator:
-    config = job.recipe.metrics
+def evaluator_of(job: StoreJob) -> Evaluator:
+    config = job.config.metrics
     identity = config, digests(job, *sorted(config.networks))
     return held("judge", identity, lambda: Evaluator(config, job.weights, job.compute.device))
 
 
-def with_trained(trial: Trial, name: str, after_step: Callable[[Training], None] = lambda _: None) -> Job:
+def with_trained(trial: Trial, name: str, after_step: Callable[[Training], None] = lambda _: None) -> StoreJob:
     """The trial's job, with a stage as a further input. If the store lacks that, this process builds it."""
-    stage, job, store = EVERY_STAGE[name].under(trial.job.recipe), trial.job, trial.job.store
-    inputs = {need: job.inputs[need] for need in stage.inputs(job.recipe)}
-    plan = Plan(stage, job.recipe, store, Source(None, "", {}), inputs, redo=bool(trial.retrain_before))
+    stage, job, store = EVERY_STAGE[name].under(trial.job.config), trial.job, trial.job.store
+    inputs = {need: job.inputs[need] for need in stage.inputs(job.config)}
+    plan = Plan(stage, job.config, store, Source(None, "", {}), inputs, redo=bool(trial.retrain_before))
     artifact = store.find(stage.name, plan.key)
     if not artifact or artifact.attempt.begun < trial.retrain_before:
         artifact = build_here(plan, job, trial.checkpoint_seconds, after_step)
@@ -89,9 +90,9 @@ def sample_grid(names: Sequence[str], references: Sequence[Tensor], outputs: Seq
     return sheet(rows[:CLASSES_SHOWN], names[:CLASSES_SHOWN], ["Reference", "Outputs"])
 
 
-def measure(job: Job, model: Model | None, role: Role, source: Edit | str) -> tuple[dict[str, float], Image.Image]:
+def measure(job: StoreJob, model: Model | None, role: Role, source: Edit | str) -> tuple[dict[str, float], Image.Image]:
     """The scores that the `metrics` stage would give an edit or a baseline, and a sample grid."""
-    recipe, data, evaluator = job.recipe, dataset_of(job), evaluator_of(job)
+    recipe, data, evaluator = job.config, dataset_of(job), evaluator_of(job)
     classes = held_out(data, role, recipe.generate, recipe.metrics, recipe.seed)
     scorer = held(
         "scorer",
@@ -115,7 +116,7 @@ def measure(job: Job, model: Model | None, role: Role, source: Edit | str) -> tu
 
 
 def trace(
-    job: Job, model: Model, role: Role, edits: Sequence[Edit]
+    job: StoreJob, model: Model, role: Role, edits: Sequence[Edit]
 ) -> tuple[list[dict[str, float]], list[Image.Image]]:
     """A row of scores and a sample grid for each edit."""
     rows, pictures = [], []

@@ -10,13 +10,14 @@ from hae.configs import with_settings
 from hae.errors import require
 from hae.networks.pretrained import Pretrained
 from hae.recipes.recipe import Recipe
+from hae.training.stage import Stage
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
 from pipeline.cli.publish import publish, record
 from pipeline.cluster.lease import Lease
-from pipeline.execution.job import Job, Source
+from pipeline.execution.job import Source, StoreJob
+from pipeline.execution.keys import stage_settings
 from pipeline.execution.scheduler import Scheduler
-from pipeline.execution.stage import Stage
 from pipeline.graph import EVERY_STAGE, STAGES, stages_for
 from pipeline.store.artifacts import Artifact, digest_of
 from pipeline.store.backends import open_storage
@@ -31,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 def _build_id(stage: Stage, recipe: Recipe, source: Source) -> str:
-    return digest_of([stage.name, stage.settings(recipe), source.digest, source.roles])
+    return digest_of([stage.name, stage_settings(stage, recipe), source.digest, source.roles])
 
 
 @dataclass
@@ -73,8 +74,8 @@ class Sweep:
         """Under `--out`."""
         return f"sweeps/{self.study}"
 
-    def job(self, recipe: Recipe, inputs: Mapping[str, Artifact], networks: set[Pretrained]) -> Job:
-        return Job(recipe, {**inputs, **{name: self.weights[name] for name in networks}}, self.lease.store)
+    def job(self, recipe: Recipe, inputs: Mapping[str, Artifact], networks: set[Pretrained]) -> StoreJob:
+        return StoreJob(recipe, {**inputs, **{name: self.weights[name] for name in networks}}, self.lease.store)
 
     def _scheduler(
         self, stages: list[Stage], options: Options, source: Source, given: Mapping[str, Artifact]
@@ -111,8 +112,8 @@ class Sweep:
     ) -> dict[str, Artifact]:
         """The inputs of a model of the recipe's own seed, which is trained on the `shared` stages."""
         method = Studied(recipe)
-        given = {name: shared[name] for name in method.stages.shared}
-        built = self.build([STAGES[name].under(recipe) for name in method.stages.own], recipe, given, data)
+        given = {name: shared[name] for name in method.shared}
+        built = self.build([STAGES[name].under(recipe) for name in method.own], recipe, given, data)
         return {name: built[name] for name in method.inputs}
 
     def whole_model(self, studied: Recipe) -> Recipe:
@@ -171,7 +172,7 @@ class Sweep:
                 results[result.trial.key] = result
                 trained = self.trains and self.trains not in result.trial.job.inputs
                 if trained and result.trial.rungs in result.history:
-                    self.redone.add(_build_id(EVERY_STAGE[self.trains], result.trial.job.recipe, self.source))
+                    self.redone.add(_build_id(EVERY_STAGE[self.trains], result.trial.job.config, self.source))
                 log.info("%s: %d/%d %s (%s)", self.study, len(results), total, result.state, result.label)
                 if result.error:
                     log.warning("%s: %s", self.study, result.error)

@@ -12,8 +12,8 @@ from PIL import Image
 
 from hae import legacy
 from pipeline.execution.code import code_version
-from pipeline.execution.job import Job
-from pipeline.execution.stage import settings_of
+from pipeline.execution.job import StoreJob
+from pipeline.execution.keys import settings_of
 from pipeline.store.artifacts import Artifact, Store, digest_of
 
 # Raise it when a change of code must invalidate stored trials.
@@ -61,7 +61,7 @@ class Trial:
 
     name: str
     params: Params
-    job: Job
+    job: StoreJob
     work: Callable[["Trial", Callable[[int, Outcome], None]], Outcome]
     settings: Mapping[str, Any] = field(default_factory=dict)
     sections: tuple[str, ...] = ()
@@ -76,7 +76,7 @@ class Trial:
         if "metrics" in self.sections:
             work.append(SCORES_VERSION)
         params = legacy.keyed_trial_params(self.params)
-        recipe = settings_of(self.job.recipe, self.sections)
+        recipe = settings_of(self.job.config, self.sections)
         return digest_of([work, params, dict(self.settings), recipe, inputs, self.rungs])[:16]
 
     @property

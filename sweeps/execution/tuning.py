@@ -47,7 +47,7 @@ def _run_trial(config: Params, trial_for: Callable[[Params], Trial], reduction: 
     try:
         carry_out(trial, report)
     except Exception as error:  # Raising would end this worker, and the next trial would load everything again.
-        stage = Studied(trial.job.recipe).trains
+        stage = Studied(trial.job.config).trains
         final = final_error(error, stage, trains=True) if trial.rungs > 1 or isinstance(error, HaeError) else None
         failure = one_line(final or f"{type(error).__name__}: {error}")
         tune.report({"budget": reduction ** (trial.rungs - 1), "score": WORST_SCORE, "failure": failure, "done": True})

@@ -8,7 +8,7 @@ import yaml
 
 from hae.figures.pages import render
 from hae.figures.sections import Cell, Section
-from hae.metrics.intervals import Estimate, mean_of
+from hae.intervals import Estimate, mean_of
 from hae.recipes.recipe import Recipe
 from sweeps.execution.trials import Result
 

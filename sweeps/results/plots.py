@@ -8,7 +8,7 @@ import numpy as np
 
 from hae.figures.canvas import BLUE, GREY, ORANGE, panels, plot_png
 from hae.figures.tables import heading, with_interval
-from hae.metrics.intervals import Estimate
+from hae.intervals import Estimate
 from sweeps.results.front import Point, front
 
 

@@ -8,22 +8,24 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 import torch
 
+from hae.configs import with_settings
 from hae.data.parents import read_parents
 from hae.data.table import Shards
+from hae.edits.options import Edit
 from hae.errors import HaeError, require, require_between
 from hae.figures.sections import Section
-from hae.methods import Edit
 from hae.methods.geodesic import figures
 from hae.methods.geodesic.networks.autoencoder import AutoencoderConfig
+from hae.methods.geodesic.survey import page as geometry_page
+from hae.methods.geodesic.survey import stage as geometry
+from hae.methods.geodesic.training.autoencoder import partner_items
 from hae.metrics.references import reference_rows
 from hae.model import Model
 from hae.recipes.recipe import Recipe
 from pipeline.cli.options import Options
-from pipeline.execution.job import Job
+from pipeline.execution.job import StoreJob
 from pipeline.graph import EVERY_STAGE, stages_for
-from pipeline.methods import load_model
-from pipeline.stages.geodesic import geometry, geometry_page
-from pipeline.stages.geodesic.autoencoder import partner_items
+from pipeline.models import load_model
 from sweeps.axes import Studied
 from sweeps.edits import Aim, require_distinct, require_values_of
 from sweeps.execution.measuring import dataset_of, model_of, trace, with_trained
@@ -112,7 +114,7 @@ def variants(recipe: Recipe, config: AblationConfig) -> dict[str, tuple[Params, 
     def made(variant: Variant, network: AutoencoderConfig) -> tuple[Params, Recipe]:
         lambda3 = 0.0 if variant == "no_hyperbolic_loss" else recipe.hae.lambda3
         params = {"variant": variant, "curvature": network.curvature, "ball_size": network.dim}
-        return params, replace(recipe, hae=replace(recipe.hae, network=network, lambda3=lambda3))
+        return params, with_settings(recipe, {"hae.network": network, "hae.lambda3": lambda3})
 
     networks = {"euclidean": replace(ball, geometry="euclidean"), "truncation": recipe.hae.network}
     found = {LABELS[variant]: made(variant, networks.get(variant, ball)) for variant in config.variants}
@@ -129,10 +131,10 @@ def check(options: Options, config: AblationConfig) -> None:
     config.warn_of_unread(options.recipe.generate.method, "parts", "strength")
 
 
-def _truncation(job: Job) -> Model:
+def _truncation(job: StoreJob) -> Model:
     latents = Shards(job.input("latents") / "w_plus")
-    seen = latents.read(partner_items(len(latents), job.recipe.seed))
-    model = load_model(job, [job.recipe.generate.method])
+    seen = latents.read(partner_items(len(latents), job.config.seed))
+    model = load_model(job, [job.config.generate.method])
     model.geodesic.truncate(seen)
     return model
 
@@ -143,7 +145,7 @@ def _model(trial: Trial, variant: Variant) -> Model:
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     job = trial.job
-    recipe = job.recipe
+    recipe = job.config
     edit = recipe.generate
     model = _model(trial, trial.params["variant"])
     radii = sorted({edit.radius, *trial.settings["radii"]}, reverse=True)

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from hae.errors import require
 from hae.figures.sections import Cell, Section, Table, text, verdict
-from hae.metrics.intervals import Estimate, mean_of
+from hae.intervals import Estimate, mean_of
 from hae.recipes.recipe import Recipe
 from sweeps.edits import Aim
 from sweeps.execution.trials import Params, Result, finished

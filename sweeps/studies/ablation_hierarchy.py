@@ -12,15 +12,15 @@ from hae.data.same_class import labels_of
 from hae.data.splits import Role
 from hae.errors import require
 from hae.figures.sections import Cell, Section, Table
+from hae.intervals import Estimate, mean_of
 from hae.methods.geodesic.figures import WALK, walk_to_centre
 from hae.methods.geodesic.method import Geodesic
 from hae.methods.geodesic.perturbation import shrink
 from hae.metrics.hierarchy import HierarchyProbe, clustering_agreement, half_radius, nearest_shares_parent
-from hae.metrics.intervals import Estimate, mean_of
 from hae.metrics.references import pictured_references
 from hae.networks.extractors import in_batches
 from hae.seeding import shuffled
-from pipeline.execution.job import Job
+from pipeline.execution.job import StoreJob
 from sweeps.execution.measuring import dataset_of, evaluator_of, held
 from sweeps.execution.trials import Outcome, Result
 from sweeps.results import plots
@@ -51,9 +51,9 @@ def _distances(method: Geodesic, pixels: Tensor) -> Iterator[tuple[str, Tensor]]
         yield space, ball.distances(rows) if curved else torch.cdist(rows, rows)
 
 
-def _scores(job: Job, method: Geodesic, role: Role, names: list[str], parents: Tensor) -> dict[str, float]:
+def _scores(job: StoreJob, method: Geodesic, role: Role, names: list[str], parents: Tensor) -> dict[str, float]:
     """The probes' real images are the same at every seed, and none of them is walked."""
-    data, seed = dataset_of(job), job.recipe.seed
+    data, seed = dataset_of(job), job.config.seed
     dinov2 = in_batches(evaluator_of(job).networks["dinov2"], job.compute.device)
     half = min(len(data.rows[name]) for name in names) // 2
     order = [shuffled(data.rows[n], 0, "hierarchy", n) for n in names]
@@ -85,7 +85,7 @@ def _scores(job: Job, method: Geodesic, role: Role, names: list[str], parents: T
     return found
 
 
-def measure(job: Job, method: Geodesic, parents: Mapping[str, str]) -> Outcome:
+def measure(job: StoreJob, method: Geodesic, parents: Mapping[str, str]) -> Outcome:
     data, values = dataset_of(job), dict[str, float]()
     for role in ROLES:
         if names := _with_siblings(data, role, parents):
@@ -94,7 +94,7 @@ def measure(job: Job, method: Geodesic, parents: Mapping[str, str]) -> Outcome:
             found |= {"classes": len(names), "parents": len(kinds)}
             values |= {f"{role}_{name}": value for name, value in found.items()}
     require(values, "neither the seen nor the unseen classes hold two parents with two classes each")
-    names, pictured = pictured_references(data, job.recipe.seed)
+    names, pictured = pictured_references(data, job.config.seed)
     return Outcome(values, {"samples": walk_to_centre(method, torch.stack([each[0] for each in pictured]), names)})
 
 

@@ -32,12 +32,12 @@ def variants(recipe: Recipe, config: AblationConfig) -> dict[str, tuple[Params, 
     prefix = f"{method.trains}."
     settings = flatten(asdict(recipe))
     compared: dict[str, tuple[Params, Recipe]] = {_whole(method): ({"without": "nothing"}, recipe)}
-    for given in config.parts or method.stages.ablations:
+    for given in config.parts or method.implementation.ablations:
         part = given.removeprefix(prefix)
         setting = prefix + part
         require(isinstance(settings.get(setting), float), f"ablation.parts: {setting} is no weight of {method.name}")
         if settings[setting]:
-            label = method.stages.ablations.get(setting, f"No {part}")
+            label = method.implementation.ablations.get(setting, f"No {part}")
             compared[label] = {"without": part}, with_settings(recipe, {setting: 0.0})
     require(
         len(compared) > 1, f"ablation.parts has nothing to turn off: name a weight of {method.trains} that is not 0"
@@ -51,7 +51,7 @@ def check(options: Options, config: AblationConfig) -> None:
 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
-    recipe = trial.job.recipe
+    recipe = trial.job.config
     method = Studied(recipe)
     strength = trial.settings["strength"]
     model = model_of(with_trained(trial, method.trains))
@@ -69,8 +69,8 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
     names = recipe.metrics.names
     aim = Aim.of(config.retention, recipe.generate)
     compared = variants(recipe, config)
-    built = sweep.build(method.up_to(method.stages.shared))
-    inputs = {name: built[name] for name in method.stages.shared}
+    built = sweep.build(method.up_to(method.shared))
+    inputs = {name: built[name] for name in method.shared}
     settings = {"strength": config.strength, "retention": aim.retention}
     trials = []
     for seed in range(recipe.seed, recipe.seed + config.seeds):

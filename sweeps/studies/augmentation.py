@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from hae.edits.options import in_words
 from hae.errors import require, require_between
 from hae.figures.sections import Cell, Section, Table, text, verdict
 from hae.figures.tables import heading
-from hae.methods import in_words, taking
-from hae.metrics.baselines import BASELINES, baselines_of, make_outputs
-from hae.metrics.classifier import fine_tune, split_images
-from hae.metrics.intervals import Estimate, share_of
+from hae.intervals import Estimate, share_of
+from hae.methods import taking
+from hae.metrics.baselines import BASELINES
+from hae.metrics.classifier import ClassifyConfig, fine_tune, split_images
 from hae.metrics.scores import Scorer
-from hae.networks.pretrained import resnet18
+from hae.networks.pretrained import resnet18, save_weights
 from hae.recipes.recipe import Recipe
-from hae.saving.folder import save_weights
 from hae.seeding import derive_seed
-from pipeline.execution.job import Job
-from pipeline.execution.stage import Stage
+from hae.training.stage import Stage, StageConfig
+from pipeline.execution.job import StoreJob
+from pipeline.outputs import baselines_of, make_outputs
 from pipeline.stages.classify import GENERATED, seen_trunk
 from sweeps.axes import Studied
 from sweeps.edits import OptionLists, with_edit
@@ -60,16 +61,21 @@ class AugmentationConfig(OptionLists):
         return next(iter(axes.items()))
 
 
-def _train_trunk(job: Job, out: Path) -> None:
+def _train_trunk(job: StoreJob, out: Path) -> None:
     save_weights(job.on_worker(seen_trunk), out / "trunk.safetensors")
 
 
-TRUNK = Stage("trunk", ("data",), ("classify",), run=_train_trunk, networks=lambda _: {"resnet18"})
+@dataclass(frozen=True)
+class TrunkSettings(StageConfig):
+    classify: ClassifyConfig
+
+
+TRUNK = Stage("trunk", ("data",), TrunkSettings, run=_train_trunk, pretrained=lambda _: {"resnet18"})
 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     job = trial.job
-    recipe = job.recipe
+    recipe = job.config
     config = recipe.classify
     added = trial.params["added"]
     data = dataset_of(job)
@@ -121,7 +127,7 @@ def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
     recipe = in_the_field(sweep.recipe)
     method = Studied(recipe)
     names = recipe.metrics.names
-    built = sweep.build([*method.up_to(method.stages.shared), TRUNK])
+    built = sweep.build([*method.up_to(method.shared), TRUNK])
     option, tried = config.axis(recipe)
     baselines = {added: label for added, label in LABELS.items() if added in ("nothing", *baselines_of([method.name]))}
     conditions: dict[str, Params] = {label: {"added": added, option: None} for added, label in baselines.items()}

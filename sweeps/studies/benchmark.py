@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 from hae.errors import require, require_between
 from hae.figures.sections import Cell, Section, Table, text
-from hae.metrics.baselines import BASELINES, baselines_of
+from hae.metrics.baselines import BASELINES
 from hae.metrics.protocol import FIELD_OUTPUTS, MetricsConfig
 from hae.recipes.recipe import Recipe
 from pipeline.cli.options import Options, model_name
 from pipeline.execution.job import Source
 from pipeline.inputs.data import read_source
+from pipeline.outputs import baselines_of
 from pipeline.stages.classify import GENERATED
 from sweeps.axes import Studied
 from sweeps.execution.measuring import measure, model_of, with_trained
@@ -75,10 +76,10 @@ def data_sets(options: Options, config: BenchmarkConfig) -> dict[str, tuple[str 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     job = trial.job
-    method = Studied(job.recipe)
+    method = Studied(job.config)
     source = trial.params["outputs"]
     if source == GENERATED:
-        source = job.recipe.generate.edit()
+        source = job.config.generate.edit()
         if method.trains and not method.calibrated:
             job = with_trained(trial, method.trains)
     values, picture = measure(job, model_of(job), "unseen", source)
@@ -93,8 +94,8 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
     trials = []
     labels = {GENERATED: method.label} | {name: BASELINES[name] for name in baselines_of([method.name])}
     for name, data in sets.items():
-        built = sweep.build(method.up_to((*method.stages.shared, *method.stages.own)), data=data)
-        inputs = {stage: built[stage] for stage in (*method.stages.shared, *method.stages.own)}
+        built = sweep.build(method.up_to((*method.shared, *method.own)), data=data)
+        inputs = {stage: built[stage] for stage in (*method.shared, *method.own)}
         for seed in range(recipe.seed, recipe.seed + config.seeds):
             # A trial can train a method, but not calibrate it.
             seeded = replace(recipe, seed=seed)

@@ -15,11 +15,11 @@ from hae.errors import require
 from hae.geometry.disentangling.analysis import RANK_TOLERANCE, LatentAnalysis
 from hae.geometry.disentangling.figures import pictures
 from hae.geometry.disentangling.networks import Activation, Kind
+from hae.geometry.disentangling.stage import holdout
 from hae.geometry.measures import rank_of
 from hae.seeding import seeded
 from hae.text import some
 from pipeline.graph import stages_for
-from pipeline.stages.disentangle import holdout
 from sweeps.edits import require_distinct
 from sweeps.execution.measuring import with_trained
 from sweeps.execution.trials import Outcome, Params, Trial
@@ -79,12 +79,12 @@ def split(ids: Sequence[str], _config: SplitConfig, _seed: int, unseen: Sequence
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     job = with_trained(trial, "disentangle")
     data = holdout(job)
-    with seeded(job.recipe.seed, "disentangle"):
-        untrained, model = (job.recipe.disentangle.network(data).requires_grad_(False) for _ in range(2))
+    with seeded(job.config.seed, "disentangle"):
+        untrained, model = (job.config.disentangle.network(data).requires_grad_(False) for _ in range(2))
     model.load_state_dict(load_file(job.input("disentangle") / "model.safetensors"))
     job.compute.place(untrained, model)
 
-    analysis = LatentAnalysis(model, data, job.recipe.survey)
+    analysis = LatentAnalysis(model, data, job.config.survey)
     spectra = {"": analysis.spectrum(model), "_null": analysis.spectrum(untrained)}
     shapes = {end: (each / each[:, :1].clamp_min(1e-30)).median(0).values.tolist() for end, each in spectra.items()}
     values = {f"rank{end}": rank_of(each, RANK_TOLERANCE).value for end, each in spectra.items()}

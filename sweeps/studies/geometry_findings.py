@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from hae.figures.sections import Cell, Section, Table
 from hae.geometry.disentangling.analysis import RANK_TOLERANCE
-from hae.metrics.intervals import Estimate
+from hae.intervals import Estimate
 from sweeps.execution.trials import Result, finished
 from sweeps.results import plots
 from sweeps.results.findings import Findings

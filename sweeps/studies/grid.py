@@ -10,19 +10,22 @@ from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from hae.configs import flatten, with_settings
+from hae.edits.method import Inverter
 from hae.errors import require, require_between
 from hae.figures.sections import Cell, Section, Table, text
 from hae.figures.tables import heading
+from hae.intervals import Estimate
 from hae.iterables import grouped
-from hae.metrics.baselines import BASELINES, baselines_of
-from hae.metrics.intervals import Estimate
+from hae.metrics.baselines import BASELINES
 from hae.metrics.nearest_neighbour import nearest_neighbour_scores
 from hae.networks.pretrained import Pretrained
 from hae.recipes.recipe import Recipe
 from hae.training.failures import final_accuracy
 from pipeline.cli.options import Options, varied
+from pipeline.execution.keys import stage_settings
 from pipeline.graph import STAGES, stages_for
 from pipeline.inputs.data import read_source
+from pipeline.outputs import baselines_of
 from pipeline.store.artifacts import digest_of
 from sweeps.axes import Studied
 from sweeps.edits import read_lists
@@ -122,20 +125,22 @@ def networks(options: Options, config: GridConfig) -> set[Pretrained]:
 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
-    recipe = trial.job.recipe
+    recipe = trial.job.config
     baseline = trial.settings["baseline"]
     if baseline:
         values, picture = measure(trial.job, None, "validation", baseline)
         return Outcome(values, {"samples": picture})
     method = Studied(recipe)
-    for stage in method.stages.own:
+    for stage in method.own:
         if stage not in trial.job.inputs:
             trial = replace(trial, job=with_trained(trial, stage))
     job = trial.job
     model = model_of(job)
     values, picture = measure(job, model, "validation", recipe.generate.edit())
-    values |= nearest_neighbour_scores(model.method(method.name), dataset_of(job), "validation", recipe.seed)
-    if method.trains and job.holds(method.trains, "curves.json"):
+    trained = model.method(method.name)
+    if isinstance(trained, Inverter):
+        values |= nearest_neighbour_scores(trained, dataset_of(job), "validation", recipe.seed)
+    if "curves.json" in job.files(method.trains):
         accuracy = final_accuracy(json.loads((job.input(method.trains) / "curves.json").read_text()))
         if accuracy is not None:
             values[SEEN_ACCURACY] = accuracy
@@ -154,19 +159,19 @@ def _trials(sweep: "Sweep", config: GridConfig) -> list[Trial]:
     ]
 
     def identity(stage: str, recipe: Recipe) -> str:
-        return digest_of([[each.name, each.settings(recipe)] for each in stages_for(stage, recipe)])
+        return digest_of([[each.name, stage_settings(each, recipe)] for each in stages_for(stage, recipe)])
 
-    uses = Counter(identity(stage, seeded) for *_, seeded in runs for stage in Studied(seeded).stages.own)
+    uses = Counter(identity(stage, seeded) for *_, seeded in runs for stage in Studied(seeded).own)
     for params, recipe, seeded in runs:
         method = Studied(recipe)
         data = options.data, source_of(options.data, options.unseen, recipe.data, recipe.seed)
-        built = sweep.build(method.up_to(method.stages.shared), recipe, data=data)
-        inputs = {name: built[name] for name in method.stages.shared}
-        common = [name for name in method.stages.own if uses[identity(name, seeded)] > 1]
+        built = sweep.build(method.up_to(method.shared), recipe, data=data)
+        inputs = {name: built[name] for name in method.shared}
+        common = [name for name in method.own if uses[identity(name, seeded)] > 1]
         if common:
             built = sweep.build([STAGES[name].under(seeded) for name in common], seeded, inputs, data)
             inputs |= {name: built[name] for name in common}
-        needed = recipe.metrics.networks.union(*(STAGES[name].networks(recipe) for name in method.stages.own))
+        needed = recipe.metrics.networks.union(*(STAGES[name].networks(recipe) for name in method.own))
         trials.append(
             Trial("grid", params, sweep.job(seeded, inputs, needed), _work, {"baseline": None}, method.sections)
         )
@@ -186,7 +191,7 @@ def run(sweep: "Sweep", config: GridConfig) -> Findings:
     trials = _trials(sweep, config)
     varying = list(config.axes)
     kinds = ("retention", "diversity", "one_shot", "frechet")
-    scores = [*dict.fromkeys(trial.job.recipe.metrics.names[kind] for trial in trials for kind in kinds)]
+    scores = [*dict.fromkeys(trial.job.config.metrics.names[kind] for trial in trials for kind in kinds)]
     scores += [SEEN_ACCURACY, "nearest_neighbour_ball"]
     results = finished(sweep.run(trials, scores))
     groups = grouped((tuple(str(r.params.get(name, "")) for name in ("method", *varying)), r) for r in results)

@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from hae.edits.options import in_words
 from hae.errors import require, require_between
 from hae.figures.sections import Cell, Section, Table
-from hae.methods import in_words
-from hae.metrics.intervals import Estimate
+from hae.intervals import Estimate
 from hae.model import Model
 from hae.recipes.recipe import Recipe
 from hae.seeding import derive_seed
+from hae.training.stage import Training
 from pipeline.cli.options import Options
-from pipeline.execution.job import Job, Training
+from pipeline.execution.job import StoreJob
 from pipeline.graph import STAGES
-from pipeline.methods import load_model
+from pipeline.models import load_model
 from pipeline.store.artifacts import digest_of, parse_record
 from sweeps.axes import Studied
 from sweeps.edits import LIST_NAMES, SHORT_LISTS, Aim, EditGrid, edits_of, with_edit
@@ -85,23 +86,23 @@ def check(options: Options, config: LossesConfig) -> None:
     config.scored_axes(options.recipe)
 
 
-def trial_maker(job: Job, config: LossesConfig) -> Callable[[Params], Trial]:
+def trial_maker(job: StoreJob, config: LossesConfig) -> Callable[[Params], Trial]:
     """A function from drawn settings to their trial, which can be sent to the workers."""
-    recipe = job.recipe
+    recipe = job.config
     lists = {LIST_NAMES.get(option, option): values for option, values in config.scored_axes(recipe).items()}
     grid = lists | {"retention": Aim.of(config.retention, recipe.generate).retention}
     settings = {"grid": grid, "rung_steps": config.rung_steps(recipe)}
     return partial(_trial_for, job, Space.of(recipe, config.ranges), settings)
 
 
-def _trial_for(job: Job, space: Space, settings: dict[str, Any], drawn: Params) -> Trial:
+def _trial_for(job: StoreJob, space: Space, settings: dict[str, Any], drawn: Params) -> Trial:
     params = {name: drawn.get(name) for name in space.values}
-    job = replace(job, recipe=space.applied(job.recipe, drawn))
-    return Trial("losses", params, job, _work, settings, Studied(job.recipe).sections, len(settings["rung_steps"]))
+    job = replace(job, config=space.applied(job.config, drawn))
+    return Trial("losses", params, job, _work, settings, Studied(job.config).sections, len(settings["rung_steps"]))
 
 
 def _work(trial: Trial, reach: Callable[[int, Outcome], None]) -> Outcome:
-    recipe = trial.job.recipe
+    recipe = trial.job.config
     method = Studied(recipe)
     rung_steps = trial.settings["rung_steps"]
     lists = dict(trial.settings["grid"])
@@ -127,18 +128,18 @@ def _work(trial: Trial, reach: Callable[[int, Outcome], None]) -> Outcome:
         if step in rung_steps[:-1]:
             with tempfile.TemporaryDirectory() as scratch:
                 training.export(Path(scratch))
-                model = load_model(trial.job, [method.name], Path(scratch))
+                model = load_model(replace(trial.job, folders={method.trains: Path(scratch)}), [method.name])
             reach(rung_steps.index(step) + 1, outcome(model, step))
 
     return outcome(model_of(with_trained(trial, method.trains, after_step)), rung_steps[-1])
 
 
-def _search(sweep: "Sweep", job: Job, config: LossesConfig, space: Space) -> list[Result]:
+def _search(sweep: "Sweep", job: StoreJob, config: LossesConfig, space: Space) -> list[Result]:
     """Optuna's draws depend on the order in which trials end, so a journal in the store keeps them for a resume."""
     trial_for = trial_maker(job, config)
     storage = job.store.storage
     journal = f"searches/{digest_of([list(space.values.values()), trial_for({}).key])[:16]}.json"
-    baseline = space.point_of(job.recipe)  # The recipe's own values, which the search must beat.
+    baseline = space.point_of(job.config)  # The recipe's own values, which the search must beat.
     drawn: list[Params] = parse_record(storage.read(journal)) or ([baseline] if baseline else [])
 
     def proposed(params: Params) -> None:
@@ -147,9 +148,9 @@ def _search(sweep: "Sweep", job: Job, config: LossesConfig, space: Space) -> lis
             storage.write(journal, json.dumps(drawn).encode())
 
     count = int(min(config.trials, space.size))
-    seed = derive_seed(job.recipe.seed, "losses", len(drawn)) % 2**32
+    seed = derive_seed(job.config.seed, "losses", len(drawn)) % 2**32
     search = Search(trial_for, drawn[:count], space.suggest, count, config.rungs, config.reduction, seed, proposed)
-    names = job.recipe.metrics.names
+    names = job.config.metrics.names
     return sweep.search(search, ["score", names["retention"], names["diversity"], names["frechet"]])
 
 
@@ -165,8 +166,8 @@ def run(sweep: "Sweep", config: LossesConfig) -> Findings:
     names = recipe.metrics.names
     aim = Aim.of(config.retention, recipe.generate)
     space = Space.of(recipe, config.ranges)
-    built = sweep.build(method.up_to(method.stages.shared))
-    job = sweep.job(recipe, {name: built[name] for name in method.stages.shared}, method.networks)
+    built = sweep.build(method.up_to(method.shared))
+    job = sweep.job(recipe, {name: built[name] for name in method.shared}, method.networks)
     results = [result for result in _search(sweep, job, config, space) if result.values]
     results.sort(key=lambda result: (result.values["steps"], result.values["score"]), reverse=True)
     best = finished(results)[0]
@@ -178,11 +179,11 @@ def run(sweep: "Sweep", config: LossesConfig) -> Findings:
         return {name: chosen_row[name] for name in varied_options}
 
     # A calibrated model stores no strength: its own calibration finds one for the recipe's `keep`.
-    chosen = sweep.whole_model(with_edit(best.trial.job.recipe, {} if method.calibrated else edit(best)))
+    chosen = sweep.whole_model(with_edit(best.trial.job.config, {} if method.calibrated else edit(best)))
     unseen = sweep.register(chosen)["unseen"]
 
     def row(result: Result) -> dict[str, Cell]:
-        remark = " (the recipe's own)" if result.trial.job.recipe == recipe else ""
+        remark = " (the recipe's own)" if result.trial.job.config == recipe else ""
         return {
             "Trial": result.state + remark,
             **{name: _shown(value) for name, value in result.params.items()},
@@ -203,7 +204,7 @@ def run(sweep: "Sweep", config: LossesConfig) -> Findings:
     summary += [
         f"The recipe's own weights score {result.values['score']:.3f} after {result.values['steps']} steps."
         for result in results
-        if result.trial.job.recipe == recipe and result is not best
+        if result.trial.job.config == recipe and result is not best
     ]
     scattered = [result.params | result.values | {"state": result.state} for result in results]
     sections = [

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from hae.edits.options import in_words, value_in_words
 from hae.figures.sections import Cell, Section, Table
 from hae.figures.tables import heading
-from hae.methods import in_words, value_in_words
 from hae.metrics.baselines import BASELINES
 from hae.recipes.recipe import Recipe
-from pipeline.execution.job import Job
+from pipeline.execution.job import StoreJob
 from pipeline.graph import stages_for
 from pipeline.stages.metrics import read_scores
 from sweeps.axes import Studied
@@ -36,13 +36,13 @@ class SamplingConfig(EditGrid):
 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
-    values, picture = measure(trial.job, model_of(trial.job), trial.settings["role"], trial.job.recipe.generate.edit())
+    values, picture = measure(trial.job, model_of(trial.job), trial.settings["role"], trial.job.config.generate.edit())
     return Outcome(values, {"samples": picture})
 
 
-def trial_of(job: Job, options: Params, role: str) -> Trial:
-    edited = replace(job, recipe=with_edit(job.recipe, options))
-    return Trial("sampling", options, edited, _work, {"role": role}, Studied(job.recipe).sections)
+def trial_of(job: StoreJob, options: Params, role: str) -> Trial:
+    edited = replace(job, config=with_edit(job.config, options))
+    return Trial("sampling", options, edited, _work, {"role": role}, Studied(job.config).sections)
 
 
 def recipe_of_baselines(studied: Recipe, model: Recipe) -> Recipe:

@@ -3,6 +3,7 @@ import json
 from functools import reduce
 
 from hae.recipes.presets import SMOKE
+from pipeline.execution.keys import stage_key
 from pipeline.graph import STAGES
 from pipeline.store.checkpoints import list_checkpoints
 from tests.cluster.running import train_workers
@@ -23,7 +24,7 @@ class Stage:
         self.settings = {f"stylegan2.{name}": v for name, v in ({"ema_images": next(_fresh)} | settings).items()}
         self.recipe = reduce(lambda recipe, setting: changed(recipe, *setting), self.settings.items(), SMOKE)
         (data,) = store.history("data")
-        self.key = STAGES["stylegan2"].key(self.recipe, {"data": data.digest})
+        self.key = stage_key(STAGES["stylegan2"], self.recipe, {"data": data.digest})
 
     def command(self, *flags):
         return [

@@ -26,8 +26,8 @@ from hae.explorer.disk import Disk
 from hae.explorer.uploads import sample_photo
 from hae.explorer.views import Views
 from hae.model import Model
+from hae.recipes.assembly import model_parts
 from hae.seeding import stream
-from pipeline.methods import model_parts
 from tests.helpers import HEIC
 
 NAME = "<i>${1+1} {{x}} & é"

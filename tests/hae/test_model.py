@@ -110,3 +110,15 @@ def test_generating_needs_no_compiler_or_gpu_and_gives_no_warning(model_folder, 
     script = "import hae, sys; print(len(hae.load(sys.argv[1]).generate(sys.argv[2:], 3, method='geodesic')[0]))"
     command = [sys.executable, "-W", "error", "-c", script, model_folder, tmp_path / "a.png"]
     assert run(command, env=os.environ | {"PATH": "", "CUDA_VISIBLE_DEVICES": ""}).stdout == "3\n"
+
+
+def test_references_in_one_batch_give_the_images_that_each_gives_alone(model_folder):
+    model = hae.load(model_folder, "cpu")
+    references = to_pixels(render_glyph(character, 0, 32) for character in "AB")
+    edit = model.edit("geodesic")
+    alone = model.outputs_of_each(references, [3, 2], 7, edit)
+    model.on_cpu = False  # As on a GPU.
+    together = model.outputs_of_each(references, [3, 2], 7, edit)
+    torch.testing.assert_close(
+        [images.int() for images in together], [images.int() for images in alone], atol=1, rtol=0
+    )

@@ -15,14 +15,14 @@ import hae
 from hae.cli import main
 from hae.data.glyphs import render_glyph
 from hae.data.images import to_pixels
+from hae.edits.fields import apply_field
 from hae.errors import HaeError, HaeWarning
-from hae.methods.fields import apply_field
 from hae.methods.warp.networks import Warped
+from hae.recipes.assembly import model_parts
 from hae.recipes.presets import SMOKE
 from hae.saving.folder import write_model
 from hae.seeding import stream
 from pipeline.cli.options import parse_options
-from pipeline.methods import model_parts
 from tests.helpers import changed
 
 

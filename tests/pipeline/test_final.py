@@ -7,7 +7,7 @@ import pytest
 import hae
 from hae.data.dataset import Dataset
 from hae.errors import HaeError
-from hae.recipes import published
+from hae.methods.geodesic import published
 from hae.recipes.presets import PAPER, SMOKE
 from pipeline.cli.options import parse_options
 from pipeline.cli.startup import networks_of

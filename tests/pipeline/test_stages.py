@@ -17,7 +17,7 @@ from hae.errors import HaeError
 from hae.recipes.presets import SMOKE
 from pipeline.graph import stages_for
 from pipeline.inputs.data import read_source
-from pipeline.methods import save_model
+from pipeline.models import save_model
 from tests.helpers import build_in_process, changed, only, write_classes
 
 RARE = "<img src=x onerror=alert(1)> & co"
@@ -45,7 +45,7 @@ def test_no_unseen_or_validation_image_affects_the_weights(photos, tmp_path):
     other.ensure(*(stage.name for stage in stages_for("generate", SMOKE)[:-1]))
     assert other.artifacts["data"].digest != photos.artifacts["data"].digest
     assert other.artifacts["warp"].attempt != photos.artifacts["warp"].attempt
-    save_model(replace(other.job("generate"), recipe=SMOKE), tmp_path / "model")
+    save_model(replace(other.job("generate"), config=SMOKE), tmp_path / "model")
     folders = (photos.folder("report") / "model", tmp_path / "model")
     assert len({(folder / "model.safetensors").read_bytes() for folder in folders}) == 1
     configs = [json.loads((folder / "config.json").read_text()) for folder in folders]

@@ -3,6 +3,7 @@ import pytest
 from hae.errors import HaeError
 from hae.recipes.presets import SMOKE
 from pipeline.cli.progress import Display
+from pipeline.execution.keys import stage_key
 from pipeline.graph import STAGES, stages_for
 from pipeline.store.artifacts import Attempt, Store
 from pipeline.store.backends import Folder
@@ -79,11 +80,13 @@ def test_a_store_of_a_newer_format_is_refused_and_left_alone(store):
 )
 def test_a_setting_changes_the_keys_of_the_stages_that_see_it(field, value, stages):
     other = changed(SMOKE, field, value)
-    assert [name for name, stage in STAGES.items() if stage.key(SMOKE, {}) != stage.key(other, {})] == stages
+    assert [
+        name for name, stage in STAGES.items() if stage_key(stage, SMOKE, {}) != stage_key(stage, other, {})
+    ] == stages
 
 
 def test_an_inputs_digest_is_part_of_the_key():
-    assert STAGES["psp"].key(SMOKE, {"data": "a"}) != STAGES["psp"].key(SMOKE, {"data": "b"})
+    assert stage_key(STAGES["psp"], SMOKE, {"data": "a"}) != stage_key(STAGES["psp"], SMOKE, {"data": "b"})
 
 
 def test_a_stage_brings_what_it_needs_and_no_more():

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hae.errors import HaeError
-from hae.metrics.references import GenerateConfig
+from hae.recipes.generate import GenerateConfig
 from pipeline.cluster.resources import Node
 from sweeps.edits import Aim
 from sweeps.execution.resources import Share, TrialsConfig, share_for

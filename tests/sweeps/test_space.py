@@ -6,8 +6,8 @@ import optuna
 import pytest
 from ray.tune.search.optuna import OptunaSearch
 
+from hae.edits.options import Option
 from hae.methods import METHODS
-from hae.methods.declaration import Option
 from hae.recipes.presets import SMOKE
 from sweeps.axes import focused_on
 from sweeps.edits import OptionLists

@@ -2,17 +2,13 @@
 
 import csv
 import json
-import os
 import shutil
 import sys
-import warnings
 from dataclasses import replace
 
-import mlflow
 import pandas as pd
 import pytest
 import torch
-from ray import cloudpickle
 from torch.testing import assert_close
 
 import hae
@@ -20,24 +16,23 @@ from hae import ball
 from hae.data.dataset import Dataset
 from hae.data.images import quantise
 from hae.data.table import Shards
+from hae.edits.options import Edit
 from hae.errors import HaeError
-from hae.methods import Edit
 from hae.methods.geodesic.training.autoencoder import latent_weight
 from hae.recipes.presets import SMOKE
 from pipeline.cli.options import parse_options
 from pipeline.execution.inline import build_here
-from pipeline.execution.job import Job
+from pipeline.execution.job import StoreJob
 from pipeline.execution.plan import Plan
 from pipeline.inputs.data import read_source
-from pipeline.methods import load_model
+from pipeline.models import load_model
 from pipeline.store.artifacts import Store
 from pipeline.store.backends import Folder
 from sweeps.execution import measuring
 from sweeps.execution.trials import Result, carry_out
 from sweeps.results.front import point, variety_at
-from sweeps.run import main
 from sweeps.studies import augmentation, geometry, losses
-from tests.helpers import Built, assert_shown_whole, build_in_process, changed, only, restore_logs, write_classes
+from tests.helpers import Built, build_in_process, changed, only, write_classes
 
 PAPER = only(SMOKE, "geodesic")
 
@@ -47,43 +42,9 @@ def copy(built, tmp_path_factory):
     return built.fork(tmp_path_factory.mktemp("studies") / "store", recipe=PAPER)
 
 
-@pytest.fixture
-def sweep(copy, monkeypatch, capsys, request):
-    """Runs a command, opens its report in a browser, and returns the study's folder. `sweep.ran` lists the trials
-    that did any work.
-
-    `home` is another store's folder.
-    """
-
-    def loop(_lease, _config, _gpus, search, ended, _tick):
-        trial_for = cloudpickle.loads(cloudpickle.dumps(search.trial_for))  # As it reaches a worker.
-        for trial in map(trial_for, search.points):
-            call.ran.append(trial.params)
-            carry_out(trial, lambda *_: None)
-            ended(Result.read(trial))
-
-    def call(study, *flags, home=None):
-        call.ran = []
-        out = (home or copy.store.storage.root).parent
-        assert main([study, "--preset", "smoke", "--out", str(out), *flags]) == 0, capsys.readouterr()
-        if shutil.which("chromium") or os.environ.get("CI") == "true":
-            assert_shown_whole(request.getfixturevalue("browser"), out / "sweeps" / study / "report.html")
-        else:
-            warnings.warn("chromium is not installed, so no report is opened", stacklevel=1)
-        return out / "sweeps" / study
-
-    monkeypatch.setattr("os.environ", dict(os.environ))
-    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started"))
-    monkeypatch.setattr("sweeps.execution.tuning.run_on_tune", loop)
-    monkeypatch.setattr("hae.metrics.protocol.FIELD_OUTPUTS", 12)
-    yield call
-    restore_logs()
-    mlflow.set_tracking_uri(None)
-
-
 def build_trunk(copy, store):
     inputs = copy.plan("warp").inputs
-    build_here(Plan(augmentation.TRUNK, SMOKE, store, copy.source, inputs, False), Job(SMOKE, inputs, store))
+    build_here(Plan(augmentation.TRUNK, SMOKE, store, copy.source, inputs, False), StoreJob(SMOKE, inputs, store))
 
 
 def test_sampling_scores_as_the_pipeline_does_loads_one_model_and_applies_its_choice(sweep, copy, monkeypatch):
@@ -232,7 +193,7 @@ def test_benchmark_states_its_sizes_and_keeps_other_networks_out_of_the_publishe
 
 def test_a_broken_off_trial_goes_on_from_its_checkpoint_and_scoring_does_not_change_its_weights(copy, monkeypatch):
     inputs = copy.plan("hae").inputs | copy.plan("metrics").inputs
-    job = replace(copy.job("hae"), recipe=PAPER, inputs={name: inputs[name] for name in inputs if name != "hae"})
+    job = replace(copy.job("hae"), config=PAPER, inputs={name: inputs[name] for name in inputs if name != "hae"})
     trial = losses.trial_maker(job, losses.LossesConfig(radii=(5,), steps=(8,), rungs=2))({"lambda3": 0.05})
     trial, reported, steps = replace(trial, checkpoint_seconds=0), [], []
     monkeypatch.setattr("pipeline.store.background.TRAINING_PER_SAVING", 0)
@@ -370,7 +331,7 @@ def test_a_search_begins_with_the_recipes_own_weights_and_keeps_the_models_metho
 
 def test_a_trial_of_the_warps_losses_is_scored_along_the_strengths_at_each_rung(copy):
     inputs = copy.plan("warp").inputs | copy.plan("calibrate").inputs
-    job = Job(SMOKE, {name: inputs[name] for name in inputs if name != "warp"}, copy.store)
+    job = StoreJob(SMOKE, {name: inputs[name] for name in inputs if name != "warp"}, copy.store)
     trial = losses.trial_maker(job, losses.LossesConfig(rungs=2))({"class_weight": 0.77})
     carry_out(trial, lambda *_: None)
     result = Result.read(trial)

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hae.methods.fields import centres
+from hae.edits.fields import centres
 
 
 def half_sides(maps: Tensor) -> Tensor:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from hae.data.dataset import TrainingImages
+from hae.edits.method import Weights
 from hae.errors import require_between
 from hae.methods.analogy.features import GRID, FeatureNetwork, compact, principal_axes, second_moments
 from hae.methods.analogy.grids import positions, read, similarity, uniform
-from hae.methods.base import Weights
 from hae.seeding import stream
 
 GUIDES_PER_BATCH, BATCHES_FOR_AXES, NEAREST = 32, 8, 48

@@ -1,9 +1,8 @@
 """Redraw a guide's layout from the reference's own pixels. With no guides, move the reference's subject."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -11,24 +10,18 @@ from torch import Tensor
 from hae.data.images import to_signed
 from hae.data.mirroring import may_mirror
 from hae.data.photos import Photo, resize
+from hae.edits.fields import Field, apply_field, unchanged
+from hae.edits.keep import Calibration, strength_of
+from hae.edits.method import Method, Options, Weights, in_turn
+from hae.edits.subjects import Standard, Subject, redraws
 from hae.iterables import batched
-from hae.methods.analogy.features import DIM, GRID, WIDTH, FeatureNetwork, compact, feature_network, grid_shape
+from hae.methods.analogy.features import DIM, GRID, WIDTH, FeatureNetwork, compact, grid_shape
 from hae.methods.analogy.grids import similarity, some, uniform
-from hae.methods.analogy.guides import NEAREST, fit_guides, seen_guides
+from hae.methods.analogy.guides import seen_guides
 from hae.methods.analogy.moves import Mover
 from hae.methods.analogy.seams import FINE, compose
 from hae.methods.analogy.search import LATTICE, align, search
 from hae.methods.analogy.variation import Variation, measure_variation
-from hae.methods.base import Method, Options, Weights, in_turn
-from hae.methods.calibration import Calibration, strength_of
-from hae.methods.fields import Field, apply_field, unchanged
-from hae.methods.subjects import Standard, Subject, redraws
-
-if TYPE_CHECKING:
-    from hae.bench.workloads import BenchSetup
-    from hae.data.dataset import Dataset
-    from hae.figures.sections import Section
-    from hae.recipes.recipe import Recipe
 
 BATCH, POSES, POOLED, FEWEST_MEASURED = 8, 6, 3, 8
 LARGEST_TURN, LARGEST_LOG_ZOOM, ZOOM_BIAS, POSE_SPREAD = 0.35, 0.25, -0.1, 0.5
@@ -199,17 +192,6 @@ class Analogy(Method):
         mirror = may_mirror(pixels.__getitem__, torch.arange(len(pixels)), 0)
         config = replace(self.config, mirror=mirror, variation=measure_variation(pixels))
         return Analogy(config, self.resolution, {}).to(self.axes.device)
-
-    def sections(self, data: "Dataset", recipe: "Recipe", findings: Mapping[str, Any]) -> list["Section"]:
-        from hae.methods.strengths import strength_section
-
-        return [strength_section(self, data, recipe, findings)]
-
-    @classmethod
-    def untrained(cls, setup: "BenchSetup") -> tuple[AnalogyModelConfig, Weights]:
-        network = feature_network(setup.weights("resnet18"))
-        weights = stored_weights(network, fit_guides(network, setup.data, NEAREST, 0))
-        return AnalogyModelConfig(NEAREST, True, Calibration((1.0,), (1.0,), 1.0)), weights
 
 
 def unguided_weights() -> Weights:

@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hae.edits.fields import Field, Layer, blur, centres
+from hae.edits.subjects import RIM, VIEW, WHOLE, Subject, first_passing
 from hae.methods.analogy.grids import similarity, uniform
 from hae.methods.analogy.variation import Variation
-from hae.methods.fields import Field, Layer, blur, centres
-from hae.methods.subjects import RIM, VIEW, WHOLE, Subject, first_passing
 
 # At strength 1. Turns are in radians, and the shift and the bend are shares of half the frame.
 TURN, RIGID_TURN, LOG_ZOOM, LOG_STRETCH, SHIFT, BEND = 0.45, 0.1, 0.22, 0.08, 0.3, 0.12

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hae.edits.fields import Field, Layer, blur
 from hae.methods.analogy.grids import half_sides, upsample
 from hae.methods.analogy.search import Matches
-from hae.methods.fields import Field, Layer, blur
 
 # Regions are chosen on points of a cell's half, and their seams refined on points of its sixth.
 COARSE, FINE = 2, 6

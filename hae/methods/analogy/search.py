@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hae.data.same_class import labels_of
+from hae.edits.fields import blur
 from hae.methods.analogy.grids import half_sides, positions, read
-from hae.methods.fields import blur
 
 PATCH = 7
 # Patches on a lattice of so many a side, and one that is twice as wide at the centre.

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hae.data.photos import resize
-from hae.methods.fields import blur, centres
+from hae.edits.fields import blur, centres
 
 SIDE = 32
 # Between these values of `registration`, the movement falls from the most to the least. Even the most is less than a

@@ -1,8 +1,29 @@
 """The `auto` method: a mixture of the model's other edits, in the shares that scored best on held-out images."""
 
-from hae.methods.calibration import PIXEL_OPTIONS
+from typing import TYPE_CHECKING
+
+from hae.edits.keep import PIXEL_OPTIONS
 from hae.methods.declaration import Declaration
 
-DECLARATION = Declaration(
-    "mixes the edits that suit the model's data", PIXEL_OPTIONS, "hae.methods.auto.method:Auto", mixes=True
-)
+if TYPE_CHECKING:
+    from hae.methods.implementation import Implementation
+
+
+def _implement() -> "Implementation":
+    from hae.methods.auto import report, stages
+    from hae.methods.auto.calibration import AutoConfig
+    from hae.methods.auto.method import Auto
+    from hae.methods.implementation import Implementation
+
+    return Implementation(
+        Auto,
+        stages.AutoSettings,
+        stages.assemble,
+        (stages.STAGE,),
+        presets={"smoke": {"auto": AutoConfig(references=4, classes=3, real_images=8, judge_size=28)}},
+        findings=stages.findings,
+        report=report.sections,
+    )
+
+
+DECLARATION = Declaration("mixes the edits that suit the model's data", PIXEL_OPTIONS, _implement)

@@ -1,6 +1,6 @@
 """Measure each edit on the validation images, and choose the mixtures. No output that a user gets is ever scored."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,14 +11,13 @@ from hae.data.dataset import Dataset, TrainingImages
 from hae.data.mirroring import may_mirror
 from hae.data.photos import as_photos
 from hae.data.same_class import SameClassSampler
+from hae.edits.fields import apply_field
+from hae.edits.method import Method, Weights
 from hae.errors import require, require_at_least, require_between
-from hae.methods import METHODS
 from hae.methods.auto.crops import tones
 from hae.methods.auto.method import TONE_CHANGES, Auto, AutoModelConfig
 from hae.methods.auto.mixture import CROP, EXPOSURE, TURN, UPSIDE_DOWN, Component
 from hae.methods.auto.search import EACH, Pool, Search
-from hae.methods.base import Method, Weights
-from hae.methods.fields import apply_field
 from hae.metrics.calibration import calibration_rows
 from hae.networks.extractors import require_patches
 from hae.seeding import stream
@@ -56,8 +55,9 @@ class AutoConfig:
         require_between(4, 4096, real_images=self.real_images)
         require_patches(self.judge_size)
 
-    def components(self, methods: Sequence[str]) -> tuple[Component, ...]:
-        known = [*STRENGTHS, *(name for name in methods if METHODS[name].edits_pixels)]
+    def components(self, mixable: Iterable[str]) -> tuple[Component, ...]:
+        """`mixable` names the model's methods that edit pixels."""
+        known = [*STRENGTHS, *mixable]
         require({*(self.edits or ())} <= {*known}, f"auto.edits may name only {', '.join(known)}")
         names = [name for name in known if name in (self.edits or known)]
         return tuple((name, strength) for name in names for strength in STRENGTHS.get(name, OTHER_STRENGTHS))

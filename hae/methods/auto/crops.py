@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hae.data.photos import resize
-from hae.methods.fields import Field, affine_field
+from hae.edits.fields import Field, affine_field
 
 # At strength 1, as in the crop+flip baseline.
 LEAST_AREA, LARGEST_STRETCH = 0.6, 4 / 3

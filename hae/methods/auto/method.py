@@ -2,26 +2,18 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from hae.data.photos import Photo
+from hae.edits.fields import Field, apply_field, unchanged
+from hae.edits.keep import USUAL_KEEP, keep_scale
+from hae.edits.method import Method, Options, PixelEditor, Weights, in_turn
+from hae.edits.subjects import Subject, checked, redraws
 from hae.errors import require
-from hae.methods import METHODS
 from hae.methods.auto.crops import crop, exposed, turn
-from hae.methods.auto.mixture import CROP, CROPS, EXPOSURE, TURN, UPSIDE_DOWN, Component, allot, shares_at
-from hae.methods.base import Method, Options, Weights, in_turn
-from hae.methods.calibration import USUAL_KEEP, keep_scale
-from hae.methods.fields import Field, apply_field, unchanged
-from hae.methods.subjects import Subject, checked, redraws
-
-if TYPE_CHECKING:
-    from hae.bench.workloads import BenchSetup
-    from hae.data.dataset import Dataset
-    from hae.figures.sections import Section
-    from hae.recipes.recipe import Recipe
+from hae.methods.auto.mixture import CROPS, EXPOSURE, TURN, UPSIDE_DOWN, Component, allot, shares_at
 
 # Of the crop that a new exposure comes with.
 GENTLE_CROP = 0.5
@@ -58,7 +50,7 @@ class Auto(Method):
     def link(self, methods: Mapping[str, Method]) -> None:
         for name, _ in self.config.components:
             require(name in (*CROPS, *methods), f"auto mixes {name}, which this model lacks")
-        self._others = dict(methods)
+        self._others = {name: method for name, method in methods.items() if isinstance(method, PixelEditor)}
 
     def _cropped(self, name: str, strength: float, photo: Photo, n: int, draw: torch.Generator) -> list[Field]:
         if name == EXPOSURE:
@@ -75,9 +67,7 @@ class Auto(Method):
         """Before the mixture's own mirroring. Each shows the photo's subject."""
         name, strength = component
         if name not in CROPS:
-            fields = self._others[name].fields(photo, n, draw, {"strength": strength, "mirror": mirror}, boxes)
-            assert fields is not None
-            return fields
+            return self._others[name].fields(photo, n, draw, {"strength": strength, "mirror": mirror}, boxes)
         again = redraws(draw)
 
         def attempt(share: float) -> Field:
@@ -126,19 +116,3 @@ class Auto(Method):
             return (apply_field(field, photo.source) for field in self.fields(photo, count, draw, options))
 
         return in_turn(len(photos), n, outputs)
-
-    def sections(self, data: "Dataset", recipe: "Recipe", findings: Mapping[str, Any]) -> list["Section"]:
-        from hae.methods.auto.report import section
-
-        return [section(self, data, recipe, findings)]
-
-    @classmethod
-    def check(cls, recipe: "Recipe") -> None:
-        recipe.auto.components(recipe.trained)
-
-    @classmethod
-    def untrained(cls, setup: "BenchSetup") -> tuple[AutoModelConfig, Weights]:
-        """Equal shares."""
-        names = [CROP, EXPOSURE, *(name for name in setup.recipe.trained if METHODS[name].edits_pixels)]
-        config = AutoModelConfig(tuple((name, 1.0) for name in names), ((1 / len(names),) * len(names),), (1.0,), True)
-        return config, {"tone_changes": 0.2 * torch.randn(TONE_CHANGES, 2)}

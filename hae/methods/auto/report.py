@@ -1,13 +1,9 @@
 """The report's section on the `auto` method."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from hae.data.dataset import Dataset
 from hae.figures.sections import Section, Table
 from hae.methods.auto.method import Auto
 from hae.methods.auto.mixture import shares_at
-from hae.recipes.recipe import Recipe
+from hae.methods.implementation import ReportInputs
 
 MIRRORING = {
     False: "No output is mirrored: the settings forbid it, or mirrored images do not look like this data's own.",
@@ -15,19 +11,23 @@ MIRRORING = {
 }
 
 
-def section(method: Auto, data: Dataset, recipe: Recipe, findings: Mapping[str, Any]) -> Section:
-    config, keep = method.config, recipe.generate.keep
+def sections(method: Auto, inputs: ReportInputs) -> list[Section]:
+    config = method.config
+    keep = inputs.generate.keep
+    findings = inputs.findings
     *shares, unedited = shares_at(config.mixtures, config.retentions, keep).tolist()
     rows = [
         {"Edit": f"{name}, strength {strength:g}", "Share": f"{share:.0%}", "Keep": f"{alone['retention']:.2f}"}
         | {"One-shot accuracy": f"{alone['one_shot']:.1%}", "Fréchet distance": f"{alone['frechet']:.0f}"}
         for (name, strength), share, alone in zip(config.components, shares, findings["components"], strict=True)
     ]
-    rows += [{"Edit": "none", "Share": f"{unedited:.0%}"}] * (unedited > 0)
-    return Section(
+    if unedited > 0:
+        rows.append({"Edit": "none", "Share": f"{unedited:.0%}"})
+    section = Section(
         "the mixture",
         f"Each output comes from one of these edits. The shares are those for a keep of {keep:g}. They gave the best "
         f"one-shot accuracy and Fréchet distance for {findings['references']} validation references. The other columns "
         f"score each edit alone. {MIRRORING[config.mirror]}",
         Table(rows),
     )
+    return [section]

@@ -1,9 +1,9 @@
 """The paper's three networks, and the edits between them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,21 +11,16 @@ from torch import Tensor, nn
 from hae import ball
 from hae.data.images import quantise, to_signed
 from hae.data.photos import Photo
+from hae.edits.method import Method, Neighbourhood, Options, Weights, reference_stream
 from hae.errors import HaeError, require
-from hae.methods.base import Method, Neighbourhood, Options, Weights, reference_stream
 from hae.methods.geodesic.networks.autoencoder import Autoencoder, AutoencoderConfig
-from hae.methods.geodesic.networks.encoder import Encoder, EncoderConfig, row_groups
+from hae.methods.geodesic.networks.encoder import Encoder, EncoderConfig
 from hae.methods.geodesic.networks.generator import Generator, GeneratorConfig
 from hae.methods.geodesic.perturbation import interpolate, perturb, shrink, turned, unshrunk
 from hae.seeding import stream
 
-if TYPE_CHECKING:
-    from hae.bench.workloads import Benchmark, BenchSetup
-    from hae.data.dataset import Dataset
-    from hae.figures.sections import Section
-    from hae.recipes.recipe import Recipe
-
-PIXELS_PER_BATCH = 1 << 19
+# A GPU needs a larger batch to be busy.
+PIXELS_PER_BATCH = {"cpu": 1 << 19, "mps": 1 << 19, "cuda": 1 << 22}
 NEAREST = 6
 
 
@@ -57,7 +52,6 @@ class Geodesic(Method):
         if config.autoencoder:
             self.autoencoder = Autoencoder(config.autoencoder, rows, width)
             self.register_buffer("seen_codes", torch.empty(len(weights["seen_codes"]), config.autoencoder.dim))
-        self.batch = max(PIXELS_PER_BATCH // resolution**2, 1)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("encoder", "autoencoder", "seen_codes", "hyperbolic") and name not in (
@@ -77,6 +71,14 @@ class Geodesic(Method):
     @property
     def hyperbolic(self) -> bool:
         return self.autoencoder.hyperbolic
+
+    def _batch(self, side: int) -> int:
+        """How many images of a size pass through a network together."""
+        return max(PIXELS_PER_BATCH[self.device.type] // side**2, 1)
+
+    @property
+    def batch(self) -> int:
+        return self._batch(self.resolution)
 
     def _accept(self, values: Tensor, shape: Sequence[int], name: str) -> Tensor:
         values = torch.as_tensor(values)
@@ -99,7 +101,7 @@ class Geodesic(Method):
         """Floats, at the model's resolution if `pooled`, and else at the generator's own size."""
         generator = self.generator
         w_plus = self._accept(w_plus, (generator.rows, generator.width), "w_plus")
-        parts = w_plus.split(max(PIXELS_PER_BATCH // generator.size**2, 1))
+        parts = w_plus.split(self._batch(generator.size))
         return torch.cat([(generator(part) if pooled else generator.draw(part)).cpu() for part in parts]).contiguous()
 
     def pictures(self, w_plus: Tensor) -> Tensor:
@@ -116,7 +118,7 @@ class Geodesic(Method):
     def _outputs(self, z: Tensor, *photos: Photo) -> Iterator[Tensor]:
         """Codes drawn for the photos in turn. For a whole frame, the generator's detail is not pooled away first."""
         turns, pooled = cycle(photos), photos[0].frame is None
-        for part in z.split(self.batch if pooled else max(PIXELS_PER_BATCH // self.generator.size**2, 1)):
+        for part in z.split(self.batch if pooled else self._batch(self.generator.size)):
             for drawn in quantise(self.synthesize(self.decode(part), pooled)):
                 yield next(turns).conform(drawn)
 
@@ -136,9 +138,13 @@ class Geodesic(Method):
         partners, z = self.partners(n, draw), self._codes(*photos)[torch.arange(n) % len(photos)]
         return self._outputs(perturb(z, partners, options["radius"], options["step"], self.hyperbolic), *photos)
 
-    def spans(self, options: Options) -> dict[str, tuple[float, float]]:
-        """No two points of one radius are further apart than twice that."""
-        return {"step": (0, round(2 * options["radius"], 2))}
+    def generate_each(
+        self, pixels: Tensor, counts: Sequence[int], draws: Sequence[torch.Generator], options: Options
+    ) -> list[Tensor]:
+        partners = torch.cat([self.partners(n, draw) for n, draw in zip(counts, draws, strict=True)])
+        z = self.points(pixels).repeat_interleave(torch.tensor(counts), 0)
+        edited = perturb(z, partners, options["radius"], options["step"], self.hyperbolic)
+        return list(self.render(edited).split(list(counts)))
 
     def reconstruct(self, photo: Photo) -> Tensor:
         return next(self._outputs(self._codes(photo), photo))
@@ -180,42 +186,6 @@ class Geodesic(Method):
         """
         self.add_module("autoencoder", _Centring(seen.mean(0).to(self.device)))
         self.seen_codes = self.autoencoder.encode(seen.to(self.device))
-
-    def sections(self, data: "Dataset", recipe: "Recipe", findings: Mapping[str, Any]) -> list["Section"]:
-        from hae.methods.geodesic.report import sections
-
-        return sections(self, data, recipe)
-
-    @classmethod
-    def check(cls, recipe: "Recipe") -> None:
-        generator = recipe.stylegan2.generator
-        size = generator.size or recipe.data.resolution
-        require(
-            not recipe.psp.encoder.shortcut
-            or (generator.width == generator.channels[0] and generator.width in range(16, 3073, 16)),
-            "psp.encoder.shortcut needs stylegan2.generator.width to equal its first channels, "
-            "and to be a multiple of 16 up to 3072",
-        )
-        inputs = [count * generator.width for count in row_groups(2 * size.bit_length() - 4)]
-        require(
-            not recipe.hae.principal_start
-            or all(widths[-1] <= most for widths, most in zip(recipe.hae.network.branches, inputs, strict=True)),
-            f"hae.principal_start needs the branches' last widths to be at most their inputs', {inputs}",
-        )
-
-    @classmethod
-    def benchmarks(cls) -> dict[str, "Benchmark"]:
-        from hae.methods.geodesic.bench import BENCHMARKS
-
-        return BENCHMARKS
-
-    @classmethod
-    def untrained(cls, setup: "BenchSetup") -> tuple[GeodesicConfig, Weights]:
-        recipe = setup.recipe
-        config = GeodesicConfig(recipe.stylegan2.generator, recipe.psp.encoder, recipe.hae.network)
-        method = cls(config, setup.resolution, {"seen_codes": setup.data.labels})
-        method.seen_codes.normal_()
-        return config, method.state_dict()
 
 
 class _Centring(nn.Module):

@@ -1,44 +1,21 @@
 """The report's sections on the paper's method."""
 
-from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 import torch
 
 from hae.data.dataset import Dataset
 from hae.data.images import png
 from hae.data.same_class import labels_of
-from hae.errors import require, require_between
 from hae.figures.sections import Section
 from hae.figures.sheets import sheet
 from hae.methods.geodesic import figures
 from hae.methods.geodesic.method import Geodesic
+from hae.methods.implementation import ReportInputs
 from hae.metrics.inversion import POOR, inversion_error
 from hae.metrics.references import pictured_references
 
-if TYPE_CHECKING:
-    from hae.recipes.recipe import Recipe
-
 CLASSES_MAPPED = 10
-
-
-@dataclass(frozen=True)
-class ReportConfig:
-    """The report's figures of the paper's method.
-
-    Args:
-        steps: The steps that are shown for each of generate.radii.
-        mapped: Images of each class on the UMAP figure, which is drawn where the `umap` extra is installed.
-    """
-
-    steps: tuple[float, ...] = (6.0, 7.0, 8.0, 9.0)
-    mapped: int = 48
-
-    def __post_init__(self) -> None:
-        require(self.steps and all(0 <= step < 100 for step in self.steps), "steps must be between 0 and 100")
-        require_between(0, 400, mapped=self.mapped)
-        require(self.mapped not in (1, 2, 3), f"mapped must be 0, or at least 4, not {self.mapped}")
 
 
 def _maps(method: Geodesic, data: Dataset, each: int, seed: int) -> list[Section]:
@@ -59,15 +36,17 @@ def _maps(method: Geodesic, data: Dataset, each: int, seed: int) -> list[Section
     return [section]
 
 
-def sections(method: Geodesic, data: Dataset, recipe: "Recipe") -> list[Section]:
-    edit, seed, (names, pairs) = recipe.generate, recipe.seed, pictured_references(data, recipe.seed)
+def sections(method: Geodesic, inputs: ReportInputs) -> list[Section]:
+    edit = inputs.generate
+    seed = inputs.seed
+    names, pairs = pictured_references(inputs.data, seed)
     references = torch.stack([pair[0] for pair in pairs])
     redrawn = method.render(method.points(references))
     lost = [
         f"{share:.0%} lost" if share <= 1 else "all lost" for share in inversion_error(references, redrawn).tolist()
     ]
     strips = torch.stack([references, method.inversions(references), redrawn], 1)[:, :, None]
-    grids = (figures.perturbations(method, one, edit.radii, recipe.report.steps, seed) for one in references[:2])
+    grids = (figures.perturbations(method, one, edit.radii, inputs.report.steps, seed) for one in references[:2])
     paths = (figures.interpolations(method, ends, edit.radii) for ends in references[:4].split(2) if len(ends) == 2)
     return [
         Section(
@@ -104,5 +83,5 @@ def sections(method: Geodesic, data: Dataset, recipe: "Recipe") -> list[Section]
             "back out to the boundary (Appendix F). These are not meant to keep the class.",
             sheets={"": png(figures.children(method, references, names, seed))},
         ),
-        *_maps(method, data, recipe.report.mapped, seed),
+        *_maps(method, inputs.data, inputs.report.mapped, seed),
     ]

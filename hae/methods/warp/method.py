@@ -1,10 +1,9 @@
 """Edit a reference as the seen images nearest to it in the ball differ from other images of their class."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
@@ -14,18 +13,12 @@ from hae import ball
 from hae.data.images import quantise, to_signed
 from hae.data.photos import Photo, resize
 from hae.data.same_class import SameClassSampler
-from hae.methods.base import Method, Neighbourhood, Options, Weights, in_turn
-from hae.methods.calibration import Calibration, strength_of
-from hae.methods.fields import Field, apply_field, unchanged
-from hae.methods.subjects import Subject, checked, redraws
+from hae.edits.fields import Field, apply_field, unchanged
+from hae.edits.keep import Calibration, strength_of
+from hae.edits.method import Method, Neighbourhood, Options, Weights, in_turn
+from hae.edits.subjects import Subject, checked, redraws
 from hae.methods.warp.networks import ErrorPredictor, WarpDecoder, Warped, WarpEncoder, WarpNetworkConfig, to_ball
 from hae.seeding import stream
-
-if TYPE_CHECKING:
-    from hae.bench.workloads import Benchmark, BenchSetup
-    from hae.data.dataset import Dataset
-    from hae.figures.sections import Section
-    from hae.recipes.recipe import Recipe
 
 NEIGHBOURS, CANDIDATES, ERRORS = 16, 16, 1024
 PIXELS_PER_BATCH = 1 << 17
@@ -188,21 +181,3 @@ class Warp(Method):
         labels = (self.seen_groups.cpu()[nearest] // 2).tolist()
         classes = [names[label] if label < len(names) else f"Class {label}" for label in labels]
         return Neighbourhood(to_ball(self.seen_codes.cpu()), nearest, True, classes=classes)
-
-    def sections(self, data: "Dataset", recipe: "Recipe", findings: Mapping[str, Any]) -> list["Section"]:
-        from hae.methods.warp.report import sections
-
-        return sections(self, data, recipe, findings)
-
-    @classmethod
-    def benchmarks(cls) -> dict[str, "Benchmark"]:
-        from hae.methods.warp.bench import BENCHMARKS
-
-        return BENCHMARKS
-
-    @classmethod
-    def untrained(cls, setup: "BenchSetup") -> tuple[WarpModelConfig, Weights]:
-        config = WarpModelConfig(setup.recipe.warp.network, Calibration((1.0,), (1.0,), 1.0))
-        method = cls(config, setup.resolution, {"seen_codes": setup.data.labels})
-        method.store_seen(torch.randn_like(method.seen_codes), setup.data.labels)
-        return config, method.state_dict()

@@ -14,8 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hae import ball
+from hae.edits.fields import Field, Layer, centres
 from hae.errors import require, require_at_least, require_between
-from hae.methods.fields import Field, Layer, centres
 
 LEAK, LIGHT_KNOTS = 0.2, 8
 # A frame's extent is its width and height over its shorter side.

@@ -10,11 +10,11 @@ from torch import nn
 from hae.augmentation import arms, compare, generation
 from hae.augmentation.originals import Originals
 from hae.augmentation.splits import plan_tests
+from hae.builtin import builtin_parts
 from hae.data import fingerprints
 from hae.data.glyphs import render_glyph
 from hae.data.images import fit_image, to_pixels
 from hae.data.source_config import SourceConfig
-from hae.methods.analogy.builtin import builtin_parts
 from hae.networks.backbones import Backbone
 from hae.saving.folder import write_model
 from tests.hae.pictures import blobs, resaved, write_files

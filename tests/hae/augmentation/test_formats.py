@@ -9,7 +9,7 @@ from PIL import Image
 
 from hae.augmentation.formats import read_reference
 from hae.data.images import read_whole
-from hae.methods.fields import affine_field
+from hae.edits.fields import affine_field
 from tests.hae.pictures import blobs
 
 RGB = np.asarray(blobs(0))

@@ -6,9 +6,9 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import hae
+from hae.builtin import builtin_parts
 from hae.cli import main
 from hae.errors import HaeError
-from hae.methods.analogy.builtin import builtin_parts
 from hae.saving.folder import write_model
 from tests.hae.commands.test_augment import contents
 from tests.hae.pictures import write_files

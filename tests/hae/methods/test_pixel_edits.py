@@ -12,6 +12,10 @@ from PIL import Image, ImageDraw
 import hae
 from hae.cli import main
 from hae.data.photos import Photo
+from hae.edits.fields import Field, Layer, affine_field
+from hae.edits.keep import Calibration
+from hae.edits.options import Option
+from hae.edits.subjects import VISIBLE, WHOLE, Subject
 from hae.errors import HaeError
 from hae.explorer.uploads import sample_photo
 from hae.methods import METHODS, checked_edit
@@ -19,10 +23,7 @@ from hae.methods.analogy.features import feature_network
 from hae.methods.analogy.guides import fit_guides
 from hae.methods.analogy.method import AnalogyModelConfig, stored_weights
 from hae.methods.auto.method import AutoModelConfig
-from hae.methods.calibration import Calibration
-from hae.methods.declaration import Declaration, Option
-from hae.methods.fields import Field, Layer, affine_field
-from hae.methods.subjects import VISIBLE, WHOLE, Subject
+from hae.methods.declaration import Declaration
 from hae.metrics.calibration import likeness
 from hae.model import Model
 from hae.networks.pretrained import download

@@ -15,11 +15,11 @@ from torch.testing import assert_close
 from hae.data.glyphs import render_glyph
 from hae.data.images import to_pixels
 from hae.errors import HaeError
+from hae.intervals import jackknife, mean_of, share_of
 from hae.metrics import distribution, frechet
 from hae.metrics.baselines import crop_flip
 from hae.metrics.classifier import ClassifyConfig, split_images
 from hae.metrics.diversity import mean_pair_distance
-from hae.metrics.intervals import jackknife, mean_of, share_of
 from hae.metrics.probe import LinearProbe
 from hae.metrics.protocol import MetricsConfig
 from hae.metrics.scores import Evaluator, merit

@@ -14,7 +14,9 @@ from hae.recipes.presets import GPU, PAPER, SMOKE
 from hae.training.batches import LoopConfig
 from hae.training.feed import READERS, Feed, shuffled_range
 from hae.training.loop import Column, Examples
+from pipeline.cli.options import parse_options
 from pipeline.cluster.failures import final_error
+from pipeline.cluster.resources import idle_gpu_warning
 from pipeline.execution import training as driver
 from tests.helpers import changed
 
@@ -116,3 +118,13 @@ def test_reading_the_losses_seldom_gives_the_same_curves(built, tmp_path, monkey
     seldom = curves_and_readings(tmp_path / "seldom")
     assert (every_step[1], seldom[1]) == (30, 4)
     assert seldom[0] == [pytest.approx(row, rel=1e-5) for row in every_step[0]]
+
+
+def test_a_batch_that_leaves_gpus_idle_is_named_with_flags_that_use_them():
+    stages = ("stylegan2", "psp", "hae")
+    assert idle_gpu_warning({name: getattr(GPU, name) for name in stages}, 8) is None
+    warning = idle_gpu_warning({name: getattr(PAPER, name) for name in stages}, 8)
+    assert "of 8 GPUs, psp uses 1 and hae uses 2" in warning
+    wider = parse_options(["all", "--preset", "paper", *warning.partition(", pass ")[2].split()]).recipe
+    assert idle_gpu_warning({name: getattr(wider, name) for name in stages}, 8) is None
+    assert wider.psp.steps * wider.psp.batch == PAPER.psp.steps * PAPER.psp.batch

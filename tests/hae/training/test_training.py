@@ -36,7 +36,7 @@ def begin(job, stage, group=None, checkpoint=None):
         adversary.augment_p.fill_(0.5)
     if checkpoint:
         training.state.restore(checkpoint)
-    return Trainer(training.loop, job.recipe.seed, job.compute, group)
+    return Trainer(training.loop, job.config.seed, job.compute, group)
 
 
 def busy(stage):

@@ -8,8 +8,8 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import hae
+from hae.edits.fields import affine_field
 from hae.errors import HaeError
-from hae.methods.fields import affine_field
 from hae.transform.pixels import edit_image
 from hae.transform.targets import move_boxes
 from tests.hae.pictures import blobs, cutout

@@ -11,9 +11,9 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import hae
+from hae.builtin import builtin_parts
 from hae.data.glyphs import render_glyph
 from hae.errors import HaeError
-from hae.methods.analogy.builtin import builtin_parts
 from hae.methods.auto.method import AutoModelConfig
 from hae.model import Model
 from hae.saving.config import ModelConfig

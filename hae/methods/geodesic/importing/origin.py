@@ -23,3 +23,8 @@ class Origin:
     tuned: bool
     encoder: EncoderConfig | None = None
     hae: HaeConfig | None = None
+
+    @property
+    def kept(self) -> tuple[str, ...]:
+        """The networks that are imported, and not trained."""
+        return () if self.tuned else self.networks

@@ -8,13 +8,13 @@ from hae.data.glyphs import CHARACTERS, class_name, read_glyphs
 from hae.data.images import to_pil, to_pixels
 from hae.data.mirroring import may_mirror
 from hae.data.photos import Photo
+from hae.edits.fields import apply_field, read_points, unchanged
 from hae.errors import HaeError
 from hae.methods.auto.calibration import AutoConfig, calibrate
 from hae.methods.auto.crops import crop, exposed, tones
 from hae.methods.auto.method import Auto
 from hae.methods.auto.mixture import allot, shares_at
 from hae.methods.auto.search import EACH, Pool, Search
-from hae.methods.fields import apply_field, read_points, unchanged
 from hae.recipes.presets import SMOKE
 from hae.seeding import stream
 

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from hae.data.dataset import Dataset
 from hae.figures.tables import latex_file
 from hae.methods.geodesic import figures
-from pipeline.methods import load_model
+from pipeline.models import load_model
 from tests.helpers import run
 
 

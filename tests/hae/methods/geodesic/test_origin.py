@@ -21,6 +21,7 @@ from hae.recipes.presets import SMOKE
 from pipeline.cli.options import parse_options
 from pipeline.cli.startup import check_request
 from pipeline.cli.status import stage_states
+from pipeline.execution.keys import stage_key
 from pipeline.graph import STAGES, stages_for
 from pipeline.inputs.upload import upload_origin
 from tests import public_files
@@ -167,7 +168,7 @@ def test_keys_follow_the_files_bytes_and_not_its_path_and_leave_the_warp_method_
     assert STAGES["stylegan2"].under(recipe).needs == ("data", "origin")
     for name in ("data", "warp", "calibrate"):
         assert STAGES[name].under(recipe) == STAGES[name]
-        assert STAGES[name].key(recipe, {}) == STAGES[name].key(SMOKE, {})
+        assert stage_key(STAGES[name], recipe, {}) == stage_key(STAGES[name], SMOKE, {})
 
 
 def test_a_studys_settings_need_the_weights_that_they_were_chosen_with(files, tmp_path):

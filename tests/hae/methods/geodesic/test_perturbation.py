@@ -10,7 +10,7 @@ from hae import ball
 from hae.ball import step_angle
 from hae.errors import HaeError
 from hae.methods.geodesic.perturbation import interpolate, perturb
-from hae.metrics.references import GenerateConfig
+from hae.recipes.generate import GenerateConfig
 
 X, Y = (torch.tensor(v, dtype=torch.float64) for v in ([0.9, 0, 0], [-0.3, 0.4, 0.1]))
 

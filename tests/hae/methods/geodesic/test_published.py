@@ -13,6 +13,7 @@ from hae.compute import Compute
 from hae.data.dataset import TrainingImages
 from hae.data.table import Shards, write_shards
 from hae.errors import HaeError
+from hae.methods.geodesic import published
 from hae.methods.geodesic.networks import arcface
 from hae.methods.geodesic.networks.autoencoder import AutoencoderConfig
 from hae.methods.geodesic.networks.encoder import Encoder, EncoderConfig, backbone
@@ -22,7 +23,6 @@ from hae.methods.geodesic.training import autoencoder, psp, stylegan2
 from hae.methods.geodesic.training.adversary import Adversary, AdversaryConfig
 from hae.methods.geodesic.training.optimisers import Ranger
 from hae.networks.pretrained import download
-from hae.recipes import published
 from hae.recipes.presets import PRESETS
 from hae.training.distributed import ProcessGroup
 from hae.training.trainer import Trainer

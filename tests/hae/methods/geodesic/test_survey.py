@@ -10,12 +10,12 @@ from torch.testing import assert_close
 
 from hae import ball
 from hae.geometry.config import SurveyConfig
-from hae.methods.geodesic.survey import Survey
+from hae.methods.geodesic.survey.measures import Survey
+from hae.methods.geodesic.survey.page import summary
 from hae.recipes.presets import SMOKE
 from hae.seeding import stream
+from hae.training.inputs import load_perceptual
 from pipeline.graph import stages_for
-from pipeline.stages import parts
-from pipeline.stages.geodesic.geometry_page import summary
 from tests.helpers import changed
 
 
@@ -52,7 +52,7 @@ def test_a_linear_decoder_gives_the_closed_forms():
 
 
 def test_the_embedding_has_the_perceptual_distance(built):
-    network = parts.perceptual(built.job("hae"), "resnet18")
+    network = load_perceptual(built.job("hae"), "resnet18")
     a, b = torch.rand(2, 3, 3, 32, 32, generator=stream(0)) * 2 - 1
     assert_close((network.embedding(a) - network.embedding(b)).square().sum(1), network(a, b), atol=1e-4, rtol=1e-3)
 

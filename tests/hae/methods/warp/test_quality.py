@@ -16,7 +16,7 @@ from hae.networks.perceptual import perceptual_distance
 from hae.networks.pretrained import download
 from hae.recipes.presets import DEMO
 from hae.seeding import stream
-from pipeline.methods import load_model
+from pipeline.models import load_model
 from tests.helpers import build_in_process
 
 pytestmark = pytest.mark.slow
@@ -46,7 +46,7 @@ def trained_and_scored(store, threshold, photos=None):
         warp=replace(DEMO.warp, steps=120, diversity_threshold=threshold),
     )
     built = build_in_process(recipe, store, "warp", photos)
-    job = replace(built.job("warp"), recipe=recipe, inputs=built.artifacts)
+    job = replace(built.job("warp"), config=recipe, inputs=built.artifacts)
     warp, data = load_model(job).method("warp"), Dataset(built.folder("data"))
     evaluator, distance = Dinov2(download("dinov2"), 56), perceptual_distance("resnet18", download("resnet18"))
 

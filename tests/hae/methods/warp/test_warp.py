@@ -16,8 +16,8 @@ from hae.data.glyphs import render_glyph
 from hae.data.images import to_pixels, to_signed
 from hae.data.photos import as_photos
 from hae.data.same_class import SameClassSampler
+from hae.edits.keep import Calibration
 from hae.errors import HaeError
-from hae.methods.calibration import Calibration
 from hae.methods.warp.networks import WarpDecoder, WarpNetworkConfig, to_ball
 from hae.methods.warp.pairs import Pairs
 from hae.metrics.calibration import CalibrateConfig, calibrate
@@ -26,7 +26,7 @@ from hae.seeding import seeded, stream
 from pipeline.cli.options import parse_options
 from pipeline.cli.startup import check_request
 from pipeline.graph import STAGES, stages_for
-from pipeline.methods import load_model
+from pipeline.models import load_model
 from tests.helpers import changed, only, steps_of
 
 A, B = render_glyph("A", 0, 32), render_glyph("B", 1, 32)

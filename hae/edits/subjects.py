@@ -1,0 +1,202 @@
+"""Find what stands out in a photo, and check that an edit shows all of it, once."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hae.data.photos import Photo, resize
+from hae.edits.fields import Field, blur, centres, layer_points, layer_shares, unchanged
+from hae.seeding import stream
+
+# Sides of the square in which contrast is measured, of the subject's map, and of the grid that probes an edit.
+VIEW, CELLS, PROBES = 96, 24, 40
+# In pixels of the view. Contrast is what lies between these two blurs: neither grain nor uneven lighting.
+GRAIN_SIGMA, LIGHTING_SIGMA = 0.8, 10.0
+# The share of the strength at each attempt.
+ATTEMPTS = (1.0, 1.0, 1.0, 1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
+# A subject that fills less of the frame than the first share is small, and above the second it is a texture.
+SMALL, TEXTURE = 0.15, 0.55
+# In shares of half the frame: a strip along its edges, which is too thin for its mirror image to be a second subject.
+RIM = 0.125
+# The values of `_alignment` and `_symmetry` between which a subject goes from supple to rigid. Most flowers lie under
+# both ranges, cars and buildings over the first, and faces and cups over the second.
+ALIGNED, SYMMETRIC = (0.14, 0.28), (0.22, 0.32)
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What an output must keep of its subject, in shares of it.
+
+    Attributes:
+        of_small: The least that shows of a small subject, and `of_texture` of one that fills the frame.
+        repeated: The most that shows twice, as where an edit reads past the frame and finds the mirror image.
+    """
+
+    of_small: float
+    of_texture: float
+    repeated: float
+
+
+WHOLE = Standard(of_small=0.95, of_texture=0.6, repeated=0.04)
+# For edits that were calibrated on the user's own classes, and may crop as far as those allow.
+VISIBLE = Standard(of_small=0.7, of_texture=0.3, repeated=0.15)
+
+
+def _without_trend(view: Tensor) -> Tensor:
+    """Maps [C, VIEW, VIEW], less the plane that fits each best."""
+    line = centres(VIEW, view.device)
+    across = (view.mean(1) @ line / (line @ line))[:, None, None] * line
+    down = (view.mean(2) @ line / (line @ line))[:, None, None] * line[:, None]
+    return view - across - down
+
+
+def _ramp(value: float, low: float, high: float) -> float:
+    return min(max((value - low) / (high - low), 0.0), 1.0)
+
+
+def _alignment(grey: Tensor, extent: tuple[float, float]) -> float:
+    """Near 0 if the edges run every way, and higher the more of them are parallel or perpendicular."""
+    down, across = torch.gradient(blur(grey, GRAIN_SIGMA))
+    gradients = torch.complex(across / extent[0], down / extent[1])
+    lengths = gradients.abs()
+    harmonics = torch.stack([torch.polar(lengths, order * gradients.angle()).sum().abs() for order in (2, 4)])
+    return float(harmonics.norm() / (lengths.sum() + 1e-9))
+
+
+def _symmetry(grey: Tensor) -> float:
+    """The best correlation of the detail with its mirror image, about an upright axis near the middle."""
+    logs = (grey + 0.03).log()
+    detail = blur(logs, 1.5) - blur(logs, 5.0)
+    detail = detail / (blur(detail.square(), LIGHTING_SIGMA) + 1e-4).sqrt()
+    mirrored = torch.stack([detail.flip(1).roll(shift, 1) for shift in range(-VIEW // 8, VIEW // 8 + 1, 2)])
+    return float(F.cosine_similarity(mirrored.flatten(1), detail.flatten()[None]).amax())
+
+
+def _tents(coordinates: Tensor) -> Tensor:
+    """[N, CELLS]: each coordinate's share in the two nearest cells. Past the frame lies its mirror image."""
+    reflected = 1 - ((coordinates + 1) % 4 - 2).abs()
+    inside = reflected.clamp(1 / CELLS - 1, 1 - 1 / CELLS)
+    return (1 - (inside[:, None] - centres(CELLS, inside.device)).abs() * CELLS / 2).clamp_min(0)
+
+
+def _times_shown(points: Tensor, share: Tensor) -> Tensor:
+    """[CELLS, CELLS]: how often a layer shows each cell of its photo, from its points [h, w, 2] and shares [h, w]."""
+    down, across = torch.gradient(points, dim=(0, 1))
+    areas = (across[..., 0] * down[..., 1] - across[..., 1] * down[..., 0]).abs() * share
+    x, y = points.flatten(0, 1).T
+    return (_tents(y) * areas.flatten()[:, None]).T @ _tents(x) * (CELLS / 2) ** 2
+
+
+def _times_by_layer(field: Field, source: int) -> Tensor:
+    """[layers, CELLS, CELLS] on the CPU, for the layers that read the photo of that number."""
+    shares = layer_shares(field, PROBES, PROBES)
+    times = [
+        _times_shown(layer_points(layer, PROBES, PROBES), share)
+        for layer, share in zip(field.layers, shares, strict=True)
+        if layer.source == source
+    ]
+    return torch.stack(times).cpu()
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The parts of a photo that differ from their surroundings. It needs no network, and so no kind of subject.
+
+    Attributes:
+        view: The photo [C, VIEW, VIEW], from 0 to 1.
+        masses: [2, CELLS, CELLS], each of sum 1. The first weighs all contrast, and the second the strongest,
+            so that a small defect counts on a grainy plate.
+        extent: The photo's width and height over its shorter side.
+    """
+
+    view: Tensor
+    masses: Tensor
+    extent: tuple[float, float]
+
+    @classmethod
+    def of(cls, photo: Photo) -> "Subject":
+        # The square is the same for every size of output, and so is the edit, where that square is sharp enough.
+        pixels = photo.pixels if photo.pixels.shape[-1] >= VIEW else photo.unedited[None]
+        view = resize(pixels.cpu(), VIEW, VIEW)[0] / 255
+        level = _without_trend(view)
+        contrast = (blur(level, GRAIN_SIGMA) - blur(level, LIGHTING_SIGMA)).square().mean(0)
+        energy = F.avg_pool2d(contrast[None], VIEW // CELLS)[0] + 1e-6
+        middle = 1 - centres(CELLS, energy.device) ** 4 / 2
+        energy = energy * middle * middle[:, None]  # What the frame cuts off is less likely to be the subject.
+        masses = torch.stack([energy, energy.square()])
+        return cls(view, masses / masses.sum((1, 2), keepdim=True), photo.extent)
+
+    @cached_property
+    def suppleness(self) -> float:
+        """0 for a subject that must not be bent, such as a building or a face, and up to 1 for one like a flower."""
+        grey = self.view.mean(0)
+        # A round subject is as symmetric about a level axis, and has no shape to lose.
+        roundness = max(_symmetry(grey.T) - SYMMETRIC[1], 0)
+        symmetry = _symmetry(grey) - 2 * roundness
+        return 1 - max(_ramp(_alignment(grey, self.extent), *ALIGNED), _ramp(symmetry, *SYMMETRIC))
+
+    @cached_property
+    def centre(self) -> Tensor:
+        """(x, y), where both axes span -1 to 1."""
+        line = centres(CELLS, self.masses.device)
+        return torch.stack([self.masses[0].sum(0) @ line, self.masses[0].sum(1) @ line])
+
+    def least_shown(self, standard: Standard) -> float:
+        """The share that an output must show. A large subject that stands clear of the frame counts as a small one."""
+        mass = self.masses[0]
+        spread = 1 / float(mass.square().sum()) / CELLS**2
+        smallness = 1 - _ramp(spread, SMALL, TEXTURE)
+        margin = CELLS // 8
+        clear = float(mass[margin:-margin, margin:-margin].sum()) ** 2
+        by_size = standard.of_texture + (standard.of_small - standard.of_texture) * smallness
+        return max(by_size, standard.of_small * clear)
+
+    def margins(self, share: float, strongest: bool = False) -> Tensor:
+        """[2, 2]: for x and y, how far from the low and the high edge a strip reaches that holds so much of it."""
+        masses = self.masses[1:] if strongest else self.masses
+        profiles = torch.stack([masses.sum(1), masses.sum(2)], 1)
+        from_edges = torch.stack([profiles, profiles.flip(-1)], 2).cumsum(-1).amax(0)
+        before = F.pad(from_edges[..., :-1], (1, 0))
+        cells = ((share - before) / (from_edges - before).clamp_min(1e-9)).clamp(0, 1)
+        return cells.sum(-1) * 2 / CELLS
+
+    def _share(self, cells: Tensor) -> Tensor:
+        return (self.masses * cells.clamp(0, 1)).sum((1, 2))
+
+    def _meets(self, standard: Standard, times: Tensor) -> bool:
+        """`times` says how often each cell shows. The probes count that to within a fifth."""
+        shown = self._share(times / 0.8).amin()
+        inner = centres(CELLS, times.device).abs() < 1 - RIM / 2
+        repeated = self._share(torch.where(inner & inner[:, None], (times - 1.2) / 0.6, 0)).amax()
+        return bool(shown >= self.least_shown(standard) and repeated <= standard.repeated)
+
+    def is_shown_by(self, field: Field, standard: Standard, source: int = 0) -> bool:
+        """Whether the layers that read the photo of that number show its subject, and show it once."""
+        return self._meets(standard, _times_by_layer(field, source).sum(0))
+
+    def is_in_one_piece(self, field: Field) -> bool:
+        """Whether one layer shows the whole subject, so that no seam runs through it."""
+        times = _times_by_layer(field, 0)
+        shown = torch.stack([self._share(each)[0] for each in times])
+        return self._meets(WHOLE, times.sum(0)) and float(shown.sum() - shown.max()) <= WHOLE.repeated
+
+
+def redraws(draw: torch.Generator) -> torch.Generator:
+    """Random numbers for further attempts. `draw` does not advance, so one failure changes no other output."""
+    return stream("redraws", draw.get_state().numpy().tobytes())
+
+
+def first_passing(subject: Subject, standard: Standard, attempt: Callable[[float], Field]) -> Field:
+    """The first attempt that shows the subject, or else a copy. `attempt` takes a falling share of the strength."""
+    fields = map(attempt, ATTEMPTS)
+    return next((field for field in fields if subject.is_shown_by(field, standard)), unchanged())
+
+
+def checked(fields: Iterable[Field], subject: Subject, attempt: Callable[[float], Field]) -> Iterator[Field]:
+    """The fields, with another drawn for each in which the subject is not visible."""
+    for field in fields:
+        yield field if subject.is_shown_by(field, VISIBLE) else first_passing(subject, VISIBLE, attempt)

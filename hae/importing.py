@@ -1,0 +1,41 @@
+"""Between imported networks and models, in both directions."""
+
+import os
+from pathlib import Path
+
+import torch
+
+from hae.compute import Compute, DeviceName
+from hae.edits.method import Weights
+from hae.methods.geodesic.importing.checkpoint import Imported, read_checkpoint
+from hae.methods.geodesic.method import GeodesicConfig
+from hae.model import Model, load
+from hae.saving.config import ModelConfig
+
+
+def model_parts(imported: Imported) -> tuple[ModelConfig, dict[str, Weights]]:
+    """With no seen codes, which no checkpoint holds."""
+    config = GeodesicConfig(imported.generator, imported.encoder, imported.autoencoder)
+    weights = imported.weights | ({"seen_codes": torch.empty(0, config.autoencoder.dim)} if config.autoencoder else {})
+    return ModelConfig(imported.resolution, {"geodesic": config}, "geodesic", fit=imported.fit), {"geodesic": weights}
+
+
+def import_checkpoint(path: str | os.PathLike[str], device: DeviceName = "auto") -> Model:
+    """A model with the networks of a StyleGAN2, pSp or HAE file. No code in the file is run.
+
+    A method that needs a network which the file lacks raises. So does `generate`, as no file holds seen codes.
+    """
+    compute = Compute.choose(device)
+    return Model(*model_parts(read_checkpoint(path)), compute.device)
+
+
+def read_imported(path: Path) -> Imported:
+    """The networks of a checkpoint file, or those of a model folder as if a checkpoint held them."""
+    if not path.is_dir():
+        return read_checkpoint(path)
+    model = load(path, "cpu")
+    config, weights = model.geodesic.config, model.geodesic.state_dict()
+    weights.pop("seen_codes", None)
+    return Imported(
+        "model", model.resolution, config.generator, weights, config.encoder, config.autoencoder, fit=model.fit
+    )

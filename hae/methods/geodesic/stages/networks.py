@@ -1,0 +1,36 @@
+"""Load the networks that earlier stages trained."""
+
+from collections.abc import Callable
+from typing import Any
+
+from safetensors.torch import load_file
+from torch import Tensor
+
+from hae.data.images import to_signed
+from hae.methods.geodesic.networks.encoder import Encoder, EncoderConfig
+from hae.methods.geodesic.networks.generator import Generator
+from hae.training.inputs import training_images
+from hae.training.job import Job
+
+
+def network_in(job: Job[Any], name: str, network: str) -> dict[str, Tensor] | None:
+    """A network's weights, if the job has that input and it holds them."""
+    file = f"{network}.safetensors"
+    return load_file(job.input(name) / file) if file in job.files(name) else None
+
+
+def generator_from(job: Job[Any], stage: str) -> Generator:
+    generator = Generator(job.config.stylegan2.generator, job.config.data.resolution)
+    generator.load_state_dict(load_file(job.input(stage) / "generator.safetensors"))
+    return generator
+
+
+def inverter(job: Job[Any], config: EncoderConfig) -> Callable[[Tensor], Tensor]:
+    """From training items to their W+, on the device. In float32, as the finished model inverts."""
+    weights = load_file(job.input("psp") / "encoder.safetensors")
+    encoder = Encoder(config, job.config.data.resolution, *weights["w_mean"].shape).eval()
+    encoder.load_state_dict(weights)
+    data = training_images(job)
+    compute = job.compute
+    compute.place(encoder.requires_grad_(False))
+    return lambda items: encoder(to_signed(data.pixels(items).to(compute.device)))

@@ -1,0 +1,52 @@
+"""The key that says when a stage must run again."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, fields
+from typing import Any
+
+from hae import legacy
+from hae.configs import flatten
+from hae.methods import declared_options, taking
+from hae.recipes.recipe import Recipe
+from hae.training.stage import Stage
+from pipeline.store.artifacts import digest_of
+
+
+def keyed(sections: Mapping[str, Any], methods: Collection[str]) -> dict[str, Any]:
+    """Nested settings under their dotted names, as a key holds them.
+
+    An option counts only if one of the methods takes it, so a new method changes no stored key.
+    """
+    unread = {option for option in declared_options() if not set(taking(option)) & set(methods)}
+    left_out = {f"generate.{option}" for option in unread - legacy.ALWAYS_KEYED_OPTIONS}
+    return legacy.keyed_settings({name: value for name, value in flatten(sections).items() if name not in left_out})
+
+
+def settings_of(recipe: Recipe, sections: Collection[str]) -> dict[str, Any]:
+    """The seed and some sections' settings."""
+    covered = {name: value for name, value in asdict(recipe).items() if name == "seed" or name in sections}
+    return keyed(covered, recipe.methods)
+
+
+def stage_settings(stage: Stage, recipe: Recipe) -> dict[str, Any]:
+    """What a stage's key covers of the recipe."""
+    own = [field.name for field in fields(stage.config)]
+    return settings_of(recipe, [*own, *stage.more_sections(stage.config_from(recipe))])
+
+
+def _key(stage: Stage, recipe: Recipe, settings: dict[str, Any], inputs: dict[str, str]) -> str:
+    length = ""
+    if stage.train and stage.loop(recipe).extendable:
+        length = f"-{settings.pop(f'{stage.name}.steps')}"
+    return digest_of([stage.name, stage.version, settings, inputs])[:16] + length
+
+
+def stage_key(stage: Stage, recipe: Recipe, inputs: Mapping[str, str]) -> str:
+    """`inputs` maps names to digests. Runs that differ only in length share what precedes the dash."""
+    settings = legacy.pinned_settings(stage.name, stage_settings(stage, recipe))
+    return _key(stage, recipe, settings, legacy.keyed_inputs(stage.name, inputs))
+
+
+def unpinned_key(stage: Stage, recipe: Recipe, inputs: Mapping[str, str]) -> str:
+    """The key with every setting as it is given, which is where an earlier release stored the result."""
+    return _key(stage, recipe, stage_settings(stage, recipe), dict(inputs))

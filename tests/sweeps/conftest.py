@@ -1,0 +1,3 @@
+from tests.sweeps.in_process import sweep
+
+__all__ = ["sweep"]
