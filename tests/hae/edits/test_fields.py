@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from hae.edits.fields import Field, Layer, apply_field
-from hae.methods import fields
+from hae.edits import fields
 from hae.seeding import stream
 
 
