@@ -26,7 +26,7 @@ pip:
   - requests>=2.32,<3
   - rich>=13,<16
   - safetensors>=0.5,<1
-  - scikit-learn>=1.5,<2
+  - scikit-learn>=1.7.1,<2
   - scipy>=1.13,<2
   - sqlalchemy>=2,<3
   - tensorboardx>=2.6.2,<3

@@ -9,11 +9,12 @@ class LinearProbe:
 
     def __init__(self, features: Tensor, labels: Tensor, strength: float = 0.1, weights: Tensor | None = None) -> None:
         from sklearn.linear_model import LogisticRegression
+        from sklearn.utils.class_weight import compute_sample_weight
 
-        self.classifier = LogisticRegression(
-            C=strength, class_weight="balanced" if weights is None else None, max_iter=2000
-        )
-        self.classifier.fit(features.numpy(), labels.numpy(), None if weights is None else weights.numpy())
+        row_weights = compute_sample_weight("balanced", labels.numpy()) if weights is None else weights.numpy()
+        # Scaling the rows' weights is the same as setting C, which scikit-learn 1.10 replaces by `alpha`.
+        self.classifier = LogisticRegression(solver="lbfgs", max_iter=2000)
+        self.classifier.fit(features.numpy(), labels.numpy(), sample_weight=strength * row_weights)
 
     def guesses(self, features: Tensor) -> Tensor:
         return torch.from_numpy(self.classifier.predict(features.numpy()))
