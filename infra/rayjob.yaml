@@ -1,9 +1,10 @@
 # A KubeRay job with GPU workers. It needs the image of infra/Dockerfile in a registry that the cluster
-# can pull from, and a Secret named hae: docs/cluster.md.
+# can pull from, and a Secret named hae: docs/cluster.md. `authOptions` needs KubeRay 1.5.1 or later.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: hae
+  # A new name for each `kubectl create`. The tries of one name do a --redo only once.
+  generateName: hae-
 spec:
   entrypoint: >-
     python -m pipeline.run all --preset gpu --data s3://your-bucket/photos.zip
@@ -24,11 +25,18 @@ spec:
         num-cpus: "0"
       template:
         spec:
+          # The driver runs here, and the workers need the head until their last checkpoint is written.
+          terminationGracePeriodSeconds: 120
           containers:
             - name: ray-head
               image: hae:0.1.0
               envFrom:
                 - secretRef: {name: hae}
+              env:
+                - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: "110"}
+                - name: HAE_RAYJOB_CLUSTER
+                  valueFrom:
+                    fieldRef: {fieldPath: "metadata.labels['ray.io/cluster']"}
               resources:
                 requests: {cpu: "2", memory: 16Gi, ephemeral-storage: 100Gi}
                 limits: {cpu: "4", memory: 16Gi}

@@ -8,20 +8,33 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
+import psutil
 import ray
 import torch
 
 from hae.compute import Compute, DeviceName, Precision, choose_device, gpu_fault
-from hae.errors import HaeError, require
-from pipeline.cluster.loopback import make_ray_home
+from hae.errors import HaeError, one_line, require
 from pipeline.cluster.preflight import check_nodes
+from pipeline.cluster.ray_start import (
+    AGENT_PORTS,
+    PATIENT_ENVIRONMENT,
+    START_TRIES,
+    RayFolder,
+    free_ports,
+    kill,
+    patient_raylet,
+    ray_folder,
+)
 from pipeline.cluster.resources import ClusterConfig, live_nodes, reserved_room
 from pipeline.store.artifacts import Store
 from pipeline.store.backends import Folder
 
 OBJECT_STORE_BYTES = 1 << 29
+TOO_LONG_FOR_A_CPU = "This run would take days on the CPU: pass --device cpu to start it all the same"
 
 log = logging.getLogger(__name__)
 
@@ -46,17 +59,16 @@ class Cluster:
         return self.device == "cuda"
 
 
-@contextmanager
-def _own_ray() -> Iterator[None]:
-    # Short, since Ray keeps sockets in it, and macOS's own temporary folder is too long for them.
-    with tempfile.TemporaryDirectory(
-        prefix="hae-", dir="/tmp" if os.name == "posix" else None, ignore_cleanup_errors=True
-    ) as scratch:
-        home = str(Path.home())
-        os.environ.update(
-            HOME=str(make_ray_home(Path(scratch))), RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex()
-        )
-        try:
+def _init_own_ray(folder: RayFolder) -> None:
+    """One try. `ray.init` takes only one of the agents' ports, so the others go in through its internals."""
+    from ray._private import parameter
+
+    ports = free_ports("127.0.0.1", AGENT_PORTS.values())
+    metrics_export_port = ports.pop("metrics_export_port")
+    users_home = str(Path.home())
+    os.environ["HOME"] = str(folder.home)
+    try:
+        with patient_raylet(), mock.patch.object(parameter, "RayParams", partial(parameter.RayParams, **ports)):
             ray.init(
                 "local",
                 num_gpus=torch.cuda.device_count(),
@@ -64,11 +76,39 @@ def _own_ray() -> Iterator[None]:
                 include_dashboard=False,
                 log_to_driver=False,
                 logging_level=logging.ERROR,
-                runtime_env={"env_vars": {"HOME": home}},
-                _temp_dir=scratch,
+                runtime_env={"env_vars": {"HOME": users_home}},
+                _metrics_export_port=metrics_export_port,
+                _temp_dir=str(folder.temp),
             )
-        finally:
-            os.environ["HOME"] = home
+    finally:
+        os.environ["HOME"] = users_home
+
+
+def _start_own_ray(folder: RayFolder) -> None:
+    for name, value in PATIENT_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex())
+    earlier_children = set(psutil.Process().children(recursive=True))
+    for tries_left in reversed(range(START_TRIES)):
+        try:
+            _init_own_ray(folder)
+        except Exception as error:  # Ray raises a bare Exception when its start times out.
+            ray.shutdown()
+            kill(set(psutil.Process().children(recursive=True)) - earlier_children)
+            if tries_left:
+                log.warning("Ray did not start: trying again")
+                continue
+            logs = Path(tempfile.mkdtemp(prefix="hae-ray-logs-"))
+            folder.copy_logs(logs)
+            cause = one_line(error)[:200]
+            raise HaeError(f"Ray did not start in {START_TRIES} tries ({cause}): its logs are in {logs}") from error
+        return
+
+
+@contextmanager
+def _own_ray() -> Iterator[None]:
+    with ray_folder() as folder:
+        _start_own_ray(folder)
         try:
             yield
         finally:
@@ -99,14 +139,12 @@ def open_cluster(
 ) -> Iterator[Cluster]:
     """Call it from the main thread: the processes of a Ray that it starts die with the calling thread.
 
-    A `long` run is refused where it would fall back from a GPU to the CPU.
+    A `long` run is refused where it would fall back from a GPU to the CPU, or on a cluster that has no GPU.
     """
     own = not os.environ.get("RAY_ADDRESS")
     if own:
         if device == "auto" and (fault := gpu_fault()):
-            require(
-                not long, f"{fault}. This run would take days on the CPU: pass --device cpu to start it all the same"
-            )
+            require(not long, f"{fault}. {TOO_LONG_FOR_A_CPU}")
             log.warning("running on the CPU, as %s", fault)
             device = "cpu"
         device = choose_device(device).type  # type: ignore[assignment]
@@ -120,6 +158,7 @@ def open_cluster(
                 device == "cuda" or not config.autoscales,
                 "the cluster autoscales and has no GPU yet: pass --device cuda to wait for one, or --device cpu",
             )
+            require(device == "cuda" or not long, f"the cluster has no GPU. {TOO_LONG_FOR_A_CPU}")
         cluster = Cluster(config, device, precision, stopping)
         stack.enter_context(reserved_room(config, cluster.gpu, stopping))
         nodes = live_nodes()

@@ -12,6 +12,7 @@ from hae.training.stage import Stage
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display, duration
 from pipeline.cluster.lease import Interrupted, Lease
+from pipeline.cluster.requeue import job_id
 from pipeline.cluster.resources import idle_gpu_warning, live_nodes
 from pipeline.cluster.session import Cluster
 from pipeline.execution.job import Source, StoreJob
@@ -105,7 +106,13 @@ class Scheduler:
     def _plan(self, stage: Stage, known: Mapping[str, Artifact]) -> Plan:
         recipe = self.options.recipe
         inputs = {name: known[name] for name in stage.inputs(recipe)}
-        return Plan(stage, recipe, self.store, self.source, inputs, stage.name in self.options.redo)
+        plan = Plan(stage, recipe, self.store, self.source, inputs, stage.name in self.options.redo)
+        if plan.redo and job_id():
+            newest = self.store.find(stage.name, plan.key)
+            if newest and newest.facts.get("job") == job_id():
+                log.info("%s: --redo was done before the job %s restarted", stage.name, job_id(), extra={"once": True})
+                return replace(plan, redo=False)
+        return plan
 
     def _finish(self, artifact: Artifact) -> None:
         for warning in artifact.facts.get("warnings", ()):
@@ -132,13 +139,18 @@ class Scheduler:
                 # Not on this thread, where an outage would outlast the grace.
                 in_thread(partial(self.store.storage.write, stop_request(build.attempt), b""))
         wait(running, self.options.cluster.grace_seconds)
-        raise Interrupted(self.lease.signal, sorted(self.options.redo & self.artifacts.keys()))
+        redone = [] if job_id() else sorted(self.options.redo & self.artifacts.keys())
+        raise Interrupted(self.lease.signal, redone)
 
     def _build(self, plan: Plan, cluster: Cluster) -> Artifact | None:
         from pipeline.cluster.tasks import run_task
         from pipeline.cluster.train import run_training
 
-        stage, started, facts = plan.stage, time.monotonic(), plan.facts() | {"device": cluster.device}
+        stage = plan.stage
+        started = time.monotonic()
+        facts = plan.facts() | {"device": cluster.device}
+        if job_id():
+            facts["job"] = job_id()
         number = self.store.next_number(stage.name, plan.key)
         source = None if stage.needs else plan.source
         job = StoreJob(
