@@ -1,4 +1,4 @@
-# Ray, MLflow on PostgreSQL, and S3. docs/cluster.md says how to make the four secrets.
+# Ray, MLflow on PostgreSQL, and S3. docs/cluster.md says how to make the secrets.
 name: hae
 
 # Only `bucket` builds it: several builds of one name at once can fail.
@@ -27,6 +27,8 @@ x-ray: &ray
     RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?set it in infra/.env}
     RAY_JOB_STOP_WAIT_TIME_S: "30"
     MLFLOW_TRACKING_URI: http://mlflow:5000
+    MLFLOW_TRACKING_USERNAME: admin
+    MLFLOW_TRACKING_PASSWORD: ${MLFLOW_TRACKING_PASSWORD:?set it in infra/.env}
     HAE_STORE: s3://hae/store
     HAE_OUT: s3://hae/out
 
@@ -66,10 +68,12 @@ services:
 
   mlflow:
     <<: *image
-    command: mlflow server --host 0.0.0.0 --workers 2 --artifacts-destination s3://hae/mlflow
+    command: mlflow server --app-name basic-auth --host 0.0.0.0 --workers 2 --artifacts-destination s3://hae/mlflow
     environment:
       <<: *s3-client
       MLFLOW_BACKEND_STORE_URI: postgresql+psycopg2://mlflow:${POSTGRES_PASSWORD}@postgres/mlflow
+      MLFLOW_AUTH_ADMIN_PASSWORD: ${MLFLOW_TRACKING_PASSWORD:?set it in infra/.env}
+      MLFLOW_FLASK_SERVER_SECRET_KEY: ${MLFLOW_FLASK_SERVER_SECRET_KEY:?set it in infra/.env}
       # Without this, requests to the service's name get 403 while /health says 200.
       MLFLOW_SERVER_ALLOWED_HOSTS: mlflow:5000,localhost:5000,127.0.0.1:5000
       MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
@@ -87,6 +91,8 @@ services:
       - -c
       - echo {} > ~/ray_bootstrap_config.yaml && exec ray start --head --block --num-cpus=0 --dashboard-host=0.0.0.0
     ports: ["127.0.0.1:8265:8265"]
+    # The jobs API is the last part of the head to come up.
+    healthcheck: {test: [CMD, ray, job, list, "--address=http://127.0.0.1:8265"], interval: 30s, start_period: 120s}
     depends_on:
       mlflow: {condition: service_healthy}
 
@@ -95,7 +101,8 @@ services:
     command: ray start --block --address=ray-head:6379
     restart: on-failure
     # On a machine with NVIDIA's container toolkit, add: gpus: all
-    depends_on: [ray-head]
+    depends_on:
+      ray-head: {condition: service_healthy}
 
 volumes:
   postgres:

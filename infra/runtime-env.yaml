@@ -13,7 +13,7 @@ pip:
   - jsonargparse[signatures]>=4.55,<5
   - lpips>=0.1.4,<0.2
   - matplotlib>=3.9,<4
-  - mlflow>=3.18,<4
+  - mlflow[auth]>=3.18,<4
   - numpy>=2,<3
   - optuna>=4,<6
   - pandas>=2.2,<4

@@ -1,11 +1,9 @@
 """Models in an MLflow registry. The only module of this package that needs MLflow."""
 
 import os
-import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from itertools import product
+from contextlib import contextmanager
 from pathlib import Path
 
 from hae.errors import HaeError
@@ -20,13 +18,6 @@ MLFLOW_DEFAULTS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
 ARTIFACTS = "mlartifacts"
-_PATH_COLUMNS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("logged_models", "artifact_location"),
-    ("model_versions", "storage_location"),
-    ("model_versions", "source"),
-)
 
 
 def quiet_mlflow() -> None:
@@ -35,28 +26,18 @@ def quiet_mlflow() -> None:
         os.environ.setdefault(name, value)
 
 
-def follow_move(uri: str) -> None:
-    """MLflow stores absolute paths. If a run's folder has been moved or copied, point its database at its own files."""
-    database = Path(uri.removeprefix("sqlite:///")).resolve()
-    if not (uri.startswith("sqlite:///") and database.is_file() and database.with_name(ARTIFACTS).is_dir()):
-        return
-    here = database.with_name(ARTIFACTS).as_uri()
-    try:
-        with closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-            places = connection.execute(
-                "SELECT DISTINCT artifact_location FROM experiments JOIN runs USING (experiment_id) "
-                "JOIN tags USING (run_uuid) WHERE key = 'hae.out' "
-                "AND artifact_location LIKE ? AND artifact_location != ?",
-                (f"file:%/{ARTIFACTS}", here),
-            ).fetchall()
-            for (before,), (table, column) in product(places, _PATH_COLUMNS):
-                connection.execute(
-                    f"UPDATE {table} SET {column} = :here || substr({column}, length(:before) + 1) "
-                    f"WHERE substr({column} || '/', 1, length(:before) + 1) = :before || '/'",
-                    {"here": here, "before": before},
-                )
-    except sqlite3.Error as error:
-        raise HaeError(f"cannot use the MLflow database {database}: {error}") from error
+def _files_of(address: str) -> str:
+    """Where a version's files are. MLflow stores absolute paths, which a run's moved or copied folder has left."""
+    import mlflow
+    from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository
+
+    registry = mlflow.get_registry_uri()
+    if not registry.startswith("sqlite:///"):
+        return address
+    stored = ModelsArtifactRepository.get_underlying_uri(address)
+    _, separator, inside = stored.rpartition(f"/{ARTIFACTS}/")
+    beside_database = Path(registry.removeprefix("sqlite:///")).with_name(ARTIFACTS) / inside
+    return str(beside_database) if separator and beside_database.is_dir() else address
 
 
 @contextmanager
@@ -67,10 +48,9 @@ def registered_folder(address: str) -> Iterator[Path]:
 
     if not (mlflow.is_tracking_uri_set() or os.environ.get("MLFLOW_REGISTRY_URI")):
         raise HaeError(f"set MLFLOW_TRACKING_URI to the registry that holds {address}")
-    follow_move(mlflow.get_registry_uri())
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            copy = mlflow.artifacts.download_artifacts(address, dst_path=scratch)
-        except mlflow.MlflowException as error:
-            raise HaeError(f"cannot fetch {address}: {error.message}") from error
+            copy = mlflow.artifacts.download_artifacts(_files_of(address), dst_path=scratch)
+        except (mlflow.MlflowException, OSError) as error:
+            raise HaeError(f"cannot fetch {address}: {error}") from error
         yield Path(copy, "artifacts", "model")

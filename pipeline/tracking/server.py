@@ -13,17 +13,18 @@ import mlflow
 import requests
 from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError
-from filelock import FileLock, Timeout
+from filelock import FileLock
+from mlflow.utils.file_utils import local_file_uri_to_path
 from sqlalchemy.exc import SQLAlchemyError
 
-from hae.caching import node_cache
 from hae.errors import HaeError, one_line
-from hae.saving.registry import ARTIFACTS, follow_move
-from pipeline.store.artifacts import digest_of
+from hae.saving.registry import ARTIFACTS
+from pipeline.store.artifacts import timestamp
 from pipeline.store.backends import Folder, Storage
 
 # MLflow passes on the failures of its database and of S3 as they are.
 MLFLOW_FAILURES = (mlflow.MlflowException, SQLAlchemyError, Boto3Error, BotoCoreError, ClientError, OSError, HaeError)
+MOVED = "before the move of"
 
 
 def without_password(uri: str) -> str:
@@ -49,7 +50,6 @@ def _require_answer(uri: str) -> None:
 
 def _experiment(name: str, artifacts: str | None) -> str:
     client = mlflow.MlflowClient()
-    follow_move(mlflow.get_tracking_uri())
     if not client.get_experiment_by_name(name):
         try:
             client.create_experiment(name, artifacts)
@@ -59,26 +59,18 @@ def _experiment(name: str, artifacts: str | None) -> str:
     return mlflow.set_experiment(name).experiment_id
 
 
-@contextmanager
-def _database(out: Storage) -> Iterator[Path]:
-    """SQLite needs a real file, so a database that belongs in S3 is fetched first and put back after."""
-    folder = out.root if isinstance(out, Folder) else node_cache() / digest_of(out.uri)
-    folder.mkdir(parents=True, exist_ok=True)
-    database = folder / "mlflow.db"
-    if isinstance(out, Folder):
-        yield database
-        return
-    try:
-        held = FileLock(folder / ".copy.lock").acquire(blocking=False)
-    except Timeout:
-        raise HaeError(f"another run holds {out.uri}/mlflow.db: set MLFLOW_TRACKING_URI, or another --out") from None
-    with held:
-        if not out.get("mlflow.db", database):
-            database.unlink(missing_ok=True)
-        try:
-            yield database
-        finally:
-            out.put("mlflow.db", database)
+def _set_aside_moved_experiments(artifacts: Path) -> None:
+    """An experiment's folder is fixed, so after a move or a copy its new runs would write to the old place.
+
+    It keeps its runs under another name. The new one of its name is filled in again from the store.
+    """
+    client = mlflow.MlflowClient()
+    for experiment in client.search_experiments():
+        location = experiment.artifact_location
+        if not (location.startswith("file:") and location.endswith(f"/{ARTIFACTS}")) or MOVED in experiment.name:
+            continue
+        if Path(local_file_uri_to_path(location)) != artifacts:
+            client.rename_experiment(experiment.experiment_id, f"{experiment.name} {MOVED} {timestamp()}")
 
 
 @contextmanager
@@ -97,17 +89,24 @@ def open_experiment(name: str, out: Storage) -> Iterator[str]:
     """Point MLflow at the right place, and yield the experiment's id. Fails in seconds if it is not there."""
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     logging.getLogger("alembic").setLevel(logging.ERROR)
-    if uri := os.environ.get("MLFLOW_TRACKING_URI"):
+    own_uri = f"sqlite:///{out.uri}/mlflow.db"
+    uri = os.environ.get("MLFLOW_TRACKING_URI") or own_uri
+    if uri != own_uri:
+        # A bare database has no place of its own for artifacts, but the folder where the command was started.
+        artifacts = f"{out.uri}/{ARTIFACTS}" if uri.startswith("sqlite:") and not isinstance(out, Folder) else None
         with usable(": start it, or unset MLFLOW_TRACKING_URI"):
             if uri.startswith("http"):
                 _require_answer(uri)
-            experiment = _experiment(name, None)
-        yield experiment
-        return
-
-    with _database(out) as database:
-        mlflow.set_tracking_uri(f"sqlite:///{database}")
-        artifacts = (out.root / ARTIFACTS).as_uri() if isinstance(out, Folder) else f"{out.uri}/{ARTIFACTS}"
-        with usable(), FileLock(database.with_name(".mlflow.lock")):  # Creating the tables is not safe in parallel.
             experiment = _experiment(name, artifacts)
-        yield experiment
+    elif isinstance(out, Folder):
+        out.root.mkdir(parents=True, exist_ok=True)
+        mlflow.set_tracking_uri(uri)
+        with usable(), FileLock(out.root / ".mlflow.lock"):  # Creating the tables is not safe in parallel.
+            _set_aside_moved_experiments(out.root / ARTIFACTS)
+            experiment = _experiment(name, (out.root / ARTIFACTS).as_uri())
+    else:
+        raise HaeError(
+            f"MLflow's database cannot lie in {out.uri}, where two runs would overwrite each other's record: "
+            "set MLFLOW_TRACKING_URI to a server, or to sqlite:////a/local/mlflow.db"
+        )
+    yield experiment

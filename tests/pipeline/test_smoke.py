@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 
 import pytest
@@ -119,7 +120,8 @@ def test_changing_lambda3_outdates_hae_and_what_follows(pipeline):
 
 
 def test_a_moved_run_folder_keeps_its_registry_and_artifacts(out, tmp_path):
-    moved = out.rename(out.with_name("moved é"))
+    moved = shutil.copytree(out, out.with_name("moved é"))
+    hidden = out.rename(out.with_name("hidden"))
     try:
         load = "import hae; print(hae.load('models:/hae@champion').methods)"
         result = run(
@@ -129,7 +131,10 @@ def test_a_moved_run_folder_keeps_its_registry_and_artifacts(out, tmp_path):
         again = run([*PIPELINE, "all", "--preset", "smoke", "--out", moved])
         assert again.returncode == 0 and not built_in(again.stdout) and not out.exists(), again.stdout
         client = MlflowClient(f"sqlite:///{moved}/mlflow.db")
-        for parent in runs(client, "hae.store"):
-            assert "report.html" in [file.path for file in client.list_artifacts(parent.info.run_id)]
+        (parent,) = runs(client, "hae.store")
+        assert "report.html" in [file.path for file in client.list_artifacts(parent.info.run_id)]
+        assert {child.data.tags["hae.stage"] for child in runs(client, "hae.build")} == set(STAGES)
+        (earlier,) = client.search_experiments(filter_string="name LIKE 'hae before the move of %'")
+        assert len(client.search_runs([earlier.experiment_id])) > len(STAGES)
     finally:
-        moved.rename(out)
+        hidden.rename(out)
