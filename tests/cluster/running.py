@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import psutil
 
+from pipeline.cluster.ray_start import kill as kill
 from tests.helpers import PROJECT
 
 PATIENCE = 900
@@ -29,12 +30,6 @@ def family(process):
     return [process, *process.children(recursive=True)]
 
 
-def kill(processes):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-
-
 def train_workers(ancestor):
     found = []
     for process in family(ancestor):
@@ -52,6 +47,7 @@ class Running:
             list(map(str, command)),
             cwd=PROJECT,
             env=env,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 from functools import reduce
 
 from hae.recipes.presets import SMOKE
@@ -16,6 +17,10 @@ def workers(services):
     return train_workers(services.processes.find("ray"))
 
 
+def resumed_steps(output):
+    return [int(step) for step in re.findall(r"resumed from step (\d+)", output)]
+
+
 class Stage:
     """The smoke preset's `stylegan2`, with other settings. Unless they name `ema_images`, its key is a new one."""
 
@@ -28,7 +33,7 @@ class Stage:
 
     def command(self, *flags):
         return [
-            *(*PIPELINE, "stylegan2", "--preset", "smoke", "--precision", "float32"),
+            *(*PIPELINE, "stylegan2", "--preset", "smoke", "--device", "cpu", "--precision", "float32"),
             *(f"--{name}={json.dumps(value)}" for name, value in self.settings.items()),
             *("--cluster.cpus_per_worker", 1, "--cluster.checkpoint_seconds", 1, *flags),
         ]
@@ -41,3 +46,17 @@ class Stage:
 
     def result(self):
         return self.store.find("stylegan2", self.key)
+
+
+class Endless(Stage):
+    def __init__(self, store):
+        super().__init__(store, steps=1_000_000)
+        self.attempts = 0
+
+    def saved_step(self):
+        return max((checkpoint.step for checkpoint in self.checkpoints()), default=0)
+
+    def trains_again(self, running):
+        """Wait until one more attempt has taken steps."""
+        self.attempts += 1
+        running.until(lambda: len(self.files("progress.json")) >= self.attempts)

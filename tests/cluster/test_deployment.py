@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import tomllib
@@ -15,6 +16,7 @@ from ray.dashboard.consts import DEFAULT_JOB_START_TIMEOUT_SECONDS
 
 from infra.processes import Processes
 from pipeline.cli.options import parse_options
+from pipeline.cluster.requeue import job_id
 from tests.cluster.running import alive, eventually
 from tests.helpers import PROJECT, run
 
@@ -26,12 +28,16 @@ def read(name):
 @pytest.mark.slow
 def test_compose_accepts_the_file_and_publishes_ports_on_loopback_only():
     compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
-    secrets = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "RAY_AUTH_TOKEN", "POSTGRES_PASSWORD"), "x")
+    documented = re.search(r"for name in (.+?); do", (PROJECT / "docs/cluster.md").read_text(), re.DOTALL)[1]
+    secrets = dict.fromkeys(re.findall(r"\w+", documented), "x")
     result = run([*compose, "-f", "infra/compose.yaml", "config", "--format", "json"], env=os.environ | secrets)
     assert result.returncode == 0, result.stdout
-    services = json.loads(result.stdout)["services"].values()
-    assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
-    assert sum("build" in service for service in services) == 1
+    services = json.loads(result.stdout)["services"]
+    assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
+    assert sum("build" in service for service in services.values()) == 1
+    assert "basic-auth" in services["mlflow"]["command"]
+    assert services["ray-head"]["healthcheck"]["test"]
+    assert services["ray-worker"]["depends_on"]["ray-head"]["condition"] == "service_healthy"
 
 
 def closed(schema):
@@ -43,7 +49,7 @@ def closed(schema):
     )
 
 
-def test_the_rayjobs_pods_fit_kubernetes_schema_and_the_rest_kuberays_if_that_is_given():
+def test_the_rayjobs_pods_fit_kubernetes_schema():
     cluster = read("rayjob.yaml")["spec"]["rayClusterSpec"]
     for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "hae"}} | group["template"]
@@ -51,10 +57,13 @@ def test_the_rayjobs_pods_fit_kubernetes_schema_and_the_rest_kuberays_if_that_is
     pod["spec"]["containers"][0]["resource"] = {}
     with pytest.raises(kubernetes_validate.ValidationError):
         kubernetes_validate.validate(pod, "1.33", strict=True)
-    if crd := os.environ.get("KUBERAY_CRD"):
-        versions = yaml.safe_load(Path(crd).read_text())["spec"]["versions"]
-        (schema,) = [version["schema"]["openAPIV3Schema"] for version in versions if version["name"] == "v1"]
-        jsonschema.validate(read("rayjob.yaml"), closed(schema))
+
+
+@pytest.mark.skipif("KUBERAY_CRD" not in os.environ, reason="KUBERAY_CRD does not name KubeRay's ray.io_rayjobs.yaml")
+def test_the_rayjob_fits_kuberays_schema():
+    versions = yaml.safe_load(Path(os.environ["KUBERAY_CRD"]).read_text())["spec"]["versions"]
+    (schema,) = [version["schema"]["openAPIV3Schema"] for version in versions if version["name"] == "v1"]
+    jsonschema.validate(read("rayjob.yaml"), closed(schema))
 
 
 def test_the_rayjobs_command_is_valid_and_fits_its_one_pod_and_grace_period():
@@ -66,8 +75,22 @@ def test_the_rayjobs_command_is_valid_and_fits_its_one_pod_and_grace_period():
         str(options.cluster.workers),
     )
     assert options.cluster.workers <= min(getattr(options.recipe, s).most_workers for s in ("stylegan2", "psp", "hae"))
-    drain = {each["name"]: int(each["value"]) for each in container["env"]}["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"]
-    assert options.cluster.grace_seconds < drain < group["template"]["spec"]["terminationGracePeriodSeconds"]
+    for pod in (group["template"]["spec"], spec["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]):
+        variables = {variable["name"]: variable.get("value") for variable in pod["containers"][0]["env"]}
+        drain = int(variables["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"])
+        assert options.cluster.grace_seconds < drain < pod["terminationGracePeriodSeconds"]
+
+
+def test_the_tries_of_one_rayjob_share_an_id_and_two_rayjobs_do_not(monkeypatch):
+    rayjob = read("rayjob.yaml")
+    assert set(rayjob["metadata"]) == {"generateName"}
+    (head,) = rayjob["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["containers"]
+    (variable,) = [variable["name"] for variable in head["env"] if "ray.io/cluster" in str(variable)]
+    ids = []
+    for cluster in ("hae-x7k2p-aaaaa", "hae-x7k2p-bbbbb", "hae-m4c9z-aaaaa"):
+        monkeypatch.setenv(variable, cluster)
+        ids.append(job_id())
+    assert ids == ["hae-x7k2p", "hae-x7k2p", "hae-m4c9z"]
 
 
 def test_the_runtime_env_installs_what_the_project_needs():

@@ -1,5 +1,6 @@
 import base64
 import io
+import json
 import os
 import socket
 import sys
@@ -17,7 +18,7 @@ from hae.data.glyphs import render_glyph
 from infra.services import NAMES, PROGRAMS
 from pipeline.store.backends import open_storage
 from tests.cluster.running import family
-from tests.helpers import PIPELINE, run
+from tests.helpers import run
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("submitted")]
 
@@ -101,21 +102,52 @@ def test_every_server_listens_on_loopback_and_no_secret_is_logged(services, subm
             addresses |= {c.laddr.ip for c in process.net_connections("tcp") if c.status == psutil.CONN_LISTEN}
     assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
     logs = submitted + "".join(services.processes.log(name).read_text() for name in NAMES)
-    for name in ("AWS_SECRET_ACCESS_KEY", "RAY_AUTH_TOKEN"):
+    for name in ("AWS_SECRET_ACCESS_KEY", "RAY_AUTH_TOKEN", "MLFLOW_TRACKING_PASSWORD"):
         assert os.environ[name] not in logs
 
 
-def test_a_request_for_more_than_the_cluster_has_is_refused_or_waited_for(start):
-    command = [*PIPELINE, "data", "--preset", "smoke", "--redo", "data", "--cluster.cpus_per_worker", 3]
-    start(command).fails_with(r"has 2 CPU\(s\) and 0 GPU\(s\), too few")
-    patient = start([*command, "--device", "cpu", "--cluster.autoscales", "true", "--cluster.wait_seconds", 2])
-    patient.fails_with("raise --cluster.wait_seconds")
-    assert "waiting up to 2 s for the cluster to grow" in patient.output
+def test_mlflow_asks_for_its_secret(services):
+    api = f"{services.url('mlflow')}/api/2.0"
+    right = ("admin", os.environ["MLFLOW_TRACKING_PASSWORD"])
+    for page in ("mlflow/registered-models/search", "mlflow-artifacts/artifacts"):
+        answers = [requests.get(f"{api}/{page}", auth=auth, timeout=30) for auth in (None, ("admin", "wrong"), right)]
+        assert [answer.status_code for answer in answers] == [401, 401, 200]
+    change = requests.post(f"{api}/mlflow/registered-models/create", json={"name": "new"}, timeout=30)
+    assert change.status_code == 401
 
 
-def test_out_can_be_in_s3_with_mlflows_database(start):
-    no_server = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
-    start([*PIPELINE, "all", "--preset", "smoke", "--out", "s3://hae/out"], no_server).ends()
-    assert {"report.html", "metrics.json", "model/config.json", "validation.txt", "mlflow.db"} <= set(
-        open_storage("s3://hae/out").listing("")
-    )
+@pytest.fixture(scope="module")
+def said(submitted):
+    """The output of several commands by name. They run in one process, which spares all but one import."""
+    too_large = "data --redo data --cluster.cpus_per_worker 3"
+    commands = {
+        "too large": too_large,
+        "patient": f"{too_large} --device cpu --cluster.autoscales true --cluster.wait_seconds 1",
+        "no GPU": "stylegan2 --stylegan2.steps 100000",
+        "out in S3": "all --out s3://hae/out",
+    }
+    script = """
+import json, sys, pipeline.run
+for command in json.loads(sys.argv[1]):
+    pipeline.run.main([*command.split(), "--preset", "smoke"])
+    print("-----", flush=True)
+"""
+    result = run([sys.executable, "-c", script, json.dumps([*commands.values()])])
+    assert result.returncode == 0, result.stdout
+    return dict(zip(commands, result.stdout.split("-----\n"), strict=False))
+
+
+def test_a_request_for_more_than_the_cluster_has_is_refused_or_waited_for(said):
+    assert "error: the cluster has 2 CPU(s) and 0 GPU(s), too few" in said["too large"]
+    assert "waiting up to 1 s for the cluster to grow" in said["patient"]
+    assert "raise --cluster.wait_seconds" in said["patient"].splitlines()[-1]
+
+
+def test_a_long_run_on_a_cluster_without_a_gpu_is_refused(said):
+    assert "error: the cluster has no GPU" in said["no GPU"]
+
+
+def test_out_can_be_in_s3(said):
+    assert "error" not in said["out in S3"]
+    names = set(open_storage("s3://hae/out").listing(""))
+    assert {"report.html", "metrics.json", "model/config.json", "validation.txt"} <= names

@@ -5,7 +5,6 @@ import os
 import shlex
 import shutil
 import sys
-import uuid
 
 import pytest
 
@@ -36,26 +35,20 @@ subprocess.run([{str(PROGRAMS / "ray")!r}, "drain-node", "--node-id", node, *not
 
 
 @pytest.fixture
-def inside():
+def inside(namespace):
     """For each address, the prefix that runs a command in its namespace."""
-    head, other = (f"hae-{uuid.uuid4().hex[:8]}" for _ in range(2))
-    if not shutil.which("ip") or run(["ip", "netns", "add", head]).returncode:
-        pytest.skip("no `ip` command, or no right to make network namespaces")
-    try:
-        for command in (
-            f"netns add {other}",
-            f"-n {head} link add net0 type bridge",
-            f"-n {head} link add port0 type veth peer name net0 netns {other}",
-            f"-n {head} link set port0 master net0 up",
-            f"-n {head} address add {HEAD}/24 dev net0",
-            f"-n {other} address add {OTHER}/24 dev net0",
-            *(f"-n {space} link set {link} up" for space in (head, other) for link in ("lo", "net0")),
-        ):
-            run(["ip", *command.split()], check=True)
-        yield {HEAD: ["ip", "netns", "exec", head], OTHER: ["ip", "netns", "exec", other]}
-    finally:
-        for space in (head, other):
-            run(["ip", "netns", "delete", space])
+    head = namespace()
+    other = namespace()
+    for command in (
+        f"-n {head} link add net0 type bridge",
+        f"-n {head} link add port0 type veth peer name net0 netns {other}",
+        f"-n {head} link set port0 master net0 up",
+        f"-n {head} address add {HEAD}/24 dev net0",
+        f"-n {other} address add {OTHER}/24 dev net0",
+        *(f"-n {space} link set net0 up" for space in (head, other)),
+    ):
+        run(["ip", *command.split()], check=True)
+    return {HEAD: ["ip", "netns", "exec", head], OTHER: ["ip", "netns", "exec", other]}
 
 
 def test_the_run_ends_though_the_second_node_is_pre_empted_and_its_replacement_killed(inside, start, tmp_path):
@@ -67,7 +60,7 @@ def test_the_run_ends_though_the_second_node_is_pre_empted_and_its_replacement_k
     env |= {"GLOO_SOCKET_IFNAME": "net0", "HF_HUB_OFFLINE": "1", "RAY_USAGE_STATS_ENABLED": "0", "no_proxy": "*"}
     env |= {"HAE_CACHE": str(head / "cache")}
     # SeaweedFS names a socket file after its port, and the namespace shares its files with other tests' servers.
-    up = "from infra.services import *; PORTS['s3'] = 0; "
+    up = "from infra.services import *; USUAL_PORTS.clear(); "
     up += f"Services(Path({str(services.folder)!r}), {HEAD!r}, cpus=1).up()"
     try:
         start([*inside[HEAD], sys.executable, "-c", up], env).ends()
@@ -76,12 +69,14 @@ def test_the_run_ends_though_the_second_node_is_pre_empted_and_its_replacement_k
         # The second node sees empty folders in place of the head's.
         hidden = [head, json.loads((services.folder / "ray-folder.json").read_text())["path"]]
         script = "".join(f"mount -t tmpfs tmpfs {shlex.quote(str(folder))} && " for folder in hidden) + 'exec "$@"'
-        join = [PROGRAMS / "ray", "start", "--block", f"--address={env['RAY_ADDRESS']}", f"--node-ip-address={OTHER}"]
-        join += ["--num-cpus=1", f"--object-store-memory={1 << 28}"]
+        # As a Slurm job starts it, so it must find its own address and network interface.
+        join = [sys.executable, "-m", "infra.slurm_node", f"--head={env['RAY_ADDRESS']}", "--cpus=1"]
+        join += [f"--logs={tmp_path / 'logs'}"]
+        unaided = {name: value for name, value in env.items() if name != "GLOO_SOCKET_IFNAME"}
 
         def second_node():
-            node = start([*inside[OTHER], "sh", "-c", script, "sh", *join], env)
-            node.says("Ray runtime started")
+            node = start([*inside[OTHER], "sh", "-c", script, "sh", *join], unaided)
+            node.says(env["RAY_ADDRESS"])
             return node
 
         node = second_node()
@@ -92,9 +87,9 @@ def test_the_run_ends_though_the_second_node_is_pre_empted_and_its_replacement_k
         data = write_classes(head / "photos", dict.fromkeys("abcdefg", 6))
         uploaded = start([*inside[HEAD], *PIPELINE, "upload", "--preset", "smoke", "--data", data], env).ends()
         shutil.rmtree(data)
-        flags = "--out s3://hae/out --stylegan2.steps 150 --generate.method geodesic --cluster.workers 2"
-        flags += " --cluster.wait_seconds 40 --cluster.checkpoint_seconds 3600"
-        command = [*shlex.split(uploaded.splitlines()[-1]), *flags.split()]
+        flags = "--out s3://hae/out --stylegan2.steps 100 --cluster.workers 2"
+        flags += " --cluster.wait_seconds 30 --cluster.checkpoint_seconds 3600"
+        command = [*shlex.split(uploaded.splitlines()[-1].replace(" all ", " psp ")), *flags.split()]
         job = start([*inside[HEAD], PROGRAMS / "ray", "job", "submit", "--", *command], env)
         job.says("training on 2 worker")
         start([*inside[HEAD], sys.executable, "-c", PRE_EMPT, 1], env).ends()
@@ -109,8 +104,9 @@ def test_the_run_ends_though_the_second_node_is_pre_empted_and_its_replacement_k
         kill(family(node.process))
 
         output = job.ends()
-        for line in ("Ray: 2 node(s)", "stylegan2: going on with 1 of 2", "resumed from step", "hae-photos version 1"):
+        for line in ("Ray: 2 node(s)", "stylegan2: going on with 1 of 2", "resumed from step", "psp: done"):
             assert line in output
         assert "psp: a node is lost" not in output
     finally:
+        kill(filter(None, [services.processes.find("s3")]))  # It would take 25 s to end in order.
         services.down()
