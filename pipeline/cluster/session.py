@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import psutil
@@ -63,7 +64,7 @@ def _init_own_ray(folder: RayFolder) -> None:
     """One try. `ray.init` takes only one of the agents' ports, so the others go in through its internals."""
     from ray._private import parameter
 
-    ports = free_ports("127.0.0.1", AGENT_PORTS.values())
+    ports: dict[str, Any] = free_ports("127.0.0.1", AGENT_PORTS.values())
     metrics_export_port = ports.pop("metrics_export_port")
     users_home = str(Path.home())
     os.environ["HOME"] = str(folder.home)
