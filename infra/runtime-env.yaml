@@ -6,9 +6,11 @@ pip:
   # As in pyproject.toml. Ray keeps an environment for each such list, so they are named here in full.
   - boto3>=1.36,<2
   - clean-fid>=0.1.35,<0.2
+  - docstring-parser>=0.17,<1
   - filelock>=3.12,<5
   - geoopt>=0.5.1,<0.6
   - huggingface-hub>=0.30,<3
+  - imagecodecs>=2025.3.30
   - jinja2>=3.1,<4
   - jsonargparse[signatures]>=4.55,<5
   - lpips>=0.1.4,<0.2
@@ -30,6 +32,7 @@ pip:
   - scipy>=1.13,<2
   - sqlalchemy>=2,<3
   - tensorboardx>=2.6.2,<3
+  - tifffile>=2025.3.30
   - timm>=1.0.20,<2
   - torch>=2.11,<2.15
   - torch>=2.14; sys_platform == 'darwin'
