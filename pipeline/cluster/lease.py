@@ -34,17 +34,28 @@ class Lease(ExitStack):
     def cluster(self) -> Cluster:
         """Call it from the main thread."""
         if self._cluster is None:
-            o = self.options
-            long = any(
-                stage.train and stage.loop(o.recipe).steps >= LONG_RUN_STEPS for stage in stages_for("all", o.recipe)
-            )
+            options = self.options
             self._cluster = self.enter_context(
-                open_cluster(o.cluster, o.device, o.precision, self.store, self.store_id, self.stopping, long)
+                open_cluster(
+                    options.cluster,
+                    options.device,
+                    options.precision,
+                    self.store,
+                    self.store_id,
+                    self.stopping,
+                    self._is_long(),
+                )
             )
             # Only now, as ray.init sets a handler of its own.
             for number in (signal.SIGINT, signal.SIGTERM):
                 self.callback(signal.signal, number, signal.signal(number, self._interrupt))
         return self._cluster
+
+    def _is_long(self) -> bool:
+        if self.options.command in ("bench", "rehearse"):  # These take only a few of the recipe's steps.
+            return False
+        recipe = self.options.recipe
+        return any(stage.train and stage.loop(recipe).steps >= LONG_RUN_STEPS for stage in stages_for("all", recipe))
 
     def _interrupt(self, number: int, _frame: object) -> None:
         if self.stopping.is_set():
