@@ -56,7 +56,8 @@ def distance(x: Tensor, y: Tensor) -> Tensor:
 def distances(z: Tensor) -> Tensor:
     """Eq. 2 between all points [N, dim], in float64, in a form that keeps its digits at the boundary."""
     z = z.double()
-    room, chords = (1 - z.square().sum(1)).sqrt(), torch.cdist(z, z, compute_mode="donot_use_mm_for_euclid_dist")
+    room = (1 - z.square().sum(1)).sqrt()
+    chords = torch.cdist(z, z, compute_mode="donot_use_mm_for_euclid_dist")
     return 2 * (chords / (room[:, None] * room)).asinh()
 
 
@@ -84,7 +85,8 @@ def step_angle(radius: float, step: float) -> float:
 
 def plane(z: Tensor, partner: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Unit vectors along z and across it towards the partner, and the angle [..., 1] to the partner."""
-    along, target = F.normalize(z, dim=-1), F.normalize(partner, dim=-1)
+    along = F.normalize(z, dim=-1)
+    target = F.normalize(partner, dim=-1)
     cosine = (along * target).sum(-1, keepdim=True)
     across = target - cosine * along
     return along, F.normalize(across, dim=-1), torch.atan2(across.norm(dim=-1, keepdim=True), cosine)
@@ -132,9 +134,13 @@ class HyperbolicMlr(nn.Module):
     def forward(self, z: Tensor) -> Tensor:
         # With u = -p ⊕ z, the addition's denominator cancels out of <u, a> / (1 - |u|²). Two
         # matrix products remain, and no [N, classes, dim] tensor.
-        p, a = project(exp0(self.offsets)), F.normalize(self.normals, dim=1)
+        p = project(exp0(self.offsets))
+        a = F.normalize(self.normals, dim=1)
         if z.is_cuda:  # The products would be in TF32, which is too coarse near the boundary.
-            z, p, a = z.double(), p.double(), a.double()
-        zz, pp = z.square().sum(1, keepdim=True), p.square().sum(1)
+            z = z.double()
+            p = p.double()
+            a = a.double()
+        zz = z.square().sum(1, keepdim=True)
+        pp = p.square().sum(1)
         along = z @ a.T - (1 - 2 * z @ p.T + zz) * (p * a).sum(1) / (1 - pp)
         return 2 * self.normals.norm(dim=1) * torch.asinh(2 * along / (1 - zz)).to(self.normals.dtype)

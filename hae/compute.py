@@ -29,7 +29,8 @@ def gpu_fault() -> str | None:
     """Why torch cannot use this machine's NVIDIA GPU. None if it can, or if there is none."""
     usable = torch.cuda.is_available()
     major, minor = torch.cuda.get_device_capability() if usable else (0, 0)
-    wheel, cure = f"torch {torch.__version__}", "install a build of torch that fits it, from pytorch.org"
+    wheel = f"torch {torch.__version__}"
+    cure = "install a build of torch that fits it, from pytorch.org"
     if usable:
         built = [int(digits) for name in torch.cuda.get_arch_list() if (digits := "".join(filter(str.isdigit, name)))]
         too_old = torch.version.cuda and 10 * major + minor < min(built, default=0)

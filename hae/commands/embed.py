@@ -36,7 +36,8 @@ def flags(command: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     import numpy as np
 
-    out, kind = options.out, options.out.suffix.lower()
+    out = options.out
+    kind = options.out.suffix.lower()
     require(kind in (".csv", ".npz"), f"--out must be a .csv or .npz file, not {out}")
     require_free([out], options.overwrite)
     paths, _ = find_images(options.images)

@@ -15,16 +15,19 @@ from typing import IO
 from hae.data.files import SIDECARS, Files, is_data_name, is_hidden, require_within_limits, suffix
 from hae.errors import HaeError, one_line, require
 
-LARGEST_MEMBER, LARGEST_CONTENT = 2 << 30, 1 << 40
+LARGEST_MEMBER = 2 << 30
+LARGEST_CONTENT = 1 << 40
 # Images hardly compress. The ratio counts only past the size, so that a few blank bitmaps pass.
-HIGHEST_RATIO, RATIO_FROM = 200, 1 << 30
+HIGHEST_RATIO = 200
+RATIO_FROM = 1 << 30
 
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OSError)
 
 
 class _Archive(ABC):
     def __init__(self, path: Path) -> None:
-        self.path, self._packed = path, path.stat().st_size
+        self.path = path
+        self._packed = path.stat().st_size
         self._names: set[str] = set()
         self._count = self._bytes = 0
 
@@ -34,7 +37,8 @@ class _Archive(ABC):
 
     def _admit(self, name: str, size: int) -> None:
         """Hold a member against the limits, by the size that it declares, before any of it is unpacked."""
-        self._count, self._bytes = self._count + 1, self._bytes + size
+        self._count = self._count + 1
+        self._bytes = self._bytes + size
         require_within_limits(self.path, name, self._count)
         advice = "which is the limit: if you trust it, unpack it and give the folder"
         require(

@@ -31,7 +31,8 @@ def _load(files: Files, name: str) -> np.ndarray:
 
 def _range(array: np.ndarray, title: str) -> Range:
     """The array's black and white, judged by each class's first image."""
-    low, high = float(np.nanmin(array[:, 0])), float(np.nanmax(array[:, 0]))
+    low = float(np.nanmin(array[:, 0]))
+    high = float(np.nanmax(array[:, 0]))
     levels = usual_range(low, high, "F" if array.dtype.kind == "f" else "I")
     if levels is None or levels[1] > BYTES[1]:
         raise HaeError(f"{title} has values from {low:g} to {high:g}: give its black and white as --data.range")

@@ -19,10 +19,13 @@ from hae.data.splits import BY_IMAGE, Role, class_of
 from hae.iterables import grouped
 from hae.text import some
 
-SIDE, COARSE_SIDE, NEIGHBOURS = 16, 4, 8
+SIDE = 16
+COARSE_SIDE = 4
+NEIGHBOURS = 8
 # Thumbnails are of one picture if they differ, as a root mean square, by less than both: so many grey levels, and
 # this share of their contrast. A resized or recompressed copy does, and the next frame of a turntable does not.
-SAME_LEVELS, SAME_SHARE = 3.0, 0.04
+SAME_LEVELS = 3.0
+SAME_SHARE = 0.04
 BLANK_RANGE = 3
 
 

@@ -129,7 +129,8 @@ class Dataset:
             "rare", [n for n in self.roles if len(rows[n]) < description["rare_below"]]
         )
         self.held_out: Literal["classes", "images", "clusters"] = description.get("held_out", "classes")
-        self.unlabelled, self._peers = len(rows[""]), description.get("peers", {})
+        self.unlabelled = len(rows[""])
+        self._peers = description.get("peers", {})
 
     def scored(self, role: Role) -> list[str]:
         """The classes of a role that have enough images to score."""

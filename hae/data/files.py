@@ -19,7 +19,9 @@ SPREADSHEETS = (".csv", ".tsv")
 TABLES = (".parquet", ".npy")
 # Files that may hold one image's boxes or caption.
 SIDECARS = (".txt", ".xml", ".json")
-NVIDIA_LABELS, OXFORD_LABELS, OXFORD_SPLIT = "dataset.json", "imagelabels.mat", "setid.mat"
+NVIDIA_LABELS = "dataset.json"
+OXFORD_LABELS = "imagelabels.mat"
+OXFORD_SPLIT = "setid.mat"
 
 
 def suffix(name: str) -> str:

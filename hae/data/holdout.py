@@ -52,7 +52,8 @@ class Holdout:
         parts = {name: split(name) for name, rows in data.rows.items() if len(rows) >= LEAST_IMAGES}
         seen, unseen = ([name for name in parts if data.roles[name] == role] for role in ("seen", "unseen"))
         measured = unseen or seen
-        self.data, self.training = data, Labelled([parts[name][1] for name in seen])
+        self.data = data
+        self.training = Labelled([parts[name][1] for name in seen])
         self.names = [measured[place] for place in torch.randperm(len(measured), generator=stream(seed, "classes"))]
         self.held_out, self.fitted = (Labelled([parts[name][part] for name in self.names]) for part in (0, 1))
         self.resolution = data.images.arrays[0].shape[1]

@@ -30,7 +30,8 @@ PNG_CHUNKS_KEPT = (b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"eXIf")
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0")
 # By photometric interpretation: grey and RGB.
 TIFF_COLOURS = {1: 1, 2: 3}
-TIFF_PREMULTIPLIED_ALPHA, TIFF_ALPHA = 1, 2
+TIFF_PREMULTIPLIED_ALPHA = 1
+TIFF_ALPHA = 2
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,10 @@ class SameClassSampler:
     """`groups` [N] has each item's class, from 0."""
 
     def __init__(self, groups: Tensor) -> None:
-        self._order, counts = groups.argsort(stable=True), torch.bincount(groups)
-        self.sizes, self._first = counts[groups], (counts.cumsum(0) - counts)[groups]
+        self._order = groups.argsort(stable=True)
+        counts = torch.bincount(groups)
+        self.sizes = counts[groups]
+        self._first = (counts.cumsum(0) - counts)[groups]
         self.places = self._order.argsort() - self._first
         """Each item's number within its class."""
 

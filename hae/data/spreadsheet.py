@@ -173,7 +173,9 @@ def _labels(table: _Table, rows: list[Row], columns: list[int]) -> list[str]:
 def _records(table: _Table, paths: ImagePaths, config: SourceConfig) -> tuple[list[Record], list[str]]:
     """The records, and a note on the rows that name no image."""
     path = _path_column(table, config.path_column)
-    rows, names, passed_over = [], [], []
+    rows = []
+    names = []
+    passed_over = []
     for row in table.rows:
         cell = row.cells[path]
         name = paths.find(cell, f"line {row.line} of {table.title}") if cell else None

@@ -14,7 +14,8 @@ from hae.data.photos import resize
 # Pixels that are resampled together. It bounds the memory, whatever the image's size.
 PIXELS_PER_BAND = 1 << 19
 # A source is low-pass filtered for this quantile of the local zoom, if that shrinks it by more than the least.
-ZOOM_QUANTILE, LEAST_ZOOM_OUT = 0.75, 1.05
+ZOOM_QUANTILE = 0.75
+LEAST_ZOOM_OUT = 1.05
 # Layers are blended where their scores reach this share of the best.
 BLENDED_SCORES = 0.3
 
@@ -70,7 +71,8 @@ class Field:
 
     def relit(self, log_gain: Tensor, offset: Tensor) -> "Field":
         """Followed by another gain and offset, each [3, 1, 1] or of one value."""
-        log_gain, offset = log_gain.to(self.offset.device), offset.to(self.offset.device)
+        log_gain = log_gain.to(self.offset.device)
+        offset = offset.to(self.offset.device)
         return replace(self, log_gain=self.log_gain + log_gain, offset=self.offset * log_gain.exp() + offset)
 
     def to(self, device: torch.device) -> "Field":
@@ -133,7 +135,8 @@ class _Points:
     """Where a layer reads each output pixel, [rows, W, 2]. One matrix product gives its flow plus its affine."""
 
     def __init__(self, layer: Layer, height: int, width: int) -> None:
-        flow, device = _Upsampled(layer.flow, height, width), layer.flow.device
+        flow = _Upsampled(layer.flow, height, width)
+        device = layer.flow.device
         along_x, along_y, shift = layer.affine.T
         self._down = torch.cat([flow.down, F.pad(centres(height, device)[:, None], (0, 1), value=1)], 1)
         affine = torch.stack([along_y.expand(width, 2), torch.addr(shift, centres(width, device), along_x)])
@@ -156,7 +159,8 @@ def _prefiltered(layer: Layer, frame: Tensor, height: int, width: int) -> Tensor
 
 def _sample(source: Tensor, grid: Tensor, mode: str) -> Tensor:
     """[C, N] at the points [N, 2]. On a CPU, grid_sample shares out only its batch among the threads."""
-    count, parts = len(grid), torch.get_num_threads()
+    count = len(grid)
+    parts = torch.get_num_threads()
     grid = (F.pad(grid, (0, 0, 0, -count % parts)) if count % parts else grid).view(parts, 1, -1, 2)
     values = F.grid_sample(source.expand(parts, -1, -1, -1), grid, mode, "reflection", align_corners=False)
     return values.transpose(0, 1).flatten(1)[:, :count]
@@ -167,8 +171,10 @@ def apply_field(field: Field, *frames: Tensor) -> Tensor:
 
     Values run from 0 to 255, and the result has the frame's type: uint8, or floats, which are not rounded.
     """
-    (_, channels, height, width), device = frames[0].shape, field.offset.device
-    rows, mode = max(PIXELS_PER_BAND // width, 1), "bilinear" if field.fast else "bicubic"
+    _, channels, height, width = frames[0].shape
+    device = field.offset.device
+    rows = max(PIXELS_PER_BAND // width, 1)
+    mode = "bilinear" if field.fast else "bicubic"
     bands = [slice(top, top + rows) for top in range(0, height, rows)]
 
     def like_first(maps: Tensor) -> Tensor:
@@ -185,7 +191,8 @@ def apply_field(field: Field, *frames: Tensor) -> Tensor:
         frame = frames[layer.source]
         if field.filtered and not field.fast:
             frame = _prefiltered(layer, frame, height, width)
-        source, points = like_first(frame.to(device).float()), _Points(layer, height, width)
+        source = like_first(frame.to(device).float())
+        points = _Points(layer, height, width)
         score = None if field.scores is None else _Upsampled(field.scores[index, None], height, width)
         level = None if layer.offset is None else _Upsampled(127.5 * like_first(layer.offset), height, width)
         for band in bands:

@@ -56,7 +56,8 @@ class SurveyConfig:
 
 def some_of(groups: Sequence[Tensor], images: int) -> Labelled:
     """The first rows of the first classes: at least two classes, and no more than `images` rows."""
-    each, taken = max(images // len(groups), LEAST_PER_CLASS), list[Tensor]()
+    each = max(images // len(groups), LEAST_PER_CLASS)
+    taken = list[Tensor]()
     for rows in groups:
         if sum(map(len, taken)) + len(rows[:each]) <= images:
             taken.append(rows[:each])
@@ -65,9 +66,11 @@ def some_of(groups: Sequence[Tensor], images: int) -> Labelled:
 
 def pairs_of(sample: Labelled, count: int) -> Tensor:
     """[count, 2] places in the sample's rows: first those within a class, then as many between neighbouring classes."""
-    classes, firsts = len(sample.groups), sample.counts.cumsum(0) - sample.counts
+    classes = len(sample.groups)
+    firsts = sample.counts.cumsum(0) - sample.counts
     turn = torch.cat([torch.arange(count // 2), torch.arange(count - count // 2)])
-    own, between = turn % classes, torch.arange(count) >= count // 2
+    own = turn % classes
+    between = torch.arange(count) >= count // 2
     other = (own + between) % classes
     ends = ((own, 2 * (turn // classes)), (other, 2 * (turn // classes) + 1))
     return torch.stack([firsts[label] + place % sample.counts[label] for label, place in ends], 1)

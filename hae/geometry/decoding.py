@@ -10,7 +10,8 @@ from hae.errors import HaeError, one_line, require, require_at_least
 
 Decode = Callable[[Tensor], Tensor]
 
-VALUES_PER_CALL, MOST_POINTS_PER_CALL = 1 << 19, 8192
+VALUES_PER_CALL = 1 << 19
+MOST_POINTS_PER_CALL = 8192
 
 
 def as_points(values: Tensor, name: str, axes: str = "N, d") -> Tensor:
@@ -90,8 +91,10 @@ def resampled(paths: Tensor, segments: int) -> Tensor:
 
 def pieces(paths: Tensor, batch: int) -> Iterator[tuple[slice, slice]]:
     """Parts of [B, T + 1, d] with about `batch` points each. A path's parts share their end points."""
-    count, segments = len(paths), paths.shape[1] - 1
-    rows, span = max(batch // (segments + 1), 1), max(batch - 1, 1)
+    count = len(paths)
+    segments = paths.shape[1] - 1
+    rows = max(batch // (segments + 1), 1)
+    span = max(batch - 1, 1)
     for row in range(0, count, rows):
         for first in range(0, segments, span):
             yield slice(row, row + rows), slice(first, first + span + 1)

@@ -11,8 +11,10 @@ from hae.errors import require, require_at_least
 from hae.geometry.decoding import Decode, as_points, path_length, points_per_call
 from hae.geometry.jacobians import jacobians
 
-MOST_POINTS, MOST_EDGES = 8192, 1_000_000
-EDGES_PER_GROUP, METRICS_AVERAGED = 4096, 16
+MOST_POINTS = 8192
+MOST_EDGES = 1_000_000
+EDGES_PER_GROUP = 4096
+METRICS_AVERAGED = 16
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,8 @@ def pairwise_distances(
     """
     points = as_points(points, "points")
     require(len(points) >= 2, "distances need at least 2 points")
-    euclidean, size = euclidean_distances(points), len(points)
+    euclidean = euclidean_distances(points)
+    size = len(points)
     edges = _edges(euclidean, neighbours)
     parts, _ = connected_components(_graph(edges, torch.ones(len(edges)), size), directed=False)
     require(

@@ -28,9 +28,12 @@ from hae.geometry.decoding import (
 from hae.geometry.lbfgs import minimise
 from hae.seeding import stream
 
-COARSEST, MOST_SEGMENTS, PROBES = 4, 4096, 12
+COARSEST = 4
+MOST_SEGMENTS = 4096
+PROBES = 12
 # Values in the paths that are returned, and in those that are solved together.
-MOST_VALUES, VALUES_PER_GROUP = 1 << 28, 1 << 20
+MOST_VALUES = 1 << 28
+VALUES_PER_GROUP = 1 << 20
 # A geodesic has constant speed. A segment this many times the mean is a jump that the others have made room for.
 MOST_UNEVENNESS = 1.5
 
@@ -52,7 +55,9 @@ class Geodesics:
 
 def _energy(decode: Decode, paths: Tensor, batch: int) -> tuple[Tensor, Tensor]:
     """[B], and its gradient at the inner points."""
-    energy, slope, half = paths.new_zeros(len(paths)), torch.zeros_like(paths), (paths.shape[1] - 1) / 2
+    energy = paths.new_zeros(len(paths))
+    slope = torch.zeros_like(paths)
+    half = (paths.shape[1] - 1) / 2
     for rows, nodes in pieces(paths, batch):
         with tracking_gradients():
             part = paths[rows, nodes].clone().requires_grad_()
@@ -74,7 +79,8 @@ def _stretch(decode: Decode, ends: Tensor, batch: int) -> Tensor:
 
     For random signs u, the mean square of Jᵀu is the metric's diagonal.
     """
-    points, draw = resampled(ends, PROBES - 1), stream("signs")
+    points = resampled(ends, PROBES - 1)
+    draw = stream("signs")
     squares = torch.zeros_like(points[:, 0])
     for place in range(PROBES):
         signs = None
@@ -147,7 +153,8 @@ def geodesic(
         iterations: The most that a path gets, at each level of coarseness.
         batch: Points to decode in one call. Lower it to save memory, or raise it to fill a GPU.
     """
-    start, end = as_points(start, "start", "B, d"), as_points(end, "end", "B, d")
+    start = as_points(start, "start", "B, d")
+    end = as_points(end, "end", "B, d")
     require(start.shape == end.shape, f"start and end must have one shape, not {[*start.shape]} and {[*end.shape]}")
     require_between(1, MOST_SEGMENTS, segments=segments)
     require_at_least(0, tolerance=tolerance, iterations=iterations)
@@ -156,7 +163,8 @@ def geodesic(
         f"too many pairs for memory: {len(start)} paths of {segments} segments in {start.shape[1]} dimensions hold "
         f"over {MOST_VALUES} numbers; pass them in parts",
     )
-    batch, solved = points_per_call(decode, start[0], batch), []
+    batch = points_per_call(decode, start[0], batch)
+    solved = []
     for paths in torch.stack([start, end], 1).split(max(VALUES_PER_GROUP // (segments * start.shape[1]), 1)):
         stretch = _stretch(decode, paths, batch)
         for level in _levels(segments):

@@ -32,7 +32,8 @@ def _along(decode: Decode, points: Tensor, directions: Tensor) -> Tensor:
 def jacobians(decode: Decode, points: Tensor, batch: int | None = None) -> Iterator[Tensor]:
     """Yield Jᵀ [d, D] at each point, one at a time."""
     points = as_points(points, "points")
-    size, batch = points.shape[1], points_per_call(decode, points[0], batch)
+    size = points.shape[1]
+    batch = points_per_call(decode, points[0], batch)
     with torch.no_grad():
         outputs = decoded(decode, points[:1]).numel()
     require(
@@ -41,7 +42,8 @@ def jacobians(decode: Decode, points: Tensor, batch: int | None = None) -> Itera
     )
     basis = torch.eye(size, dtype=points.dtype, device=points.device)
     for group in points.split(max(batch // size, 1)):
-        at, directions = group.repeat_interleave(size, 0), basis.repeat(len(group), 1)
+        at = group.repeat_interleave(size, 0)
+        directions = basis.repeat(len(group), 1)
         rows = [_along(decode, *part) for part in zip(at.split(batch), directions.split(batch), strict=True)]
         with torch.no_grad():
             require_finite(decoded(decode, group), "at one of the points")

@@ -6,8 +6,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-HISTORY, WINDOW = 12, 3
-SUFFICIENT_DECREASE, MOST_REFUSALS = 1e-4, 10
+HISTORY = 12
+WINDOW = 3
+SUFFICIENT_DECREASE = 1e-4
+MOST_REFUSALS = 10
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
@@ -34,14 +36,21 @@ def minimise(
         smooth: Applies the inverse Hessian's first guess, which `scale` [B] multiplies.
         tolerance: A problem has converged when its last three steps together gained less than this share of its value.
     """
-    best, converged = x.clone(), torch.zeros(len(x), dtype=torch.bool, device=x.device)
-    places, value, slope, scale = torch.arange(len(x), device=x.device), first[0], first[1], scale[:, None, None]
-    gains, step = value.new_full((len(x), WINDOW), torch.inf), torch.ones_like(value)
-    refusals, rounding = torch.zeros_like(places), 4 * torch.finfo(x.dtype).eps
+    best = x.clone()
+    converged = torch.zeros(len(x), dtype=torch.bool, device=x.device)
+    places = torch.arange(len(x), device=x.device)
+    value = first[0]
+    slope = first[1]
+    scale = scale[:, None, None]
+    gains = value.new_full((len(x), WINDOW), torch.inf)
+    step = torch.ones_like(value)
+    refusals = torch.zeros_like(places)
+    rounding = 4 * torch.finfo(x.dtype).eps
     history: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=HISTORY)
 
     for iteration in range(iterations + 1):
-        direction, shares = -slope, []
+        direction = -slope
+        shares = []
         for moved, turned, weight in reversed(history):
             shares.append(weight * _dot(moved, direction))
             direction = direction.addcmul(shares[-1], turned, value=-1)
@@ -52,7 +61,8 @@ def minimise(
 
         # At a kink, or within rounding, no step along the gradient gains anything: that is a minimum too.
         done = (gains.sum(1) <= tolerance * value) | (promised <= rounding * value) | (refusals >= MOST_REFUSALS)
-        best[places], converged[places] = x, done
+        best[places] = x
+        converged[places] = done
         if done.all() or iteration == iterations:
             break
         if done.any():
@@ -65,14 +75,19 @@ def minimise(
         new_value, new_slope = evaluate(places, x + moved)
         taken = (new_value <= value - SUFFICIENT_DECREASE * step * promised) & new_slope.isfinite().flatten(1).all(1)
         whole = taken[:, None, None]
-        moved, turned = torch.where(whole, moved, 0), torch.where(whole, new_slope - slope, 0)
-        curvature, spread = _dot(moved, turned), _dot(turned, smooth(turned))
+        moved = torch.where(whole, moved, 0)
+        turned = torch.where(whole, new_slope - slope, 0)
+        curvature = _dot(moved, turned)
+        spread = _dot(turned, smooth(turned))
         convex = curvature > rounding * (_dot(moved, moved) * _dot(turned, turned)).sqrt() + torch.finfo(x.dtype).tiny
         history.append((moved, turned, torch.where(convex, 1 / curvature, 0)))
         scale = torch.where(convex & (spread > 0), curvature / spread, torch.where(whole, 2 * scale, scale))
 
         parabola = (step * promised / (2 * (new_value - value + step * promised))).nan_to_num(0).clamp(0.1, 0.5)
-        step, refusals = torch.where(taken, 1, step * parabola), torch.where(taken, 0, refusals + 1)
+        step = torch.where(taken, 1, step * parabola)
+        refusals = torch.where(taken, 0, refusals + 1)
         gains = torch.where(taken[:, None], torch.cat([gains[:, 1:], (value - new_value)[:, None]], 1), gains)
-        x, value, slope = x + moved, torch.where(taken, new_value, value), torch.where(whole, new_slope, slope)
+        x = x + moved
+        value = torch.where(taken, new_value, value)
+        slope = torch.where(whole, new_slope, slope)
     return best, converged

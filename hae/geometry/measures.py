@@ -16,7 +16,8 @@ from hae.seeding import shuffled, stream
 
 Labels = Tensor | Sequence[Hashable]
 
-SHUFFLES, MOST_TANGENTS = 20, 128
+SHUFFLES = 20
+MOST_TANGENTS = 128
 
 
 @dataclass(frozen=True)

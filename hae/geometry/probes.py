@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from hae.seeding import seeded
 
-HIDDEN, BATCH = 256, 128
+HIDDEN = 256
+BATCH = 128
 
 
 def probe_accuracy(codes: Tensor, labels: Tensor, tested: Tensor, truth: Tensor, steps: int) -> float:

@@ -59,7 +59,8 @@ def calibration_rows(
     """For each validation class its references, and then its other images. Seen classes fill those up to `classes`."""
     validation = data.scored("validation")[:most_classes]
     others = sorted(data.distractors(), key=lambda name: derive_seed(seed, "calibrate", name))
-    chosen, real = [reference_rows(data, name, -(-references // len(validation)), seed) for name in validation], []
+    chosen = [reference_rows(data, name, -(-references // len(validation)), seed) for name in validation]
+    real = []
     for name in validation + others[: max(classes - len(validation), 0)]:
         rest = data.others(name, torch.cat(chosen))
         real.append(shuffled(rest, seed, "real", name)[:real_images])
@@ -72,7 +73,8 @@ def likeness(references: Iterable[Tensor], outputs: Iterable[Tensor], real: Iter
 
     Each class has features of references [R, D], of their outputs [R, K, D], and of other real images [N, D].
     """
-    moved, usual = [], []
+    moved = []
+    usual = []
     for own, made, others in zip(references, outputs, real, strict=False):
         moved.append(1 - F.cosine_similarity(own[:, None], made, dim=2).mean(1))
         usual.append(1 - (F.normalize(own) @ F.normalize(others).T).mean(1))

@@ -99,7 +99,8 @@ class Classifier:
         compute.place(self.network)
         self.optimiser = torch.optim.AdamW(self.network.parameters(), config.lr, fused=True)
         self.schedule = torch.optim.lr_scheduler.LinearLR(self.optimiser, 1.0, 0.0, steps)
-        self.compute, self.prepare = compute, prepare or (lambda pixels: imagenet_input(to_signed(pixels), config.size))
+        self.compute = compute
+        self.prepare = prepare or (lambda pixels: imagenet_input(to_signed(pixels), config.size))
 
     def logits(self, pixels: Tensor) -> Tensor:
         with self.compute.autocast():
@@ -145,11 +146,13 @@ def fine_tune(
 ) -> float:
     """The test accuracy at the step that did best on `select`."""
     checked = {round(config.steps * (i + 1) / config.checks) for i in range(config.checks)}
-    best, accuracy = -1.0, 0.0
+    best = -1.0
+    accuracy = 0.0
     with seeded(seed, "fine-tune"):
         classifier = Classifier(trunk, int(train.labels.max()) + 1, config.steps, config, compute)
         for step, items in enumerate(torch.randint(len(train.labels), (config.steps, config.batch)), 1):
             classifier.learn(train.pixels[items], train.labels[items])
             if step in checked and (score := classifier.accuracy(select)) > best:
-                best, accuracy = score, classifier.accuracy(test)
+                best = score
+                accuracy = classifier.accuracy(test)
     return accuracy

@@ -12,14 +12,16 @@ from hae.seeding import stream
 PARTS = 10
 NEIGHBOURS = 3
 # KID, precision and recall compare every pair of so many rows, a block of them at a time.
-MOST_PAIRED, BLOCK = 5000, 500
+MOST_PAIRED = 5000
+BLOCK = 500
 
 
 class RowBuffer:
     """`count` rows, added in batches to one tensor. A list of small tensors would fragment the heap."""
 
     def __init__(self, count: int, dtype: torch.dtype = torch.float32) -> None:
-        self.rows, self._filled = torch.empty(count, 0, dtype=dtype), 0
+        self.rows = torch.empty(count, 0, dtype=dtype)
+        self._filled = 0
 
     def add(self, batch: Tensor) -> None:
         if not self.rows.numel():
@@ -37,10 +39,13 @@ class FeatureSet:
     """
 
     def __init__(self, batches: Iterable[Tensor], parts_of_rows: Tensor, parts: int) -> None:
-        self.count, self.parts, self.moments = len(parts_of_rows), parts, Moments(parts)
+        self.count = len(parts_of_rows)
+        self.parts = parts
+        self.moments = Moments(parts)
         chosen = torch.zeros(self.count, dtype=torch.bool)
         chosen[torch.randperm(self.count, generator=stream("paired"))[:MOST_PAIRED]] = True
-        first, sample = 0, RowBuffer(int(chosen.sum()), torch.float64)
+        first = 0
+        sample = RowBuffer(int(chosen.sum()), torch.float64)
         for batch in batches:
             rows = slice(first, first := first + len(batch))
             self.moments.add(batch, parts_of_rows[rows])

@@ -27,10 +27,13 @@ def mean_pair_distance(distance: Lpips | ResnetDistance, images: Tensor) -> floa
     n = len(images)
     if n == 1:
         return 0.0
-    total, squares, first = torch.zeros((), dtype=torch.float64), 0.0, None
+    total = torch.zeros((), dtype=torch.float64)
+    squares = 0.0
+    first = None
     for batch in images.split(max(PIXELS_PER_BATCH // images.shape[-1] ** 2, 1)):
         vectors = distance.embedding(batch).cpu()
         first = vectors[0] if first is None else first
         offsets = (vectors - first).double()  # Small numbers, so that little cancels below.
-        total, squares = total + offsets.sum(0), squares + float(offsets.square().sum())
+        total = total + offsets.sum(0)
+        squares = squares + float(offsets.square().sum())
     return max(2 * (squares - float(total.square().sum()) / n) / (n - 1), 0.0)

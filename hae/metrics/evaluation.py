@@ -23,7 +23,9 @@ from hae.metrics.protocol import FIELD_OUTPUTS, MetricsConfig
 from hae.metrics.scores import Evaluator, Scorer
 from hae.text import some
 
-MOST_FOLDERS, ROWS_SHOWN, OUTPUTS_SHOWN = 26, 20, 3
+MOST_FOLDERS = 26
+ROWS_SHOWN = 20
+OUTPUTS_SHOWN = 3
 ALL_IMAGES = "all"
 
 
@@ -140,10 +142,12 @@ class Evaluation:
 
     def scores(self, evaluator: Evaluator) -> dict[str, Any]:
         """The baselines have the references, and the numbers of outputs, of the first folder that names them."""
-        config, mirror = evaluator.config, self.data.mirror
+        config = evaluator.config
+        mirror = self.data.mirror
         real = [evaluator.features(self.real.read(files, self.size)) for files in self.held_out.values()]
         scorers = cache(partial(Scorer, config, real, [len(files) for files in self.held_out.values()]))
-        scores, baselines = {}, dict[str, Any]()
+        scores = {}
+        baselines = dict[str, Any]()
         if mirror in (None, "auto"):
             files = [file for each in self.held_out.values() for file in each]
             mirror = may_mirror(
@@ -151,9 +155,11 @@ class Evaluation:
             )
 
         def score(folder: ImageFolder, classes: dict[str, list[list[str]]], baseline: str | None = None) -> Any:
-            measured, sources = [], self._sources(classes)
+            measured = []
+            sources = self._sources(classes)
             for place, groups in enumerate(classes.values()):
-                counts, references = list(map(len, groups)), None
+                counts = list(map(len, groups))
+                references = None
                 if sources:
                     references = self.real.read(sources[place], self.size)
                 if baseline and references is not None:
@@ -187,7 +193,8 @@ class Evaluation:
         draw = random.Random(seed)
         names = draw.sample(self.classes, len(self.classes)) if blind else self.classes
         letters = [chr(ord("A") + place) for place in range(len(self.folders))]
-        rows, key = [], [["row", "class", "column", "folder"]]
+        rows = []
+        key = [["row", "class", "column", "folder"]]
         for number, name in enumerate(names[:ROWS_SHOWN], 1):
             common = [stem for stem in self.outputs[0][name] if all(stem in each[name] for each in self.outputs)]
             stem = next((stem for stem in common if not stem.startswith("/")), None)

@@ -25,7 +25,9 @@ class Moments:
     """
 
     def __init__(self, parts: int) -> None:
-        self.counts, self._rows, self._products = torch.zeros(parts), list[tuple[Tensor, Tensor]](), torch.empty(0)
+        self.counts = torch.zeros(parts)
+        self._rows = list[tuple[Tensor, Tensor]]()
+        self._products = torch.empty(0)
 
     def add(self, features: Tensor, parts: Tensor) -> None:
         self.counts += parts.bincount(minlength=len(self.counts))

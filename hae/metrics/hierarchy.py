@@ -42,8 +42,10 @@ class HierarchyProbe:
     """
 
     def __init__(self, real: Sequence[Tensor], parents: Tensor) -> None:
-        features, labels = torch.cat(list(real)), labels_of(real)
-        self.parents, self.of_parent = parents, LinearProbe(features, parents[labels])
+        features = torch.cat(list(real))
+        labels = labels_of(real)
+        self.parents = parents
+        self.of_parent = LinearProbe(features, parents[labels])
         self.within = {
             parent: LinearProbe(features[parents[labels] == parent], labels[parents[labels] == parent])
             for parent in parents.unique().tolist()
@@ -51,9 +53,11 @@ class HierarchyProbe:
 
     def above_chance(self, features: Tensor, labels: Tensor) -> dict[str, float]:
         """Accuracies, averaged over the parents, on a scale from 0 for chance to 1. Classes need equal counts."""
-        classes, parents = [], []
+        classes = []
+        parents = []
         for parent, probe in self.within.items():
-            own, siblings = self.parents[labels] == parent, int((self.parents == parent).sum())
+            own = self.parents[labels] == parent
+            siblings = int((self.parents == parent).sum())
             classes.append(_above_chance(probe.guesses(features[own]) == labels[own], siblings))
             parents.append(_above_chance(self.of_parent.kept(features[own], parent), len(self.within)))
         return {"class": fmean(classes), "parent": fmean(parents)}

@@ -9,7 +9,8 @@ from hae.edits.method import Inverter
 from hae.intervals import share_of
 from hae.seeding import shuffled
 
-MOST_CLASSES, MOST_EMBEDDED = 200, 48
+MOST_CLASSES = 200
+MOST_EMBEDDED = 48
 
 
 def nearest_neighbour_scores(method: Inverter, data: Dataset, role: Role, seed: int) -> dict[str, float]:
@@ -20,13 +21,16 @@ def nearest_neighbour_scores(method: Inverter, data: Dataset, role: Role, seed: 
     names = data.scored(role)[:MOST_CLASSES]
     count = min(MOST_EMBEDDED, *(len(data.rows[name]) for name in names))
     rows = (shuffled(data.rows[n], seed, "nearest", n) for n in names)
-    found, scores = [method.codes_by_space(data.pixels(each[:count])) for each in rows], dict[str, float]()
+    found = [method.codes_by_space(data.pixels(each[:count])) for each in rows]
+    scores = dict[str, float]()
     for space in found[0]:
         codes = torch.stack([each[space] for each in found])
-        codes, hits = F.normalize(codes - codes.mean((0, 1)), dim=2), torch.zeros(len(names))
+        codes = F.normalize(codes - codes.mean((0, 1)), dim=2)
+        hits = torch.zeros(len(names))
         for shot in range(count):
             right = (codes @ codes[:, shot].T).argmax(2) == torch.arange(len(names))[:, None]
             hits += right.sum(1) - right[:, shot].long()
-        share, name = share_of((hits / count).tolist(), [count - 1] * len(names)), f"nearest_neighbour_{space}"
+        share = share_of((hits / count).tolist(), [count - 1] * len(names))
+        name = f"nearest_neighbour_{space}"
         scores |= {name: share.value, f"{name}_low": share.low or 0.0, f"{name}_high": share.high or 0.0}
     return scores

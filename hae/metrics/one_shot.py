@@ -7,7 +7,8 @@ from torch import Tensor
 
 from hae.metrics.probe import LinearProbe
 
-SHOTS, STRENGTH = 5, 10.0
+SHOTS = 5
+STRENGTH = 10.0
 # A class's images weigh as much as a reference and eight outputs, however many they are.
 CLASS_WEIGHT = 9
 

@@ -85,7 +85,8 @@ class HeldOut:
 
 def held_out(data: Dataset, role: Role, generate: ReferencesConfig, metrics: MetricsConfig, seed: int) -> list[HeldOut]:
     """No real image is anyone's reference."""
-    standard, classes = metrics.protocol == "standard", []
+    standard = metrics.protocol == "standard"
+    classes = []
     for name in data.scored(role):
         references = reference_rows(data, name, generate.references if standard else metrics.pool, seed)
         real = data.others(name, references)

@@ -49,7 +49,8 @@ class Evaluator:
     """The networks of a protocol. Images are uint8 [N, 3, H, W]."""
 
     def __init__(self, config: MetricsConfig, weights: Callable[[Pretrained], Path], device: torch.device) -> None:
-        self.config, self.device = config, device
+        self.config = config
+        self.device = device
         self.networks: dict[str, nn.Module] = {"dinov2": Dinov2(weights("dinov2"), config.judge_size)}
         self.networks["resnet18"] = Resnet(weights("resnet18"), config.judge_size)
         if config.feature_network == "inception":
@@ -72,7 +73,8 @@ class Evaluator:
 
         Where a class is paired, a reference's one image stands for as many equal ones as `counts` says.
         """
-        pixels, sets = torch.cat(list(outputs)), outputs
+        pixels = torch.cat(list(outputs))
+        sets = outputs
         if by_class or self.config.protocol != "standard":
             repeated = [each.expand(n, -1, -1, -1) for each, n in zip(outputs, counts, strict=False)]
             sets = [torch.cat(repeated) if counts else pixels]
@@ -90,7 +92,9 @@ class Scorer:
         """`real` is read once and not kept. `counts` has each class's size, and `references` is their total."""
         most = max(MOST_PROBED // len(counts), 2) if sum(counts) > MOST_PROBED else max(counts)
         sizes = [min(count, most) for count in counts]
-        self.config, probed, tests = config, RowBuffer(sum(sizes)), RowBuffer(sum(sizes))
+        self.config = config
+        probed = RowBuffer(sum(sizes))
+        tests = RowBuffer(sum(sizes))
 
         def batches() -> Iterator[Tensor]:
             for features in real:
@@ -125,7 +129,8 @@ class Scorer:
         references = [each.references for each in made if each.references is not None]
         if len(references) > 1:
             outputs = [each.features["resnet18"].split(each.counts) for each in made]
-            hits, tests = one_shot_hits(references, outputs, self.tests), list(map(len, self.tests))
+            hits = one_shot_hits(references, outputs, self.tests)
+            tests = list(map(len, self.tests))
             found["one_shot"] = share_of((hits * torch.tensor(tests)).tolist(), tests), total, sum(tests)
             by_class = {"one_shot_by_class": hits.tolist()}
         named = {self.config.names[kind]: score for kind, score in found.items()}

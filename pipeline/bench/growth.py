@@ -27,7 +27,8 @@ from pipeline.store.backends import Folder
 
 FACTOR = 10
 # Of the smaller set. Larger images come in fewer, which keeps the files to about 2 GB.
-CLASSES, MOST_PIXELS = 30, 1 << 25
+CLASSES = 30
+MOST_PIXELS = 1 << 25
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,8 @@ def _grown(recipe: Recipe, factor: int) -> Recipe:
 
 
 def _write_files(folder: Path, recipe: Recipe, factor: int) -> int:
-    config, classes = recipe.data, min(recipe.data.glyph_classes, CLASSES)
+    config = recipe.data
+    classes = min(recipe.data.glyph_classes, CLASSES)
     each = factor * min(config.glyph_images, max(MOST_PIXELS // classes // config.resolution**2, config.rare_below))
     for name, image in read_glyphs(classes, each, 2 * config.resolution):
         (file := folder / f"{name}.jpg").parent.mkdir(parents=True, exist_ok=True)
@@ -60,8 +62,11 @@ def _measure(name: str, job: StoreJob) -> tuple[Artifact, dict[str, float]]:
 
 
 def _at_size(options: Options, factor: int, store: Store, folder: Path) -> dict[str, dict[str, float]]:
-    recipe, images = _grown(options.recipe, factor), _write_files(folder, options.recipe, factor)
-    source, built, rows = read_source(str(folder), None, recipe.data, recipe.seed), dict[str, Artifact](), {}
+    recipe = _grown(options.recipe, factor)
+    images = _write_files(folder, options.recipe, factor)
+    source = read_source(str(folder), None, recipe.data, recipe.seed)
+    built = dict[str, Artifact]()
+    rows = {}
     for stage in stages_for("metrics", recipe):
         inputs = {name: built[name] for name in stage.needs}
         inputs |= {name: ensure_weights(store, name, options.weights) for name in stage.networks(recipe)}

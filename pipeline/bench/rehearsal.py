@@ -21,7 +21,8 @@ from pipeline.graph import stages_for
 from pipeline.inputs.data import read_source
 from pipeline.store.artifacts import Store
 
-CLASSES, IMAGES_EACH = 7, 6
+CLASSES = 7
+IMAGES_EACH = 6
 CPU_STEPS = 3
 MEMORY = {"peak_memory_mb": "worker", "gpu_peak_memory_mb": "GPU", "head_memory_mb": "head"}
 
@@ -65,7 +66,8 @@ def projected(stage: Stage, facts: dict[str, Any], real: Recipe, short: Recipe, 
     """The measured seconds, with the part that grows scaled up: the steps, or the items that tasks work through."""
     if not stage.train:
         return facts["seconds"] + facts.get("work_seconds", 0) * max(growth - 1, 0)
-    whole, part = stage.loop(real), stage.loop(short)
+    whole = stage.loop(real)
+    part = stage.loop(short)
     return facts["seconds"] + facts.get("step_seconds", 0) * (whole.steps * whole.batch / part.batch - part.steps)
 
 
@@ -83,7 +85,8 @@ def _report(rows: dict[str, dict[str, float]], device: str) -> None:
 def rehearse(options: Options, source: Source, display: Display) -> None:
     """`source` is the real data, which gives only its numbers of images."""
     require(not (options.origin or options.redo), "rehearse trains from nothing: leave out --from, --init and --redo")
-    real, stages = options.recipe, stages_for("all", options.recipe)
+    real = options.recipe
+    stages = stages_for("all", options.recipe)
     check_request(options, stages)
     check_writable(options)
     store = Store(options.store)

@@ -32,7 +32,8 @@ def _keep(found: dict[str, Any], options: Options) -> None:
 
 
 def _report_paces(found: dict[str, Any]) -> None:
-    ours, bare = found["ray_train"]["step_seconds"], found["ray_train"]["bare_step_seconds"]
+    ours = found["ray_train"]["step_seconds"]
+    bare = found["ray_train"]["bare_step_seconds"]
     slower = 100 * (ours / statistics.mean(bare) - 1)
     log.info("A step under Ray Train: %.4f s, %+.1f%% on the bare loop's %.4f and %.4f s", ours, slower, *bare)
     for row in found["workers"]:

@@ -78,7 +78,10 @@ class Comparison:
         return Table(rows)
 
     def claims(self) -> Table:
-        groups, ours, names, gains = self.groups, self.ours, self.names, dict[str, Estimate | None]()
+        groups = self.groups
+        ours = self.ours
+        names = self.names
+        gains = dict[str, Estimate | None]()
         if ours not in groups:
             return Table([])
         # Without the copy, at strength 0, against which any edit would bear these out.

@@ -30,8 +30,11 @@ from sweeps.studies.ablation_findings import claims_summary, claims_table
 ROLES: tuple[Role, ...] = ("unseen", "seen")
 LEVELS = ("class", "parent")
 # Of all classes of a role together: the images that are moved to the centre, and those that distances are taken in.
-MOST_CLASSES, WALKED, EMBEDDED = 128, 112, 640
-BALL, SPACES = "Hyperbolic", {"w_plus": "W+", "pixels": "pixels"}
+MOST_CLASSES = 128
+WALKED = 112
+EMBEDDED = 640
+BALL = "Hyperbolic"
+SPACES = {"w_plus": "W+", "pixels": "pixels"}
 MEASURES = {"nearest": nearest_shares_parent, "rand_index": clustering_agreement}
 HEADINGS = {"nearest": "Nearest shares the parent", "rand_index": "Adjusted Rand index"}
 
@@ -53,7 +56,8 @@ def _distances(method: Geodesic, pixels: Tensor) -> Iterator[tuple[str, Tensor]]
 
 def _scores(job: StoreJob, method: Geodesic, role: Role, names: list[str], parents: Tensor) -> dict[str, float]:
     """The probes' real images are the same at every seed, and none of them is walked."""
-    data, seed = dataset_of(job), job.config.seed
+    data = dataset_of(job)
+    seed = job.config.seed
     dinov2 = in_batches(evaluator_of(job).networks["dinov2"], job.compute.device)
     half = min(len(data.rows[name]) for name in names) // 2
     order = [shuffled(data.rows[n], 0, "hierarchy", n) for n in names]
@@ -86,7 +90,8 @@ def _scores(job: StoreJob, method: Geodesic, role: Role, names: list[str], paren
 
 
 def measure(job: StoreJob, method: Geodesic, parents: Mapping[str, str]) -> Outcome:
-    data, values = dataset_of(job), dict[str, float]()
+    data = dataset_of(job)
+    values = dict[str, float]()
     for role in ROLES:
         if names := _with_siblings(data, role, parents):
             kinds = sorted({parents[name] for name in names})

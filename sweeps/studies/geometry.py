@@ -94,7 +94,8 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
 
 
 def run(sweep: "Sweep", config: GeometryConfig) -> Findings:
-    recipe, inputs = sweep.recipe, sweep.build(stages_for("data", sweep.recipe))
+    recipe = sweep.recipe
+    inputs = sweep.build(stages_for("data", sweep.recipe))
     trials = [
         Trial(
             "geometry",

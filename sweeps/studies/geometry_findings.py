@@ -166,7 +166,8 @@ def findings(results: Sequence[Result], unseen: bool) -> Findings:
     """All but the first table and the last are of the first activation."""
     every = finished(results)
     main = finished(every, activation=every[0].params["activation"])
-    claims, tables = _claims(main, every), _tables(main, every)
+    claims = _claims(main, every)
+    tables = _tables(main, every)
     lead = Section(
         "The paper's claims",
         "Distances are between {images} held-out images of {classes} ".format(**main[0].values)

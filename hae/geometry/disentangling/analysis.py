@@ -19,7 +19,9 @@ from hae.geometry.probes import probe_accuracy
 from hae.seeding import seeded, stream
 
 RANK_TOLERANCE = 1e-4
-MOST_HELD_OUT, MOST_FITTED, JACOBIANS = 2048, 16384, 24
+MOST_HELD_OUT = 2048
+MOST_FITTED = 16384
+JACOBIANS = 24
 
 
 def at_style(model: Disentangler, z: Tensor) -> Decode:
@@ -36,11 +38,15 @@ class LatentAnalysis:
 
     @torch.no_grad()
     def __init__(self, model: Disentangler, data: Holdout, config: SurveyConfig) -> None:
-        self.model, self.data, self.config, self.device = model, data, config, next(model.parameters()).device
+        self.model = model
+        self.data = data
+        self.config = config
+        self.device = next(model.parameters()).device
         self.tested = _some(len(data.held_out.rows), MOST_HELD_OUT)
         self.codes = self.encode(data.held_out.rows[self.tested])
         self.sample = some_of(data.held_out.groups, config.images)
-        self.style, self.points = self.codes.z.mean(0), self.encode(self.sample.rows).s
+        self.style = self.codes.z.mean(0)
+        self.points = self.encode(self.sample.rows).s
         self.decode = at_style(model, self.style)
 
     def encode(self, rows: Tensor) -> Codes:
@@ -52,7 +58,8 @@ class LatentAnalysis:
         return jacobian_spectrum(at_style(model, self.style), self.codes.s[:JACOBIANS])
 
     def _probes(self) -> dict[str, float]:
-        chosen, truth = _some(len(self.data.fitted.rows), MOST_FITTED), self.data.held_out.labels[self.tested]
+        chosen = _some(len(self.data.fitted.rows), MOST_FITTED)
+        truth = self.data.held_out.labels[self.tested]
         both = self.encode(self.data.fitted.rows[chosen]), self.codes
         read = {"s": [codes.s for codes in both]}
         if self.model.kind != "vae":
@@ -91,7 +98,8 @@ class LatentAnalysis:
         }
 
     def _paths(self, riemannian: Tensor) -> dict[str, float]:
-        pairs, finer = pairs_of(self.sample, self.config.pairs), 4 * self.config.segments
+        pairs = pairs_of(self.sample, self.config.pairs)
+        finer = 4 * self.config.segments
         solved = self.config.solve(self.decode, self.points[pairs])
         shortest, straight = (
             float(path_length(self.decode, p, finer).sum()) for p in (solved.points, self.points[pairs])

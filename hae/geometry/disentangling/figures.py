@@ -13,7 +13,9 @@ from hae.geometry.decoding import Decode, resampled
 from hae.geometry.disentangling.analysis import LatentAnalysis, at_style
 from hae.seeding import stream
 
-FRAMES, MANY_FRAMES, SHOWN = 9, 15, 6
+FRAMES = 9
+MANY_FRAMES = 15
+SHOWN = 6
 
 
 def to_rgb(images: Tensor) -> Tensor:
@@ -35,7 +37,9 @@ def _centre_and_edge(of: LatentAnalysis, label: int) -> Tensor:
 def _styles(of: LatentAnalysis) -> Image.Image:
     """Szabó's z has no prior, so other images lend theirs."""
     drawn = torch.randn(3, len(of.style), generator=stream("styles")).to(of.device)
-    ends, rows, labels = _centre_and_edge(of, 0)[None], [], []
+    ends = _centre_and_edge(of, 0)[None]
+    rows = []
+    labels = []
     for number, z in enumerate(of.codes.z[:3] if of.model.kind == "szabo" else drawn, 1):
         decode: Decode = at_style(of.model, z)
         for way, path in (("straight", ends), ("geodesic", of.config.solve(decode, ends).points)):

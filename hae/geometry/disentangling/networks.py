@@ -69,7 +69,8 @@ class Disentangler(nn.Module):
         self, kind: Kind, size: int, style: int, activation: Activation, channels: int, resolution: int
     ) -> None:
         super().__init__()
-        self.kind, self.sizes = kind, (size, 0, size) if kind == "vae" else (size, style, style * (kind != "szabo"))
+        self.kind = kind
+        self.sizes = (size, 0, size) if kind == "vae" else (size, style, style * (kind != "szabo"))
         self.encoder = reader(channels, sum(self.sizes), resolution, activation)
         self.register_buffer("used", torch.ones(self.sizes[1]))
         # No inlet is narrower than its code, which would cap the Jacobian's rank.

@@ -11,8 +11,10 @@ from hae.data.photos import resize
 from hae.networks.pretrained import fill, read_weights, standardised
 
 # A map has about GRID² cells, each of which the network sees as CELL_PIXELS² px.
-GRID, CELL_PIXELS = 16, 12
-WIDTH, DIM = 128 + 256, 16
+GRID = 16
+CELL_PIXELS = 12
+WIDTH = 128 + 256
+DIM = 16
 LONGEST_ASPECT = 16
 
 
@@ -39,7 +41,8 @@ class FeatureNetwork(nn.Module):
         Each map is centred on its own mean, which leaves the layout and removes what the class looks like.
         """
         pixels = resize(pixels, *(CELL_PIXELS * side for side in shape))
-        x, maps = standardised(to_signed(pixels.to(next(self.parameters()).device))), []
+        x = standardised(to_signed(pixels.to(next(self.parameters()).device)))
+        maps = []
         for layer in self.children():
             maps.append(x := layer(x))
         maps = [F.interpolate(F.normalize(each), shape, mode="bilinear", antialias=True) for each in maps[-2:]]

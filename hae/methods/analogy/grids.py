@@ -31,7 +31,9 @@ def upsample(maps: Tensor, factor: float) -> Tensor:
 
 def similarity(angle: Tensor, log_scale: Tensor, mirrored: Tensor) -> Tensor:
     """Matrices [..., 2, 2]."""
-    cos, sin, sign = angle.cos() * log_scale.exp(), angle.sin() * log_scale.exp(), 1 - 2 * mirrored.float()
+    cos = angle.cos() * log_scale.exp()
+    sin = angle.sin() * log_scale.exp()
+    sign = 1 - 2 * mirrored.float()
     return torch.stack([cos * sign, -sin, sin * sign, cos], -1).unflatten(-1, (2, 2))
 
 

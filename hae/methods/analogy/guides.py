@@ -13,7 +13,9 @@ from hae.methods.analogy.features import GRID, FeatureNetwork, compact, principa
 from hae.methods.analogy.grids import positions, read, similarity, uniform
 from hae.seeding import stream
 
-GUIDES_PER_BATCH, BATCHES_FOR_AXES, NEAREST = 32, 8, 48
+GUIDES_PER_BATCH = 32
+BATCHES_FOR_AXES = 8
+NEAREST = 48
 
 
 @dataclass(frozen=True)

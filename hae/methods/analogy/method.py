@@ -23,8 +23,14 @@ from hae.methods.analogy.seams import FINE, compose
 from hae.methods.analogy.search import LATTICE, align, search
 from hae.methods.analogy.variation import Variation, measure_variation
 
-BATCH, POSES, POOLED, FEWEST_MEASURED = 8, 6, 3, 8
-LARGEST_TURN, LARGEST_LOG_ZOOM, ZOOM_BIAS, POSE_SPREAD = 0.35, 0.25, -0.1, 0.5
+BATCH = 8
+POSES = 6
+POOLED = 3
+FEWEST_MEASURED = 8
+LARGEST_TURN = 0.35
+LARGEST_LOG_ZOOM = 0.25
+ZOOM_BIAS = -0.1
+POSE_SPREAD = 0.5
 # At strength 1, the share of unguided outputs that show two subjects, where those fit apart.
 PAIRED = 0.3
 # What a guided output must keep of a supple subject. A flower may get more petals.

@@ -14,23 +14,31 @@ from hae.methods.analogy.grids import similarity, uniform
 from hae.methods.analogy.variation import Variation
 
 # At strength 1. Turns are in radians, and the shift and the bend are shares of half the frame.
-TURN, RIGID_TURN, LOG_ZOOM, LOG_STRETCH, SHIFT, BEND = 0.45, 0.1, 0.22, 0.08, 0.3, 0.12
+TURN = 0.45
+RIGID_TURN = 0.1
+LOG_ZOOM = 0.22
+LOG_STRETCH = 0.08
+SHIFT = 0.3
+BEND = 0.12
 # A frame with a longer aspect than this turns less, or its ends would leave it.
 LONGEST_TURNED = 1.5
 # How far an edit may read past the frame, across and down. A mirror image is plausible beside a scene, not above it.
 OVERHANG = (0.4, 0.2)
 # The share of the subject that may lie in the strip which is mirrored past one edge.
 MIRRORED_SHARE = 0.005
-KNOTS, MAP_CELLS = 4, 16
+KNOTS = 4
+MAP_CELLS = 16
 # The standard deviation of a photo, from 0 to 1, below which it shows too little light to be relit in full.
 FLAT = 0.04
 # Each half of a pair holds its subject but for this share at each side.
 PAIR_TRIM = 0.02
 # The widest subject that is paired, as a share of its half. A supple one may shrink to fit. A rigid one needs room to
 # spare, as it may be only the features of something larger, such as a face.
-SUPPLE_PAIR, RIGID_PAIR = 1.25, 0.8
+SUPPLE_PAIR = 1.25
+RIGID_PAIR = 0.8
 # In shares of half the frame: half the width of a pair's seam. Then the most that colours may differ across it.
-SEAM_WIDTH, VISIBLE_SEAM = 0.08, 0.06
+SEAM_WIDTH = 0.08
+VISIBLE_SEAM = 0.06
 
 
 def _field(layers: list[Layer], scores: Tensor | None = None) -> Field:

@@ -9,10 +9,16 @@ from hae.methods.analogy.grids import half_sides, upsample
 from hae.methods.analogy.search import Matches
 
 # Regions are chosen on points of a cell's half, and their seams refined on points of its sixth.
-COARSE, FINE = 2, 6
-OUTSIDE_COST, SEAM_WEIGHT, SEAM_LENGTH_COST, WIDE_BONUS = 1.0, 8.0, 0.1, 0.05
+COARSE = 2
+FINE = 6
+OUTSIDE_COST = 1.0
+SEAM_WEIGHT = 8.0
+SEAM_LENGTH_COST = 0.1
+WIDE_BONUS = 0.05
 TEMPERATURES = (0.5, 0.4, 0.3, 0.2, 0.15, 0.1, 0.07, 0.05)
-MOST_LAYERS, LEVELLING_SIGMA, FEATHER_SIGMA = 5, 6.0, 4.0
+MOST_LAYERS = 5
+LEVELLING_SIGMA = 6.0
+FEATHER_SIGMA = 4.0
 # The root mean square difference of colours, in [-1, 1], across a seam.
 VISIBLE_SEAM = 0.2
 
@@ -44,7 +50,8 @@ def _refined(shares: Tensor, drawn: Tensor) -> Tensor:
 
 def _without_visible_seams(shares: Tensor, drawn: Tensor) -> Tensor:
     """One by one, give the regions whose seams still show to the first match, which can fill the frame by itself."""
-    smooth, numbers = blur(drawn, 1.0), torch.arange(shares.shape[1], device=shares.device)
+    smooth = blur(drawn, 1.0)
+    numbers = torch.arange(shares.shape[1], device=shares.device)
     differences = (smooth[:, :, None] - smooth[:, None]).square().mean(3)
     for _ in numbers[1:]:
         near = blur(shares, 1.5)
@@ -60,7 +67,8 @@ def _without_visible_seams(shares: Tensor, drawn: Tensor) -> Tensor:
 def _levelled(shares: Tensor, drawn: Tensor) -> Tensor:
     """Smooth offsets [N, K, 3, h, w] that bring the colours on both sides of each seam to their mean."""
     near = blur(shares, 1.5)[:, :, None]
-    border, gap = near * (1 - near), ((near * drawn).sum(1, keepdim=True) - drawn).clamp(-VISIBLE_SEAM, VISIBLE_SEAM)
+    border = near * (1 - near)
+    gap = ((near * drawn).sum(1, keepdim=True) - drawn).clamp(-VISIBLE_SEAM, VISIBLE_SEAM)
     return blur(border * gap, LEVELLING_SIGMA) / (blur(border, LEVELLING_SIGMA) + 0.003)
 
 
@@ -84,7 +92,9 @@ def compose(matches: Matches, guides: Tensor, features: list[Tensor], colours: l
     scores = _feathered(shares, drawn + offsets)
     affines = torch.cat([matches.linear * half_sides(guides), matches.shift[..., None]], -1)
     flows = (matches.linear @ matches.flow.flatten(3)).view_as(matches.flow)
-    shown, sources, fields = (shares.amax((2, 3)) > 0.4).tolist(), matches.sources.tolist(), []
+    shown = (shares.amax((2, 3)) > 0.4).tolist()
+    sources = matches.sources.tolist()
+    fields = []
     nothing = offsets.new_zeros(3, 2, 2)
     for index, visible in enumerate(shown):
         used = [k for k in range(MOST_LAYERS) if visible[k] or not k]

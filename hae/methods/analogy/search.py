@@ -17,7 +17,10 @@ PATCH = 7
 # Patches on a lattice of so many a side, and one that is twice as wide at the centre.
 LATTICE = 3
 OUTSIDE_COST = 1.0
-FLOW_STEPS, FLOW_SIGMA, FLOW_DAMPING, LARGEST_STRAIN = 3, 1.5, 0.1, 0.35
+FLOW_STEPS = 3
+FLOW_SIGMA = 1.5
+FLOW_DAMPING = 0.1
+LARGEST_STRAIN = 0.35
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,8 @@ class Matches:
 
     def read(self, references: list[Tensor], fineness: int = 1) -> Tensor:
         """[N, K, C, ...] from each reference's map [C, h, w]."""
-        points, found = self.points(fineness), None
+        points = self.points(fineness)
+        found = None
         for number, maps in enumerate(references):
             values = read(maps.expand(len(points), -1, -1, -1), points).transpose(1, 2)
             found = (
@@ -77,7 +81,8 @@ def _best(guides: Tensor, references: list[Tensor], anchors: Tensor, poses: Tens
     costs = (weighted * wanted).sum((3, 4))[..., None] - 2 * weighted.flatten(3) @ patches.flatten(1).T
     costs += weights @ (patches.square().sum(1) + OUTSIDE_COST * outside).T
     best = costs.flatten(2).argmin(2)
-    pose, cell = best // len(patches), best % len(patches)
+    pose = best // len(patches)
+    cell = best % len(patches)
 
     sources = labels_of([maps[0].flatten() for maps in references]).to(best.device)[cell]
     centre = torch.cat([positions(maps).flatten(0, 1) for maps in references])[cell]
@@ -109,9 +114,11 @@ def align(matches: Matches, guides: Tensor, references: list[Tensor]) -> None:
     """Damped Lucas-Kanade steps. All matches then draw the guide's outlines, and so meet each other at the seams."""
     for _ in range(FLOW_STEPS):
         drawn = matches.read(references)
-        error, (down, across) = guides[:, None] - drawn, torch.gradient(drawn, dim=(3, 4))
+        error = guides[:, None] - drawn
+        down, across = torch.gradient(drawn, dim=(3, 4))
         products = (across * across, down * down, across * down, across * error, down * error)
         xx, yy, xy, xe, ye = blur(torch.stack([each.sum(2) for each in products]), FLOW_SIGMA)
-        xx, yy = xx + FLOW_DAMPING, yy + FLOW_DAMPING
+        xx = xx + FLOW_DAMPING
+        yy = yy + FLOW_DAMPING
         step = torch.stack([yy * xe - xy * ye, xx * ye - xy * xe], 2) / (xx * yy - xy * xy)[:, :, None]
         matches.flow.copy_(_relaxed(matches.flow + blur(step.clamp(-1, 1), FLOW_SIGMA / 2)))

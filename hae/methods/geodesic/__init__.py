@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 # The ball's boundary lies at 6.212606, which the paper rounds to four decimals at most.
 LARGEST_RADIUS = 6.2127
-USUAL_RADIUS, USUAL_STEP = 6.21, 8.0
+USUAL_RADIUS = 6.21
+USUAL_STEP = 8.0
 
 
 def require_radius(radius: float, name: str = "radius") -> None:

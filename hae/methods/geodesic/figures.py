@@ -15,14 +15,16 @@ from hae.seeding import stream
 
 FRAMES = 11
 WALK = (ball.BOUNDARY, 5, 4, 3, 2, 1, 0)
-PARENT_RADIUS, RELATIVES = 4.5, 3
+PARENT_RADIUS = 4.5
+RELATIVES = 3
 
 
 def perturbations(
     method: Geodesic, reference: Tensor, radii: Sequence[float], steps: Sequence[float], seed: int
 ) -> Image.Image:
     """Figs. 4, 5 and 18: one reference [3, H, W] moves towards the same three seen images in every cell."""
-    z, partners = method.points(reference[None]), method.partners(3, stream(seed, "partners"))
+    z = method.points(reference[None])
+    partners = method.partners(3, stream(seed, "partners"))
 
     def cell(radius: float, step: float) -> Tensor:
         return method.render(perturb(z, partners, radius, step, method.hyperbolic))
@@ -33,7 +35,8 @@ def perturbations(
 
 def interpolations(method: Geodesic, ends: Tensor, radii: Sequence[float]) -> Image.Image:
     """Figs. 6 and 17: between two references at fixed radii, on the geodesic itself, and straight through W+."""
-    share, (start, end) = torch.linspace(0, 1, FRAMES)[:, None], method.points(ends)
+    share = torch.linspace(0, 1, FRAMES)[:, None]
+    start, end = method.points(ends)
     paths = {f"radius {r:g}": method.render(interpolate(start, end, FRAMES, r, method.hyperbolic)) for r in radii}
     if method.hyperbolic:
         paths["geodesic"] = method.render(ball.geodesic(start.double(), end.double(), share.double()))
@@ -54,7 +57,8 @@ def one_edit(
     method: Geodesic, references: Tensor, names: Sequence[str], radius: float, step: float, seed: int
 ) -> Image.Image:
     """Fig. 10: each column turns every reference towards one seen image, in three strengths about `step`."""
-    z, partners = method.points(references), method.partners(3, stream(seed, "partners"))
+    z = method.points(references)
+    partners = method.partners(3, stream(seed, "partners"))
     strengths = [max(step + more, 0) for more in (-1, 0, 1)]
     made = method.render(
         torch.stack([perturb(z[:, None], partners, radius, s, method.hyperbolic) for s in strengths], 2)

@@ -46,7 +46,8 @@ class Geodesic(Method):
     def __init__(self, config: GeodesicConfig, resolution: int, weights: Weights) -> None:
         super().__init__(config, resolution, weights)
         self.generator = Generator(config.generator, resolution)
-        rows, width = self.generator.rows, self.generator.width
+        rows = self.generator.rows
+        width = self.generator.width
         if config.encoder:
             self.encoder = Encoder(config.encoder, resolution, rows, width)
         if config.autoencoder:
@@ -117,7 +118,8 @@ class Geodesic(Method):
 
     def _outputs(self, z: Tensor, *photos: Photo) -> Iterator[Tensor]:
         """Codes drawn for the photos in turn. For a whole frame, the generator's detail is not pooled away first."""
-        turns, pooled = cycle(photos), photos[0].frame is None
+        turns = cycle(photos)
+        pooled = photos[0].frame is None
         for part in z.split(self.batch if pooled else self._batch(self.generator.size)):
             for drawn in quantise(self.synthesize(self.decode(part), pooled)):
                 yield next(turns).conform(drawn)
@@ -135,7 +137,8 @@ class Geodesic(Method):
         return self.points(torch.cat([photo.pixels for photo in photos]))
 
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
-        partners, z = self.partners(n, draw), self._codes(*photos)[torch.arange(n) % len(photos)]
+        partners = self.partners(n, draw)
+        z = self._codes(*photos)[torch.arange(n) % len(photos)]
         return self._outputs(perturb(z, partners, options["radius"], options["step"], self.hyperbolic), *photos)
 
     def generate_each(
@@ -161,7 +164,8 @@ class Geodesic(Method):
         return next(self._outputs(shrink(z + strength * ends.diff(dim=0), options["radius"], self.hyperbolic), photo))
 
     def relatives(self, photo: Photo, n: int, seed: int, parent_radius: float, options: Options) -> Iterable[Tensor]:
-        far, angle = self.partners(n, reference_stream([photo], seed)), ball.relatives_angle(parent_radius)
+        far = self.partners(n, reference_stream([photo], seed))
+        angle = ball.relatives_angle(parent_radius)
         z = unshrunk(
             turned(self._codes(photo), far, parent_radius, angle, self.hyperbolic), parent_radius, self.hyperbolic
         )
@@ -169,7 +173,8 @@ class Geodesic(Method):
         return self._outputs(perturb(z, partners, options["radius"], options["step"], self.hyperbolic), photo)
 
     def neighbourhood(self, photo: Photo) -> Neighbourhood:
-        z, seen = self._codes(photo)[0].double(), self.seen_codes.cpu()
+        z = self._codes(photo)[0].double()
+        seen = self.seen_codes.cpu()
         distances = ball.distance(z, seen.double()) if self.hyperbolic else (seen - z).norm(dim=1)
         least, nearest = distances.topk(min(NEAREST, len(seen)), largest=False)
         pictures = zip(self.render(seen[nearest]), least.tolist(), strict=True)
@@ -195,7 +200,8 @@ class _Centring(nn.Module):
 
     def __init__(self, mean: Tensor) -> None:
         super().__init__()
-        self.mean, self.shape = mean, mean.shape
+        self.mean = mean
+        self.shape = mean.shape
 
     def encode(self, w_plus: Tensor) -> Tensor:
         return (w_plus - self.mean).flatten(1)

@@ -8,11 +8,18 @@ from hae.networks.perceptual import ResnetDistance
 from hae.networks.pretrained import imagenet_input
 
 SHIFTS = 4
-COLOUR_WEIGHT, CODE_WEIGHT = 0.3, 1e-3
+COLOUR_WEIGHT = 0.3
+CODE_WEIGHT = 1e-3
 # Of the fields' sizes. The flow, hue and tint weights are relative to the pose's.
-POSE_WEIGHT, FLOW_WEIGHT, HUE_WEIGHT, TINT_WEIGHT = 0.03, 15, 10, 8
-RELIGHTING_WEIGHT, LIGHT_TO_SHADE, LIGHT_HUE_WEIGHT = 0.025, 2, 0.5
-FLOW_SMOOTHNESS_WEIGHT, EDGE_SENSITIVITY = 4, 20
+POSE_WEIGHT = 0.03
+FLOW_WEIGHT = 15
+HUE_WEIGHT = 10
+TINT_WEIGHT = 8
+RELIGHTING_WEIGHT = 0.025
+LIGHT_TO_SHADE = 2
+LIGHT_HUE_WEIGHT = 0.5
+FLOW_SMOOTHNESS_WEIGHT = 4
+EDGE_SENSITIVITY = 20
 
 
 def features(resnet: ResnetDistance, images: Tensor, size: int, shift: Tensor) -> list[Tensor]:

@@ -20,7 +20,9 @@ from hae.edits.subjects import Subject, checked, redraws
 from hae.methods.warp.networks import ErrorPredictor, WarpDecoder, Warped, WarpEncoder, WarpNetworkConfig, to_ball
 from hae.seeding import stream
 
-NEIGHBOURS, CANDIDATES, ERRORS = 16, 16, 1024
+NEIGHBOURS = 16
+CANDIDATES = 16
+ERRORS = 1024
 PIXELS_PER_BATCH = 1 << 17
 
 
@@ -49,9 +51,13 @@ class Warp(Method):
 
     def __init__(self, config: WarpModelConfig, resolution: int, weights: Weights) -> None:
         super().__init__(config, resolution, weights)
-        network, seen, self.side = config.network, len(weights["seen_codes"]), config.network.side(resolution)
-        self.coder, self.painter = WarpEncoder(network, self.side), WarpDecoder(network, self.side)
-        self.forecast, self.batch = ErrorPredictor(network), max(PIXELS_PER_BATCH // self.side**2, 1)
+        network = config.network
+        seen = len(weights["seen_codes"])
+        self.side = config.network.side(resolution)
+        self.coder = WarpEncoder(network, self.side)
+        self.painter = WarpDecoder(network, self.side)
+        self.forecast = ErrorPredictor(network)
+        self.batch = max(PIXELS_PER_BATCH // self.side**2, 1)
         self.register_buffer("seen_codes", torch.zeros(seen, network.dim))
         self.register_buffer("seen_groups", torch.zeros(seen, dtype=torch.long))
         self.register_buffer("errors", torch.zeros(ERRORS))
@@ -84,7 +90,8 @@ class Warp(Method):
 
     def neighbours(self, code: Tensor) -> Tensor:
         """The indices of the `seen_codes` nearest to a code [dim], by the ball's distance."""
-        code, (points, heights, _) = code.cpu().double(), self._seen
+        code = code.cpu().double()
+        points, heights, _ = self._seen
         radius = max(float(code.norm()), 1e-9)
         # By the law of cosines, this is cosh(distance) / cosh(radius).
         distances = torch.addmv(heights, points, code, alpha=-math.tanh(radius) / radius)
@@ -159,7 +166,8 @@ class Warp(Method):
 
     def interpolate(self, start: Photo, end: Photo, count: int, options: Options) -> Iterable[Tensor]:
         """Both ends are warped to each point of the geodesic between their codes, and cross-faded."""
-        codes, shares = self.codes(torch.cat([start.pixels, end.pixels])), torch.linspace(0, 1, count)
+        codes = self.codes(torch.cat([start.pixels, end.pixels]))
+        shares = torch.linspace(0, 1, count)
         points = to_ball(codes.cpu().double())
         path = 2 * ball.log0(ball.geodesic(points[0], points[1], shares[:, None].double())).float().to(codes.device)
         frames = zip(
@@ -171,13 +179,16 @@ class Warp(Method):
         return (torch.lerp(first.float(), second.float(), share).round().byte() for first, second, share in frames)
 
     def relatives(self, photo: Photo, n: int, seed: int, parent_radius: float, options: Options) -> Iterable[Tensor]:
-        draw, strength = stream(seed, "relatives", photo.pixels.numpy().tobytes()), self.strength(options)
-        code, far = self.codes(photo.pixels), self.seen_codes[torch.randint(len(self.seen_codes), (n,), generator=draw)]
+        draw = stream(seed, "relatives", photo.pixels.numpy().tobytes())
+        strength = self.strength(options)
+        code = self.codes(photo.pixels)
+        far = self.seen_codes[torch.randint(len(self.seen_codes), (n,), generator=draw)]
         turned = code.norm() * ball.turn(code, far, ball.relatives_angle(parent_radius))
         return self.edited(photo, turned - code + torch.cat([self.edits(each, 1, strength, draw) for each in turned]))
 
     def neighbourhood(self, photo: Photo) -> Neighbourhood:
-        nearest, names = self.neighbours(self.codes(photo.pixels)[0]), self.config.classes
+        nearest = self.neighbours(self.codes(photo.pixels)[0])
+        names = self.config.classes
         labels = (self.seen_groups.cpu()[nearest] // 2).tolist()
         classes = [names[label] if label < len(names) else f"Class {label}" for label in labels]
         return Neighbourhood(to_ball(self.seen_codes.cpu()), nearest, True, classes=classes)

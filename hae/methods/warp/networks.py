@@ -17,7 +17,8 @@ from hae import ball
 from hae.edits.fields import Field, Layer, centres
 from hae.errors import require, require_at_least, require_between
 
-LEAK, LIGHT_KNOTS = 0.2, 8
+LEAK = 0.2
+LIGHT_KNOTS = 8
 # A frame's extent is its width and height over its shorter side.
 SQUARE = (1.0, 1.0)
 
@@ -67,7 +68,8 @@ def resized(images: Tensor, side: int, mode: str = "bilinear") -> Tensor:
     if not (images.is_cpu and torch.is_grad_enabled() and images.requires_grad):
         return F.interpolate(images, side, mode=mode)
     # In training on a CPU, two matrix products are several times as fast as the kernel and its gradient.
-    matrix, rows = _interpolation(images.shape[-1], side, mode).to(images.dtype), images.permute(0, 2, 3, 1)
+    matrix = _interpolation(images.shape[-1], side, mode).to(images.dtype)
+    rows = images.permute(0, 2, 3, 1)
     with torch.autocast("cpu", enabled=False):
         if mode == "bicubic":
             return matrix @ images @ matrix.T
@@ -88,7 +90,9 @@ class WarpEncoder(nn.Module):
     def __init__(self, config: WarpNetworkConfig, resolution: int) -> None:
         super().__init__()
         channels = config.channels[: resolution.bit_length() - 2]
-        self.side, self.radius, layers = 2 << len(channels), config.radius, list[nn.Module]()
+        self.side = 2 << len(channels)
+        self.radius = config.radius
+        layers = list[nn.Module]()
         for a, b in pairwise((3, *channels[-2::-1])):
             layers += [nn.Conv2d(a, b, 4, 2, 1, bias=False), nn.BatchNorm2d(b), nn.LeakyReLU(LEAK)]
         self.layers = nn.Sequential(
@@ -155,15 +159,18 @@ class Warped:
 def _posed(pose: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """Where the pose reads the points of a grid, [N, h, w, 2]. Both axes have one unit, half the shorter side."""
     turn, zoom, stretch, shear, right, down = pose[..., None, None].unbind(1)
-    stretch, shear = 0.15 * stretch, 0.15 * shear
+    stretch = 0.15 * stretch
+    shear = 0.15 * shear
     x, y = x * stretch.exp() + y * shear, y * (-stretch).exp() + x * shear
-    cos, sin = turn.cos() * (zoom / 2).exp(), turn.sin() * (zoom / 2).exp()
+    cos = turn.cos() * (zoom / 2).exp()
+    sin = turn.sin() * (zoom / 2).exp()
     return torch.stack([cos * x - sin * y + 0.7 * right, sin * x + cos * y + 0.7 * down], -1)
 
 
 def _sources(pose: Tensor, bend: Tensor, side: int, extent: tuple[float, float]) -> Tensor:
     """Where each pixel of the output is read, [N, side, side, 2], in a frame whose axes both span -1 to 1."""
-    line, flow = centres(side, pose.device), resized(bend, side, "bicubic").permute(0, 2, 3, 1)
+    line = centres(side, pose.device)
+    flow = resized(bend, side, "bicubic").permute(0, 2, 3, 1)
     sources = _posed(pose, line * extent[0], line[:, None] * extent[1]) + flow
     return sources if extent == SQUARE else sources / sources.new_tensor(extent)
 
@@ -173,7 +180,8 @@ class _Block(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, side: int, width: int) -> None:
         super().__init__()
-        self.conv, self.style = nn.Conv2d(inputs, outputs, 3, padding=1), nn.Linear(width, 2 * outputs)
+        self.conv = nn.Conv2d(inputs, outputs, 3, padding=1)
+        self.style = nn.Linear(width, 2 * outputs)
         self.place = nn.Parameter(torch.zeros(1, outputs, side, side))
 
     def forward(self, x: Tensor, plan: Tensor) -> Tensor:
@@ -187,7 +195,8 @@ class WarpDecoder(nn.Module):
 
     def __init__(self, config: WarpNetworkConfig, resolution: int) -> None:
         super().__init__()
-        channels, width = config.channels[: resolution.bit_length() - 2], config.width
+        channels = config.channels[: resolution.bit_length() - 2]
+        width = config.width
         self.side = 2 << len(channels)
         self.stem = nn.Conv2d(3, channels[-1], 3, padding=1)
         self.down = nn.ModuleList(nn.Conv2d(a, b, 3, 2, 1) for a, b in pairwise(channels[::-1]))
@@ -235,7 +244,9 @@ class WarpDecoder(nn.Module):
         for block, skip in zip(self.up[-2:], (_leaky(self.down[0](seen)), seen), strict=True):
             x = block(torch.cat([resized(x, skip.shape[-1]), skip], 1), plan)
         shade, light = (gate * self.relight(x).float()).split([1, 3], 1)
-        tint, shade, light = 0.3 * tint[..., None, None], 2.5 * torch.tanh(shade / 5), 2 * torch.tanh(light / 8)
+        tint = 0.3 * tint[..., None, None]
+        shade = 2.5 * torch.tanh(shade / 5)
+        light = 2 * torch.tanh(light / 8)
         # Sharp light would paint the seen classes' details onto a new one.
         light = resized(resized(light, LIGHT_KNOTS), self.side, "bicubic")
         return Warped(moved, pose, bend, tint, shade, light)

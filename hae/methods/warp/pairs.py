@@ -10,9 +10,11 @@ from hae.data.same_class import SameClassSampler
 from hae.errors import require
 from hae.seeding import stream
 
-NEAR_SHARE, NEAR_AMONG = 0.3, 8
+NEAR_SHARE = 0.3
+NEAR_AMONG = 8
 AUGMENTED_SHARE = 0.6
-SAMPLED_GROUPS, SAMPLED_EACH = 512, 64
+SAMPLED_GROUPS = 512
+SAMPLED_EACH = 64
 
 
 def _smooth_noise(count: int, channels: int, knots: int, side: int, device: torch.device) -> Tensor:
@@ -44,7 +46,8 @@ class Pairs:
 
     def __init__(self, data: TrainingImages) -> None:
         every = torch.arange(len(data))
-        self.data, self.groups = data, 2 * data.classes(every) + (every >= len(data.rows))
+        self.data = data
+        self.groups = 2 * data.classes(every) + (every >= len(data.rows))
         self.same_class = SameClassSampler(self.groups)
         self.items = every[self.same_class.sizes > 1]
         require(len(self.items), "the warp method learns from pairs, and no seen class has two images")

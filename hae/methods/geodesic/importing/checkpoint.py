@@ -88,7 +88,8 @@ def _gan(layout: Layout, generator_entry: Any, discriminator_entry: Any) -> Impo
 
 def _latent_avg(content: dict[str, Any]) -> Tensor | None:
     """What the file's own code adds to the encoder's output."""
-    options, mean = content.get("opts"), content.get("latent_avg")
+    options = content.get("opts")
+    mean = content.get("latent_avg")
     if not (options if isinstance(options, dict) else {}).get("start_from_latent_avg", mean is not None):
         return None
     require(isinstance(mean, Tensor), "its encoder starts from latent_avg, which it does not hold")

@@ -36,7 +36,8 @@ def read_encoder(
     # A stage is a run of units of one width.
     stages = Counter(stored.size(name) for name in stored.series("body.{}.res_layer.1.weight"))
     require(len(stages) == 4, f"its encoder has {len(stages)} stages, and pSp's has 4")
-    (a, b, c, d), (i, j, k, m) = stages.keys(), stages.values()
+    a, b, c, d = stages.keys()
+    i, j, k, m = stages.values()
     config = EncoderConfig(
         stored.size("input_layer.0.weight"), (a, b, c, d), (i, j, k, m), stored.size("latlayer1.weight")
     )

@@ -59,7 +59,8 @@ def generator_name(key: str, layout: Layout) -> str:
         return "synthesis.b4.const" if nvidia else "input.input"
     if layer := re.fullmatch(r"mapping\.(\d+)\.(\w+)", key):
         return f"mapping.fc{layer[1]}.{layer[2]}" if nvidia else f"style.{int(layer[1]) + 1}.{layer[2]}"
-    (leaf, index), conv = _look_up(GENERATOR_NAMES, key, layout), key.startswith("convs")
+    leaf, index = _look_up(GENERATOR_NAMES, key, layout)
+    conv = key.startswith("convs")
     if nvidia and conv:
         return f"synthesis.b{4 << (index + 1) // 2}.conv{1 - index % 2}.{leaf}"
     if nvidia:

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from hae.errors import HaeError, require
 
-ZIP_START, PICKLE_START = b"PK\x03\x04", b"\x80"
+ZIP_START = b"PK\x03\x04"
+PICKLE_START = b"\x80"
 # What `torch.save` wrote before it wrote zips: a pickle of its magic number comes first.
 OLD_TORCH_START = pickle.dumps(torch.serialization.MAGIC_NUMBER, 2)
 CUT_SHORT = "it is cut short or damaged: download or copy it again"

@@ -10,7 +10,8 @@ from hae.configs import MOST_LAYERS
 from hae.errors import require_at_least, require_between
 from hae.methods.geodesic.networks.layers import EqualLinear, pointwise
 
-COARSE_ROWS, MEDIUM_ROWS = 3, 4
+COARSE_ROWS = 3
+MEDIUM_ROWS = 4
 
 
 def row_groups(rows: int) -> tuple[int, int, int]:
@@ -152,7 +153,8 @@ class Encoder(nn.Module):
         self.register_buffer("w_mean", torch.zeros(rows, width))
 
     def forward(self, images: Tensor) -> Tensor:
-        x, taps = self.stem(images.contiguous(memory_format=torch.channels_last)), []
+        x = self.stem(images.contiguous(memory_format=torch.channels_last))
+        taps = []
         for stage in self.stages:
             x = stage(x)
             taps.append(x)

@@ -73,7 +73,8 @@ class StyledConv(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
         self.noise_strength = nn.Parameter(torch.zeros(1))
         self.register_buffer("noise", torch.randn(1, 1, size, size))
-        self.up, self.antialias = up, antialias
+        self.up = up
+        self.antialias = antialias
 
     def convolve(self, x: Tensor) -> Tensor:
         if not self.up:
@@ -124,7 +125,9 @@ class _Lean(torch.autograd.Function):
         ctx: Any, x: Tensor, style: Tensor, scale: Tensor, bias: Tensor, noise: Tensor, layer: StyledConv
     ) -> Tensor:
         y = layer.convolve(x * style)
-        scale, bias, noise = scale.to(y.dtype), bias.to(y.dtype), noise.to(y.dtype)
+        scale = scale.to(y.dtype)
+        bias = bias.to(y.dtype)
+        noise = noise.to(y.dtype)
         y = F.leaky_relu_(torch.addcmul(bias, y, scale, out=y).add_(noise), 0.2)
         ctx.save_for_backward(x, y, style, scale, bias, noise)
         ctx.layer = layer
@@ -172,8 +175,11 @@ class Generator(nn.Module):
     def __init__(self, config: GeneratorConfig, resolution: int) -> None:
         super().__init__()
         self.size = config.size or resolution
-        channels, width = channels_up_to(self.size, config.channels), config.width
-        self.resolution, self.width, self.rows = resolution, width, 2 * len(channels)
+        channels = channels_up_to(self.size, config.channels)
+        width = config.width
+        self.resolution = resolution
+        self.width = width
+        self.rows = 2 * len(channels)
         self.mapping = nn.ModuleList(EqualLinear(width, width, lr_scale=0.01) for _ in range(config.mapping_layers))
         self.constant = nn.Parameter(torch.randn(1, channels[0], 4, 4))
         self.convs = nn.ModuleList([StyledConv(channels[0], channels[0], width, 4)])

@@ -56,12 +56,14 @@ class EqualConv(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.randn(outputs, inputs, kernel, kernel))
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
-        self.stride, self.gain = stride, gain
+        self.stride = stride
+        self.gain = gain
 
     def forward(self, x: Tensor) -> Tensor:
         padding = self.weight.shape[-1] // 2
         if self.stride == 2:
-            x, padding = blur(x, padding + 1), 0
+            x = blur(x, padding + 1)
+            padding = 0
         weight = self.weight * (self.gain / math.sqrt(self.weight[0].numel()))
         bias = None if self.bias is None else self.bias * self.gain
         if self.stride > 1 and weight.shape[-1] == 1:

@@ -27,8 +27,12 @@ from hae.seeding import shuffled, stream
 
 RADII = (0.5, 1.0, 2.0, 3.0, 4.0, 5.0, 5.5, ball.BOUNDARY)
 # In radians across the ray, and in radius along it.
-SMALL_TURN, SMALL_STEP = 0.02, 0.05
-STEPPED, MOST_FOLDS, FRAMES, PIXELS_PER_CALL = 32, 20, 9, 1 << 17
+SMALL_TURN = 0.02
+SMALL_STEP = 0.05
+STEPPED = 32
+MOST_FOLDS = 20
+FRAMES = 9
+PIXELS_PER_CALL = 1 << 17
 
 
 def linear_step(radius: float, hyperbolic: bool) -> float:
@@ -83,7 +87,9 @@ class Survey:
     """`features` takes images in [-1, 1] to the space in which they are measured."""
 
     def __init__(self, model: Geodesic, config: SurveyConfig, features: Callable[[Tensor], Tensor]) -> None:
-        self.model, self.config, self.features = model, config, features
+        self.model = model
+        self.config = config
+        self.features = features
         self.batch = max(PIXELS_PER_CALL // model.resolution**2, 2)
 
     def w_plus(self, tangents: Tensor) -> Tensor:
@@ -100,7 +106,8 @@ class Survey:
 
     def paths(self, ends: Tensor) -> tuple[dict[str, dict[str, Any]], dict[str, Tensor]]:
         """For pairs of codes [B, 2, dim]: each way's length over the straight line's, and its frames for the first."""
-        finer, straight = 4 * self.config.segments, self.tangents(ends)
+        finer = 4 * self.config.segments
+        straight = self.tangents(ends)
         ways: dict[str, tuple[Decode, Tensor]] = {"straight": (self.image, straight)}
         if self.model.hyperbolic:
             share = torch.linspace(0, 1, finer + 1, dtype=torch.float64)[:, None]
@@ -116,7 +123,8 @@ class Survey:
 
         lengths = {way: path_length(decode, path, finer, batch=self.batch) for way, (decode, path) in ways.items()}
         lengths["chord"] = path_length(self.image, straight, batch=self.batch)
-        half, found = len(ends) // 2, dict[str, dict[str, Any]]()
+        half = len(ends) // 2
+        found = dict[str, dict[str, Any]]()
         for way, length in lengths.items():
             ratios = (length / lengths["straight"]).nan_to_num(1).tolist()
             groups = {"within": ratios[:half], "between": ratios[half:], "all": ratios}
@@ -137,9 +145,11 @@ class Survey:
 
         A Euclidean code's own length counts as the boundary's radius.
         """
-        tangents, towards = self.tangents(z), self.tangents(partners)
+        tangents = self.tangents(z)
+        towards = self.tangents(partners)
         unit = 0.5 if self.model.hyperbolic else tangents.norm(dim=1, keepdim=True) / ball.BOUNDARY
-        along, turned = F.normalize(tangents, dim=1), ball.turn(tangents, towards, SMALL_TURN)
+        along = F.normalize(tangents, dim=1)
+        turned = ball.turn(tangents, towards, SMALL_TURN)
 
         def moved(start: Tensor, end: Tensor) -> float:
             return float(path_length(self.image, torch.stack([unit * start, unit * end], 1), batch=self.batch).mean())
@@ -158,8 +168,10 @@ class Survey:
         """On the unseen classes: plain values, and the frames of each way between two classes."""
         groups = [shuffled(data.rows[name], seed, "survey") for name in data.scored("unseen")]
         sample = some_of(groups, self.config.images)
-        pixels, model = data.pixels(sample.rows), self.model
-        z, real = model.points(pixels), to_signed(pixels).split(self.batch)
+        pixels = data.pixels(sample.rows)
+        model = self.model
+        z = model.points(pixels)
+        real = to_signed(pixels).split(self.batch)
         images = euclidean_distances(torch.cat([self.features(part.to(model.device)).cpu() for part in real]))
         spaces = {"w_plus": euclidean_distances(model.invert(pixels))}
         spaces |= {"ball": ball.distances(z)} if model.hyperbolic else {}

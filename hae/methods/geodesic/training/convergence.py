@@ -13,7 +13,9 @@ from hae.metrics.frechet import Gaussian, Moments, frechet_distance
 from hae.networks.extractors import Resnet, in_batches
 from hae.seeding import stream
 
-IMAGES, BATCH, SMALLEST_INPUT = 2048, 16, 64
+IMAGES = 2048
+BATCH = 16
+SMALLEST_INPUT = 64
 
 
 class SampleDistance:
@@ -25,11 +27,14 @@ class SampleDistance:
     def __init__(self, resnet18: Path, data: TrainingImages, seed: int, device: torch.device) -> None:
         items = torch.randperm(len(data), generator=stream(seed, "frechet", "real"))[:IMAGES]
         size = max(data.pixels(items[:1]).shape[-1], SMALLEST_INPUT)
-        self.features, self.seed, self.device = in_batches(Resnet(resnet18, size), device), seed, device
+        self.features = in_batches(Resnet(resnet18, size), device)
+        self.seed = seed
+        self.device = device
         self.real = self._fit(map(data.pixels, items.split(BATCH)))
 
     def _fit(self, batches: Iterable[Tensor]) -> Gaussian:
-        features, moments = torch.cat([*map(self.features, batches)]), Moments(1)
+        features = torch.cat([*map(self.features, batches)])
+        moments = Moments(1)
         moments.add(features, torch.zeros(len(features), dtype=torch.long))
         return moments.gaussian()
 

@@ -19,11 +19,13 @@ def _act_as_linear(branch: nn.Module, first: Tensor, last: Tensor) -> tuple[nn.L
     """
     layers = [layer for layer in branch.children() if isinstance(layer, nn.Linear)]
     identity = torch.eye(len(first))
-    pair, unpair = torch.cat([identity, -identity]), torch.cat([identity, -identity], 1) / (1 + SLOPE)
+    pair = torch.cat([identity, -identity])
+    unpair = torch.cat([identity, -identity], 1) / (1 + SLOPE)
     for layer in layers:
         weight = (last if layer is layers[-1] else pair) @ (first if layer is layers[0] else unpair)
         used = len(layer.weight) if layer is layers[-1] else len(weight)
-        layer.weight[:used], layer.bias[:used] = 0, 0
+        layer.weight[:used] = 0
+        layer.bias[:used] = 0
         layer.weight[: len(weight), : weight.shape[1]] = weight
     return layers[0], layers[-1]
 
@@ -44,7 +46,8 @@ def start_from_principal_components(autoencoder: Autoencoder, w_plus: Tensor) ->
     autoencoder.to_code.weight.mul_(2 if autoencoder.hyperbolic else 1)
     autoencoder.to_code.bias.zero_()
     for encoder, decoder, part, rows in zip(autoencoder.encoders, autoencoder.decoders, parts, axes, strict=True):
-        identity, mean = torch.eye(len(rows)), part.mean(0)
+        identity = torch.eye(len(rows))
+        mean = part.mean(0)
         entry, _ = _act_as_linear(encoder, rows, identity)
         entry.bias.sub_(entry.weight @ mean)
         _, out = _act_as_linear(decoder, identity * length / tangent, rows.T)

@@ -20,7 +20,8 @@ TILES = 16
 @torch.no_grad()
 def start_from_tiles(encoder: Encoder, generator: Generator, images: Iterable[Tensor]) -> None:
     """Fit the encoder's shortcut to batches of images, and lay out the generator's first layer to read it."""
-    shortcut, width = encoder.shortcut, generator.width
+    shortcut = encoder.shortcut
+    width = generator.width
     assert shortcut is not None
     tiles = torch.cat([shortcut.tiles(batch).flatten(0, 1) for batch in images]).double()
     variances, axes = (part.flip(-1)[..., : width // TILES] for part in torch.linalg.eigh(tiles.T.cov()))
