@@ -5,7 +5,8 @@ import signal
 import tempfile
 import time
 import webbrowser
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from hae.errors import HaeError
 from hae.explorer.views import Views
@@ -23,12 +24,11 @@ def _confine(uploads: str) -> None:
     os.environ["no_proxy"] = HOST  # It calls its own address on starting, which must not go through a proxy.
 
 
-def serve(model: Model, name: str, port: int | None, browser: bool) -> None:
-    """Until it is interrupted or terminated, or its terminal closes. The uploaded photos are then deleted."""
+@contextmanager
+def serving(model: Model, name: str, port: int | None) -> Iterator[str]:
+    """Yield the page's address. The uploaded photos are deleted at the end."""
     views = Views(model)
-    for ending in {"SIGTERM", "SIGHUP"} & vars(signal).keys():
-        signal.signal(getattr(signal, ending), signal.default_int_handler)
-    with tempfile.TemporaryDirectory(prefix="hae-explore-") as uploads, suppress(KeyboardInterrupt):
+    with tempfile.TemporaryDirectory(prefix="hae-explore-") as uploads:
         _confine(uploads)
         from starlette.middleware import Middleware
         from starlette.middleware.trustedhost import TrustedHostMiddleware
@@ -55,10 +55,18 @@ def serve(model: Model, name: str, port: int | None, browser: bool) -> None:
         except OSError as error:
             raise HaeError(f"cannot listen on port {port or '7860 or the next'}: choose another --port") from error
         try:
-            print(f"The explorer is at {address} until you press Ctrl-C.", flush=True)
-            if browser:
-                webbrowser.open(address)
-            while True:
-                time.sleep(1)
+            yield address
         finally:
             page.close(verbose=False)
+
+
+def serve(model: Model, name: str, port: int | None, browser: bool) -> None:
+    """Serve until the process is interrupted or terminated, or its terminal closes."""
+    for ending in {"SIGTERM", "SIGHUP"} & vars(signal).keys():
+        signal.signal(getattr(signal, ending), signal.default_int_handler)
+    with suppress(KeyboardInterrupt), serving(model, name, port) as address:
+        print(f"The explorer is at {address} until you press Ctrl-C.", flush=True)
+        if browser:
+            webbrowser.open(address)
+        while True:
+            time.sleep(1)

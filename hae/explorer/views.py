@@ -4,7 +4,7 @@ import io
 import math
 import zipfile
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
@@ -29,18 +29,17 @@ def _files(pixels: Tensor) -> list[bytes]:
     return [png(image) for image in to_pil(pixels)]
 
 
-def write_archive(file: IO[bytes], images: Iterable[Tensor], stem: str) -> None:
+def archiving(file: Path | IO[bytes], images: Iterable[Tensor], stem: str) -> Iterator[int]:
+    """Write a zip of PNG files, and yield their number after each."""
     with zipfile.ZipFile(file, "w") as archive:
         for index, image in enumerate(images):
             archive.writestr(f"{stem}-{index:03}.png", png(to_pil(image[None])[0]))
+            yield index + 1
 
 
-def _show(macro: str, **values: Any) -> str:
+def fragment(macro: str, **values: Any) -> str:
+    """The HTML of one of the template's macros."""
     return str(getattr(load_template(Path(__file__).with_name("views.html.jinja")).module, macro)(**values))
-
-
-def hint(text: str) -> str:
-    return _show("hint", text=text)
 
 
 class Views:
@@ -50,50 +49,47 @@ class Views:
         self.model = model
         # No slider changes them. A tensor is hashed by its identity, which a page's photo keeps.
         self._surroundings = lru_cache(maxsize=8)(self._survey)
+        self._inversion = lru_cache(maxsize=8)(self._invert)
         # Once now, so that a model which lacks a part is refused before there is a page.
         model.outputs(torch.zeros(3, model.resolution, model.resolution, dtype=torch.uint8), 1, 0, model.edit())
 
     def heading(self, name: str, credit: str) -> str:
-        return _show("heading", name=name, side=self.model.resolution, credit=credit)
+        return fragment("heading", name=name, side=self.model.resolution, credit=credit)
 
-    def photo(self, photo: Photo, method: str, caption: str) -> str:
-        """Beside its inversion, if the method starts from one."""
-        inverter = self.model.method(method)
-        if not isinstance(inverter, Inverter):
-            return _show("photo", files=_files(photo.unedited[None]), caption=caption, lost=None, poor=False)
-        inversion = inverter.reconstruct(Photo(photo.pixels))[None]
+    def photo(self, photo: Photo, method: str, caption: str, note: str = "") -> str:
+        """The photo beside its inversion, if the method starts from one."""
+        inversion = self._inversion(photo.pixels, method)
+        if inversion is None:
+            files = _files(photo.unedited[None])
+            return fragment("photo", files=files, caption=caption, note=note, lost=None, poor=False)
         lost = float(inversion_error(photo.pixels, inversion))
-        return _show(
-            "photo",
-            files=_files(torch.cat([photo.pixels, inversion])),
-            caption=caption,
-            lost=loss_in_words(lost),
-            poor=lost > POOR,
-        )
+        files = _files(torch.cat([photo.pixels, inversion]))
+        return fragment("photo", files=files, caption=caption, note=note, lost=loss_in_words(lost), poor=lost > POOR)
 
-    def results(self, made: Tensor, stem: str, whole: bool, resized: bool) -> str:
-        """With a link to a zip of them, unless they are only previews."""
-        if whole:
-            write_archive(archive := io.BytesIO(), made, stem)
-        content = archive.getvalue() if whole else None
-        return _show(
-            "results",
-            files=_files(made),
-            stem=stem,
-            archive=content,
-            coarse=made.shape[-1] < 128,
-            resized=resized,
+    def _invert(self, pixels: Tensor, name: str) -> Tensor | None:
+        method = self.model.method(name)
+        return method.reconstruct(Photo(pixels))[None] if isinstance(method, Inverter) else None
+
+    def results(self, made: Tensor, stem: str, is_full_size: bool, notes: list[str]) -> str:
+        """The images, with a link to a zip of them unless they are only previews."""
+        archive = io.BytesIO()
+        if is_full_size:
+            list(archiving(archive, made, stem))
+        coarse = made.shape[-1] < 128
+        return fragment(
+            "results", files=_files(made), stem=stem, archive=archive.getvalue(), coarse=coarse, notes=notes
         )
 
     def disk(self, photo: Photo, made: Tensor, method: str) -> str:
         """The photo, the seen images and the results, as the method's own encoder reads them."""
-        if not (found := self._surroundings(photo.pixels, method)):
+        surroundings = self._surroundings(photo.pixels, method)
+        if not surroundings:
             return ""
-        around, disk, seen = found
+        around, disk, seen = surroundings
         space = latent_space(self.model.method(method), "place images")
         points = space.points(torch.cat([photo.pixels, resize(made, *photo.pixels.shape[2:])]))
         layers = {"seen": seen, "near": around.seen[around.nearest], "made": points[1:], "own": points[:1]}
-        return _show(
+        return fragment(
             "disk",
             layers={name: disk.place(codes).tolist() for name, codes in layers.items()},
             rings=RINGS if disk.hyperbolic else [],
@@ -101,11 +97,13 @@ class Views:
         )
 
     def neighbours(self, photo: Photo, method: str) -> str:
-        if not (found := self._surroundings(photo.pixels, method)):
+        surroundings = self._surroundings(photo.pixels, method)
+        if not surroundings:
             return ""
-        images = [(_files(picture[None])[0], distance) for picture, distance in found[0].pictures]
-        classes = Counter(found[0].classes)
-        return _show("neighbours", images=images, classes=classes.most_common(CLASSES), total=classes.total())
+        around = surroundings[0]
+        images = [(_files(picture[None])[0], distance) for picture, distance in around.pictures]
+        classes = Counter(around.classes)
+        return fragment("neighbours", images=images, classes=classes.most_common(CLASSES), total=classes.total())
 
     def _survey(self, pixels: Tensor, name: str) -> tuple[Neighbourhood, Disk, Tensor] | None:
         """With the photo's disk, and the seen codes that are drawn on it."""
