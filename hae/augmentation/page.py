@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from datetime import datetime
 
 from hae.augmentation.arms import NEW_IMAGES, NOTHING, TRIVIAL
 from hae.augmentation.manifest import Entry
@@ -10,7 +11,7 @@ from hae.augmentation.naming import NUMBERS, PAGE
 from hae.augmentation.recall import Comparison
 from hae.augmentation.training import WrittenImages
 from hae.data.images import png
-from hae.figures.pages import SECTIONS, render
+from hae.figures.pages import SECTIONS, render, with_subtitle
 from hae.figures.sections import Cell, Section, Table
 from hae.figures.sheets import sheet
 from hae.intervals import Estimate
@@ -72,6 +73,7 @@ def write_page(
         Section("Samples", sheets={"": _samples(images, entries, comparison.rare[:CLASSES_SHOWN])}),
     ]
     page = render(SECTIONS, title=verdict, summary=notes, sections=sections, settings=None)
+    page = with_subtitle(page, images.folder.resolve().name, datetime.now())
     write_whole(images.folder / PAGE, page.encode(errors="replace"))
     numbers = {"verdict": verdict, "best": comparison.best_arm, "notes": notes, "means": means, "rare_classes": classes}
     write_whole(images.folder / NUMBERS, json.dumps(numbers, indent=1, default=asdict).encode())

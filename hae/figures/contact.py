@@ -37,7 +37,7 @@ def _panels(
             names = shown[first : first + ROWS]
             strips = ((listing.image(f, CELL, config.fit) for f in _spread(files[n], IMAGES_SHOWN)) for n in names)
             labels = [f"{printable(name) or 'no label'} ({len(files[name])})" for name in names]
-            yield sheet([[to_pixels(strip)] for strip in strips], labels, ["continued" if first else title])
+            yield sheet([[to_pixels(strip)] for strip in strips], labels, ["continued" if first else title], CELL)
 
 
 def contact_sheet(listing: Listing, ids: Sequence[str], roles: Mapping[str, Role], config: DataConfig) -> Image.Image:

@@ -2,11 +2,14 @@
 
 import base64
 import html
+import io
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from PIL import Image
 
 from hae.figures.tables import heading, with_interval
 
@@ -18,8 +21,18 @@ def inline(content: bytes, kind: str = "image/png") -> str:
 
 
 def with_notice(page: str, text: str) -> str:
-    """With a paragraph under its title."""
+    """The page with a paragraph under its title."""
     return page.replace("</h1>", f"</h1>\n<p><b>{html.escape(text)}</b>", 1)
+
+
+def with_subtitle(page: str, data: str, made: datetime) -> str:
+    """The page with its data's name and its local date, in its heading and in the window's title."""
+    subtitle = html.escape(f"{data}, {made.astimezone():%Y-%m-%d}")
+    return page.replace("</title>", f" · {subtitle}</title>", 1).replace("</h1>", f" <small>{subtitle}</small></h1>", 1)
+
+
+def _width(picture: bytes) -> int:
+    return Image.open(io.BytesIO(picture)).width
 
 
 @cache
@@ -30,7 +43,7 @@ def load_template(template: Path) -> jinja2.Template:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    templates.filters["inline"] = inline
+    templates.filters.update(inline=inline, width=_width)
     return templates.get_template(template.name)
 
 

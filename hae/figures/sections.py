@@ -45,13 +45,21 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Plot:
+    """Two PNG files of one figure. A phone shows the narrow one."""
+
+    wide: bytes
+    narrow: bytes
+
+
+@dataclass(frozen=True)
 class Section:
-    """`plot` is a PNG file, and `sheets` maps captions to PNG files. A `folded` section starts closed."""
+    """`sheets` maps captions to PNG files. A `folded` section starts closed."""
 
     title: str
     text: str = ""
     table: Table | None = None
-    plot: bytes | None = None
+    plot: Plot | None = None
     sheets: Mapping[str, bytes] = field(default_factory=dict)
     folded: bool = False
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hae.data.images import to_pil
 
-LEAST_CELL, LARGEST_CELL = 64, 128
+CELL = 128
 INNER_GAP, GAP, TEXT = 2, 14, 15
 LONGEST_LABEL = 28
 INK, PAPER, FRAME = "#1c2329", "white", "#d5dbe0"
@@ -27,11 +27,13 @@ def _short(label: str) -> str:
     return label if len(label) <= LONGEST_LABEL else f"…{label[1 - LONGEST_LABEL :]}"
 
 
-def sheet(rows: Sequence[Sequence[Tensor]], row_labels: Sequence[str], column_labels: Sequence[str]) -> Image.Image:
-    """`rows[r][c]` is a strip of uint8 images [n, 3, H, W], which may be empty."""
+def sheet(
+    rows: Sequence[Sequence[Tensor]], row_labels: Sequence[str], column_labels: Sequence[str], cell: int = CELL
+) -> Image.Image:
+    """`rows[r][c]` is a strip of uint8 images [n, 3, H, W], which may be empty. Each is drawn `cell` px wide."""
     side = max(strip.shape[-1] for row in rows for strip in row)
-    cell, font = min(max(side, LEAST_CELL), LARGEST_CELL), _font()
-    resampling = Image.Resampling.NEAREST if cell > side else Image.Resampling.LANCZOS
+    font = _font()
+    resampling = Image.Resampling.NEAREST if cell % side == 0 else Image.Resampling.LANCZOS
     row_labels, column_labels = list(map(_short, row_labels)), list(map(_short, column_labels))
     lefts = [GAP + round(max(map(font.getlength, row_labels)))]
     for column, label in zip(zip(*rows, strict=True), column_labels, strict=True):

@@ -10,8 +10,9 @@ from hae.errors import one_line
 from pipeline.cli.options import Options
 from pipeline.execution.scheduler import Build
 from pipeline.graph import EVERY_STAGE, EXTRA
+from pipeline.pages.titles import titled_report
 from pipeline.pages.verdict import verdict
-from pipeline.store.artifacts import Artifact
+from pipeline.store.artifacts import Artifact, Store
 from pipeline.store.backends import Folder
 from pipeline.tracking.registry import register
 from pipeline.tracking.runs import Tracker
@@ -42,19 +43,26 @@ def record(tracker: Tracker, builds: Mapping[str, Build], name: str | None = Non
     return registered
 
 
+def _copy_out(artifact: Artifact, store: Store, options: Options, prefix: str) -> None:
+    for file in artifact.files:
+        if file == "report.html":
+            options.out.write(prefix + file, titled_report(store, artifact, options.data))
+        else:
+            options.out.put(prefix + file, store.fetch(artifact) / file)
+
+
 def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build], data: Artifact | None = None) -> None:
     """`data` is the stage whose split the scores rest on, if that is not among the builds."""
     artifacts = {stage: build.artifact for stage, build in builds.items() if build.artifact}
-    store, report = tracker.store, _report(builds)
+    store = tracker.store
+    report = _report(builds)
     options.out.put("validation.txt", store.fetch(data or artifacts["data"]) / "validation.txt")
     if report:
-        for file in report.files:
-            options.out.put(file, store.fetch(report) / file)
+        _copy_out(report, store, options, "")
 
     extra = artifacts[options.command] if options.command in EXTRA else None
     if extra:
-        for file in extra.files:
-            options.out.put(f"{options.command}/{file}", store.fetch(extra) / file)
+        _copy_out(extra, store, options, f"{options.command}/")
 
     registered = record(tracker, builds, options.name if report else None)
 

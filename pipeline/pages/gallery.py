@@ -1,27 +1,35 @@
 """The report's samples: a reference of each class, beside each method's outputs."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from hae.data.dataset import Dataset
-from hae.data.images import png
-from hae.figures.grids import grid
-from hae.figures.pages import inline
+from hae.data.images import png, to_pil
+from hae.figures.sheets import CELL
 from hae.metrics.samples import Samples
 from hae.model import Model
 from pipeline.execution.job import StoreJob
 
-CLASSES_SHOWN, OUTPUTS_SHOWN, LARGEST_CELL = {"rare": 24, "unseen": 8, "validation": 8}, 6, 96
+CLASSES_SHOWN = {"rare": 24, "unseen": 8, "validation": 8}
+OUTPUTS_SHOWN = 6
 
 
-def _strip(pixels: Tensor) -> str:
-    """Images [N, 3, H, W] in a row."""
-    image = grid(pixels[None])
-    image.thumbnail((image.width, LARGEST_CELL), Image.Resampling.LANCZOS)
-    return inline(png(image))
+def _files(pixels: Tensor) -> list[bytes]:
+    """Images [N, 3, H, W] as PNG files."""
+    images = to_pil(pixels)
+    for image in images:
+        image.thumbnail((CELL, CELL), Image.Resampling.LANCZOS)
+    return [png(image) for image in images]
+
+
+def enlarged(grid_file: Path, side: int) -> bytes:
+    """A stage's grid of images of `side` px, as a PNG file in which each is about as large as the other samples."""
+    with Image.open(grid_file) as grid:
+        return png(ImageOps.scale(grid, max(CELL // side, 1), Image.Resampling.NEAREST))
 
 
 def gallery(job: StoreJob, model: Model, data: Dataset, group: str) -> list[dict[str, Any]]:
@@ -30,10 +38,13 @@ def gallery(job: StoreJob, model: Model, data: Dataset, group: str) -> list[dict
     for reference in Samples(job.input("generate")).references:
         if reference.group == group:
             firsts.setdefault(reference.name, reference.row)
-    rows, count = [], min(job.config.generate.outputs, OUTPUTS_SHOWN)
+    rows = []
+    count = min(job.config.generate.outputs, OUTPUTS_SHOWN)
     methods = sorted(model.methods, key=lambda name: name != job.config.generate.method)
     for name, row in list(firsts.items())[: CLASSES_SHOWN[group]]:
         pixels = data.pixels(torch.tensor([row]))
-        made = {each: _strip(model.outputs(pixels[0], count, job.config.seed, model.edit(each))) for each in methods}
-        rows.append({"name": name, "images": len(data.rows[name]), "strips": {"Reference": _strip(pixels)} | made})
+        outputs = {
+            method: _files(model.outputs(pixels[0], count, job.config.seed, model.edit(method))) for method in methods
+        }
+        rows.append({"name": name, "images": len(data.rows[name]), "reference": _files(pixels), "outputs": outputs})
     return rows

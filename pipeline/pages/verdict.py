@@ -1,109 +1,96 @@
 """What a run's scores mean for its user, from metrics.json."""
 
-from typing import Any, Literal
+from typing import Any
 
-from hae.intervals import Estimate, mean_of
 from hae.methods import METHODS
 from hae.metrics.baselines import BASELINES
+from pipeline.pages.comparison import (
+    FEWEST_REFERENCES,
+    FEWEST_TEST_IMAGES,
+    ONE_SHOT,
+    RETENTION,
+    Scores,
+    best_baseline,
+    clear_results,
+    compare_gain,
+    frechet_name,
+    labels_in,
+    loses_class,
+    paired_gain,
+    wins,
+)
 
-ONE_SHOT = "one_shot_resnet18"
-RETENTION = "retention_dinov2"
-# Outputs that keep their class less often than this share of the copy's rate have lost it.
-LEAST_RETENTION = 0.8
-
-Comparison = Literal["better", "worse", "tie"]
-
-
-def _frechet_name(scores: dict[str, Any]) -> str:
-    return next(name for name in scores["copy"] if name.startswith(("fd_", "fid_")))
-
-
-def best_baseline(scores: dict[str, Any], score: str) -> str:
-    best = min if score == _frechet_name(scores) else max
-    return best((name for name in BASELINES if name in scores), key=lambda name: scores[name][score])
-
-
-def _paired_gain(ours: list[float], theirs: list[float]) -> Estimate:
-    """The mean difference between two lists of accuracies, in points."""
-    return mean_of([100 * (first - second) for first, second in zip(ours, theirs, strict=True)])
+# In points. A wider interval around no gain could hide any gain or loss that matters.
+WIDEST_TIE = 10
+DIRECTIONS = "A higher accuracy is better, and so is a lower distance. Each is set against the best baseline on it."
 
 
-def _compare_gain(gain: Estimate) -> Comparison:
-    if gain.low is not None and gain.low > 0:
-        return "better"
-    if gain.high is not None and gain.high < 0:
-        return "worse"
-    return "tie"
+def _outcome(scores: Scores, method: str) -> str:
+    if loses_class(scores, method):
+        return f"keeps the class in only {scores[method][RETENTION]:.0%} of its outputs"
+    clear = clear_results(scores, method)
+    if len(clear) == 2:
+        return "wins on one score and loses on the other"
+    if not clear:
+        return "is not clearly better than the baselines"
+    return "beats the baselines" if "better" in clear else "loses to a baseline"
 
 
-def _compare_one_shot(scores: dict[str, Any], method: str) -> Comparison:
-    baseline = best_baseline(scores, ONE_SHOT)
-    return _compare_gain(_paired_gain(scores[method]["one_shot_by_class"], scores[baseline]["one_shot_by_class"]))
+def _against_baselines(scores: Scores, method: str, labels: dict[str, str]) -> str:
+    def against(score: str, style: str) -> str:
+        baseline = best_baseline(scores, score)
+        return f"{scores[method][score]:{style}} against {scores[baseline][score]:{style}} ({labels[baseline]})"
 
-
-def _compare_frechet(scores: dict[str, Any], method: str) -> Comparison:
-    frechet = _frechet_name(scores)
-    low, high = scores[method]["intervals"][frechet]
-    baseline_low, baseline_high = scores[best_baseline(scores, frechet)]["intervals"][frechet]
-    if high < baseline_low:
-        return "better"
-    if low > baseline_high:
-        return "worse"
-    return "tie"
-
-
-def _compare_overall(scores: dict[str, Any], method: str) -> Comparison:
-    """A method against the best baselines, on one-shot accuracy and the Fréchet distance. A split result is a tie."""
-    clear = {_compare_one_shot(scores, method), _compare_frechet(scores, method)} - {"tie"}
-    return clear.pop() if len(clear) == 1 else "tie"
-
-
-def _loses_class(scores: dict[str, Any], method: str) -> bool:
-    return scores[method][RETENTION] < LEAST_RETENTION * scores["copy"][RETENTION]
-
-
-def wins(scores: dict[str, Any], method: str) -> bool:
-    return _compare_overall(scores, method) == "better" and not _loses_class(scores, method)
-
-
-def _against_baselines(scores: dict[str, Any], method: str) -> str:
-    ours = scores[method]
-    if _loses_class(scores, method):
-        outcome = f"keeps the class in only {ours[RETENTION]:.0%} of its outputs"
-    else:
-        verbs = {"better": "beats", "worse": "loses to", "tie": "is not clearly better than"}
-        outcome = f"{verbs[_compare_overall(scores, method)]} the best baseline"
-    frechet = _frechet_name(scores)
-    best_accuracy = scores[best_baseline(scores, ONE_SHOT)][ONE_SHOT]
-    best_frechet = scores[best_baseline(scores, frechet)][frechet]
     return (
-        f"{method} {outcome}: one-shot accuracy {ours[ONE_SHOT]:.1%} against {best_accuracy:.1%}, "
-        f"Fréchet distance {ours[frechet]:.0f} against {best_frechet:.0f}."
+        f"{method} {_outcome(scores, method)}: one-shot accuracy {against(ONE_SHOT, '.1%')}, "
+        f"Fréchet distance {against(frechet_name(scores), '.0f')}."
     )
 
 
-def _classifier(study: dict[str, Any]) -> str:
+def _methods(metrics: dict[str, Any]) -> list[str]:
+    unseen = metrics["unseen"]
+    if unseen["references"] < FEWEST_REFERENCES:
+        return [
+            f"{unseen['references']} references are too few to compare one-shot accuracy or Fréchet distance with the "
+            f"baselines'. That takes {FEWEST_REFERENCES}: add images, or raise --generate.references."
+        ]
+    default = metrics["config"]["generate"]["method"]
+    methods = sorted((name for name in unseen["scores"] if name in METHODS), key=lambda name: name != default)
+    return [*(_against_baselines(unseen["scores"], name, labels_in(metrics)) for name in methods), DIRECTIONS]
+
+
+def _classifier(study: dict[str, Any], labels: dict[str, str]) -> str:
     conditions = study["conditions"]
     baselines = [name for name in conditions if name == "real" or name in BASELINES]
     best = max(baselines, key=lambda name: conditions[name]["mean"])
-    gain = _paired_gain(conditions["generated"]["accuracies"], conditions[best]["accuracies"])
-    verb = {"better": "helped", "worse": "hurt", "tie": "made no clear difference to"}[_compare_gain(gain)]
+    gain = paired_gain(conditions["generated"]["accuracies"], conditions[best]["accuracies"])
+    assert gain.low is not None and gain.high is not None
+    comparison = compare_gain(gain)
+    if study["test_images"] < FEWEST_TEST_IMAGES or (comparison == "tie" and gain.high - gain.low > WIDEST_TIE):
+        return (
+            f"{study['test_images']} test images and {len(conditions[best]['accuracies'])} seeds are too few to tell "
+            "whether the new images help a fine-tuned classifier."
+        )
+    verb = {"better": "helped", "worse": "hurt", "tie": "made no clear difference to"}[comparison]
     return (
-        f"The new images {verb} a fine-tuned classifier: {gain.value:+.1f} points (95% interval {gain.low:+.1f} to "
-        f"{gain.high:+.1f}) on {study['test_images']} test images, against the best baseline, "
-        f"{BASELINES.get(best, 'real images alone')}."
+        f"The new images {verb} a fine-tuned classifier: {gain.value:+.1f} points of accuracy (95% interval "
+        f"{gain.low:+.1f} to {gain.high:+.1f}) on {study['test_images']} test images, against the best baseline, "
+        f"{labels.get(best, 'real images alone')}."
     )
 
 
-def _next_step(metrics: dict[str, Any], scores: dict[str, Any], method: str) -> str:
+def _next_step(metrics: dict[str, Any]) -> str:
     if metrics.get("warnings"):
         return "Next: fix the training warnings."
+    scores = metrics["unseen"]["scores"]
+    method = metrics["config"]["generate"]["method"]
     implementation = METHODS[method].implementation
-    if implementation.inverts and _loses_class(scores, "inversion"):
+    if implementation.inverts and loses_class(scores, "inversion"):
         return f"Next: plain inversion already loses the class, so {implementation.inversion_cure}."
-    if _loses_class(scores, method) and METHODS[method].options:
+    if loses_class(scores, method) and METHODS[method].options:
         return f"Next: raise --generate.{METHODS[method].option_names[0]}, so that the outputs keep their class."
-    if not any(METHODS[name].implementation.mixes for name in scores if name in METHODS) and not wins(scores, method):
+    has_mixture = any(METHODS[name].implementation.mixes for name in scores if name in METHODS)
+    if not has_mixture and not wins(metrics["unseen"], method):
         return "Next: try --preset photos on your own images. It mixes several edits, at full size."
     return (
         "Next: `hae augment MODEL DATA --out DIR --compare` tests it against TrivialAugmentWide on your rare classes."
@@ -112,11 +99,4 @@ def _next_step(metrics: dict[str, Any], scores: dict[str, Any], method: str) -> 
 
 def verdict(metrics: dict[str, Any]) -> list[str]:
     """The sentences that sum up the unseen images' scores. The default method comes first."""
-    scores = metrics["unseen"]["scores"]
-    default = metrics["config"]["generate"]["method"]
-    methods = sorted((name for name in scores if name in METHODS), key=lambda name: name != default)
-    return [
-        *(_against_baselines(scores, name) for name in methods),
-        _classifier(metrics["classifier"]),
-        _next_step(metrics, scores, default),
-    ]
+    return [*_methods(metrics), _classifier(metrics["classifier"], labels_in(metrics)), _next_step(metrics)]

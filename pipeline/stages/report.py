@@ -17,7 +17,7 @@ from hae.metrics.protocol import MetricsConfig
 from hae.training.stage import Stage
 from pipeline.execution.job import StoreJob
 from pipeline.models import ModelStageConfig, load_model, model_sections, model_stages, save_model
-from pipeline.pages.gallery import CLASSES_SHOWN, gallery
+from pipeline.pages.gallery import CLASSES_SHOWN, enlarged, gallery
 from pipeline.pages.overview import overview, summary
 from pipeline.pages.scores import score_sections
 from pipeline.pages.verdict import verdict
@@ -64,7 +64,7 @@ def _sentence(text: str) -> str:
 
 def _training_sections(job: StoreJob) -> list[Section]:
     """One for each stage that took steps, which those that --from brings did not."""
-    from hae.figures.curves import curves_png  # Every worker imports this module, and matplotlib is slow to load.
+    from hae.figures.curves import curves_plot  # Every worker imports this module, and matplotlib is slow to load.
 
     sections = []
     for stage in job.config.training_stages:
@@ -72,8 +72,8 @@ def _training_sections(job: StoreJob) -> list[Section]:
         curves = json.loads((folder / "curves.json").read_text()) if "curves.json" in job.files(stage.name) else []
         if curves:
             notes = " ".join(map(_sentence, job.inputs[stage.name].facts.get("notes", ())))
-            picture = {stage.caption: (folder / "picture.png").read_bytes()}
-            sections.append(Section(f"Training: {stage.name}", notes, None, curves_png(curves), picture, folded=True))
+            picture = {stage.caption: enlarged(folder / "picture.png", job.config.data.resolution)}
+            sections.append(Section(f"Training: {stage.name}", notes, None, curves_plot(curves), picture, folded=True))
     return sections
 
 
@@ -128,5 +128,5 @@ STAGE = Stage(
     run=run,
     more_needs=lambda settings: (*model_stages(settings), *(stage.name for stage in settings.training_stages)),
     more_sections=model_sections,
-    version=4,
+    version=5,
 )

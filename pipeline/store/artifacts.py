@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from hae.writing import whole_file
 from pipeline.store.backends import Folder, Storage, StorageError, sha256
 
 STORE_FORMAT = 1
+TIMESTAMP = "%Y%m%d%H%M%S"
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +31,7 @@ def digest_of(value: Any) -> str:
 
 def timestamp() -> str:
     """The present second, as text that sorts by time."""
-    return time.strftime("%Y%m%d%H%M%S", time.gmtime())
+    return time.strftime(TIMESTAMP, time.gmtime())
 
 
 def parse_record(data: bytes | None) -> Any:
@@ -55,6 +57,10 @@ class Attempt:
     @property
     def begun(self) -> str:
         return self.name.split("-")[1]
+
+    @property
+    def begun_at(self) -> datetime:
+        return datetime.strptime(self.begun, TIMESTAMP).replace(tzinfo=UTC)
 
     @property
     def folder(self) -> str:

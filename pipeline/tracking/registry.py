@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import shlex
 import shutil
 import tempfile
 from contextlib import redirect_stderr
@@ -20,11 +21,14 @@ import hae
 from hae.data.glyphs import render_glyph
 from hae.data.images import png
 from hae.figures.tables import heading, with_interval
-from hae.methods import METHODS, declared_options
+from hae.methods import declared_options
 from hae.metrics.scores import merit
-from pipeline.pages.scores import labels_in
+from pipeline.pages.comparison import is_comparable, labels_in
+from pipeline.pages.scores import NOT_COMPARABLE
+from pipeline.pages.titles import titled_report
 from pipeline.store.artifacts import Artifact, digest_of
 from pipeline.tracking.runs import Tracker, numbers_in
+from pipeline.tracking.server import run_page, without_password
 
 CHAMPION = "champion"
 SERVING_NEEDS = ("mlflow", "torch", "torchvision", "geoopt", "safetensors", "pillow", "pi-heif", "numpy", "pandas")
@@ -59,16 +63,23 @@ def verdict(challenger: dict[str, str], champion: dict[str, str]) -> tuple[bool,
 
 
 def description(name: str, version: str, metrics: dict[str, Any]) -> str:
-    """In Markdown."""
-    scores, labels = metrics["unseen"]["scores"], labels_in(metrics)
+    """A version's scores and how to load it, in Markdown."""
+    scores = metrics["unseen"]["scores"]
+    labels = labels_in(metrics)
     shown = [score for score in scores["copy"]["intervals"] if not score.startswith(("kid", "precision", "recall"))]
     rows = [["Outputs", *map(heading, shown)], ["---"] * (1 + len(shown))]
-    rows += [[labels.get(k, k), *(with_interval(v[score]) for score in shown)] for k, v in scores.items()]
+    for source, values in scores.items():
+        cells = (with_interval(values[s]) if is_comparable(scores, source, s) else NOT_COMPARABLE for s in shown)
+        rows.append([labels.get(source, source), *cells])
+    tracking_uri = shlex.quote(without_password(mlflow.get_tracking_uri()))
     return "\n".join(
         [
-            f'```python\nimport hae\nmodel = hae.load("models:/{name}/{version}")  # MLFLOW_TRACKING_URI must be set',
+            f"Its default method is {metrics['config']['generate']['method']}. To load it, set MLFLOW_TRACKING_URI to "
+            "this MLflow's address. The run that registered it used:\n",
+            f"```sh\nexport MLFLOW_TRACKING_URI={tracking_uri}\n```\n",
+            f'```python\nimport hae\nmodel = hae.load("models:/{name}/{version}")',
             'images = model.generate(["photo.jpg"], n=8)[0]\n```\n',
-            f"Its default method is {metrics['config']['generate']['method']}. Scores on held-out data:\n",
+            "Scores on held-out data:\n",
             *(f"| {' | '.join(row)} |" for row in rows),
         ]
     )
@@ -109,8 +120,10 @@ def register(tracker: Tracker, name: str, report: Artifact) -> str:
     metrics = json.loads((folder / "metrics.json").read_text())
     scores = numbers_in({part: metrics[part] for part in ("validation", "unseen", "classifier")})
     tracker.log_numbers(tracker.parent, scores)
-    for file in ("report.html", "metrics.json"):
-        client.log_artifact(tracker.parent, str(folder / file))
+    client.log_artifact(tracker.parent, str(folder / "metrics.json"))
+    client.log_text(tracker.parent, titled_report(tracker.store, report, tracker.data).decode(), "report.html")
+    report_page = run_page(tracker.experiment, tracker.parent, "artifacts/report.html")
+    tracker.describe("report", f"[The report]({report_page}), with the model's samples and scores")
 
     digest = digest_of({file: sha for file, sha in report.files.items() if file.startswith("model/")})
     versions = client.search_model_versions(f"name = '{name}' and tags.`hae.model_digest` = '{digest}'")
@@ -119,11 +132,8 @@ def register(tracker: Tracker, name: str, report: Artifact) -> str:
         version = versions[-1]
     else:
         logged = _log_model(tracker, folder / "model")
-        shown = {
-            score: f"{value:.6g}" for score, value in scores.items() if score.split("/")[1] in ("generated", *METHODS)
-        }
         with redirect_stderr(io.StringIO()):  # It would announce the version before we do.
-            version = mlflow.register_model(logged.model_uri, name, tags=tags | shown | {"hae.model_digest": digest})
+            version = mlflow.register_model(logged.model_uri, name, tags=tags | {"hae.model_digest": digest})
 
         client.update_model_version(name, version.version, description(name, version.version, metrics))
 

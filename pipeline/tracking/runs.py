@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
+from datetime import datetime
 from typing import Any
 
 import mlflow
@@ -28,10 +29,11 @@ from pipeline.execution.scheduler import Build, Scheduler
 from pipeline.graph import EVERY_STAGE
 from pipeline.store.artifacts import Store
 from pipeline.store.record import Record
-from pipeline.tracking.server import MLFLOW_FAILURES, usable
+from pipeline.tracking.server import MLFLOW_FAILURES, run_page, usable
 
 SYNC_SECONDS = 5.0
 PARENT = "mlflow.parentRunId"
+DESCRIPTION = "mlflow.note.content"
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,11 @@ def numbers_in(values: Mapping[str, Any]) -> dict[str, float]:
     """Every number of a nested result, under a name such as `unseen/copy/fd_dinov2`."""
     found = {name: value for name, value in flatten(values).items() if isinstance(value, int | float)}
     return {name.replace("scores.", "").replace("conditions.", "").replace(".", "/"): v for name, v in found.items()}
+
+
+def milliseconds(moment: datetime, seconds_later: float = 0) -> int:
+    """A time as MLflow stores it."""
+    return round(1000 * (moment.timestamp() + seconds_later))
 
 
 def run_tracked(scheduler: Scheduler, stages: list[Stage], experiment: str, display: Display) -> "Tracker":
@@ -55,6 +62,7 @@ def run_tracked(scheduler: Scheduler, stages: list[Stage], experiment: str, disp
 class Tracker:
     def __init__(self, experiment: str, options: Options, store: Store, store_id: str, data_digest: str) -> None:
         self.client, self.experiment, self.store, self.store_id = mlflow.MlflowClient(), experiment, store, store_id
+        self.data = options.data
         self.tags = {"hae.code_version": code_version(), "hae.data_digest": data_digest}
         tags = self.tags | {"hae.store": store.storage.uri, "hae.out": options.out.uri}
         self.parent = self.client.create_run(
@@ -64,6 +72,7 @@ class Tracker:
         self._log_params(self.parent, flatten(asdict(options.recipe) | place))
         self._children: dict[str, str] = {}
         self._complete: set[str] = set()
+        self._links: dict[str, str] = {}
 
     @contextmanager
     def following(self, builds: Mapping[str, Build]) -> Iterator[None]:
@@ -108,6 +117,8 @@ class Tracker:
     def _sync_stage(self, stage: str, build: Build) -> None:
         run = self._run_of(stage, build)
         run_id, tags = run.info.run_id, run.data.tags
+        if stage in EVERY_STAGE and EVERY_STAGE[stage].train and stage not in self._links:
+            self._link_to_training(stage, run_id)
         if "hae.artifact" not in tags:
             if stage not in self._children:  # An interrupted or unrecorded build: this run finishes it.
                 if tags[PARENT] != self.parent and self.client.get_run(tags[PARENT]).info.status == "RUNNING":
@@ -124,15 +135,30 @@ class Tracker:
             if file:
                 results |= numbers_in(json.loads((self.store.fetch(build.artifact) / file).read_text()))
             self.log_numbers(run_id, results)
-            self.client.set_terminated(run_id)
+            ended = milliseconds(build.attempt.begun_at, build.facts["seconds"])
+            self.client.set_terminated(run_id, end_time=ended)
             self.client.set_tag(run_id, "hae.artifact", f"{self.store.storage.uri}/{build.attempt.folder}/out")
         elif stage not in self._children:
             pointer = self.tags | {PARENT: self.parent, "hae.stage": stage, "hae.made_by": run_id}
-            pointer["mlflow.note.content"] = f"Made by [run {run_id}](#/experiments/{self.experiment}/runs/{run_id})."
+            pointer[DESCRIPTION] = f"Made by [run {run_id}]({run_page(self.experiment, run_id)})."
             skipped = self.client.create_run(self.experiment, tags=pointer, run_name=f"{stage} (skipped)")
             self.client.set_terminated(skipped.info.run_id)
         if build.artifact:
             self._complete.add(stage)
+
+    def _link_to_training(self, stage: str, run_id: str) -> None:
+        """Point to a stage's curves and samples, from its own run's description and from the parent's."""
+        curves = run_page(self.experiment, run_id, "model-metrics")
+        samples = run_page(self.experiment, run_id, "artifacts/images")
+        links = f"[curves]({curves}) and [samples]({samples})"
+        self.client.set_tag(run_id, DESCRIPTION, f"Its {links}.")
+        self.describe(stage, f"{stage}: {links}")
+
+    def describe(self, topic: str, line: str) -> None:
+        """Set one line of the parent run's description, in Markdown."""
+        links = self._links | {topic: line}
+        self.client.set_tag(self.parent, DESCRIPTION, "\n".join(f"- {each}" for each in links.values()))
+        self._links = links
 
     def _run_of(self, stage: str, build: Build) -> Run:
         """The one run that records this build, whichever command began it."""
@@ -149,7 +175,7 @@ class Tracker:
             "hae.build": identity,
             "hae.code_version": build.facts["source"],
         }
-        return self.client.create_run(self.experiment, tags=tags, run_name=stage)
+        return self.client.create_run(self.experiment, milliseconds(build.attempt.begun_at), tags, stage)
 
     def _log_params(self, run_id: str, values: Mapping[str, Any]) -> None:
         self.client.log_batch(run_id, params=[Param(name, str(value)) for name, value in values.items()])

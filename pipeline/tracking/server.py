@@ -32,10 +32,15 @@ def without_password(uri: str) -> str:
     return uri.replace(f":{password}@", ":***@") if password else uri
 
 
+def run_page(experiment: str, run: str, tab: str = "") -> str:
+    """A link within MLflow's pages. Without the query they open in the GenAI view, which hides the registry."""
+    return f"#/experiments/{experiment}/runs/{run}{tab and '/' + tab}?workflowType=machine_learning"
+
+
 def viewer(experiment: str, run: str) -> str:
     """A link to a run in the user's server, or a command that starts one and needs no active environment."""
     uri = without_password(mlflow.get_tracking_uri())
-    page = f"/#/experiments/{experiment}/runs/{run}"
+    page = "/" + run_page(experiment, run)
     if uri.startswith("http"):
         return uri.rstrip("/") + page
     start = shlex.join([sys.executable, "-m", "mlflow", "ui", "--backend-store-uri", uri])

@@ -43,7 +43,7 @@ def test_the_store_and_mlflows_artifacts_are_in_s3_with_no_pickle(store):
         Path(name).name for name in artifacts
     }
     assert not [name for name in artifacts if name.endswith((".pkl", ".pt", ".pth"))]
-    assert "validation/hae/retention_dinov2" in MlflowClient().get_model_version_by_alias("hae", "champion").tags
+    assert "hae.merit" in MlflowClient().get_model_version_by_alias("hae", "champion").tags
 
 
 def test_hae_load_takes_the_champions_address(expected):

@@ -2,16 +2,20 @@
 
 import copy
 import json
+from datetime import datetime
 from types import SimpleNamespace
 
 import mlflow
 import pytest
 import torch
 
+from hae.figures.canvas import NARROW, NARROW_DPI, WIDE
 from hae.figures.tables import with_interval
 from hae.training.failures import collapsed, near_chance
 from pipeline.pages.scores import score_sections
+from pipeline.pages.titles import titled
 from pipeline.pages.verdict import verdict
+from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.tracking import registry
 
 
@@ -23,6 +27,7 @@ def metrics(built):
 def with_scores(metrics, by_class, retention=1.0):
     """The method `warp` has these accuracies, and the best baseline 0.5 in each class."""
     metrics = copy.deepcopy(metrics) | {"warnings": []}
+    metrics["unseen"]["references"] = 20
     for name, scores in metrics["unseen"]["scores"].items():
         own = by_class if name == "warp" else [0.5 if name == "trivial" else 0.3] * 4
         scores |= {"one_shot_by_class": own, "one_shot_resnet18": sum(own) / 4, "fd_dinov2": 100}
@@ -33,9 +38,9 @@ def with_scores(metrics, by_class, retention=1.0):
 @pytest.mark.parametrize(
     ("by_class", "retention", "said", "marked"),
     [
-        ([0.6, 0.62, 0.58, 0.6], 1, "beats the best baseline: one-shot accuracy 60.0% against 50.0%", [1]),
+        ([0.6, 0.62, 0.58, 0.6], 1, "beats the baselines: one-shot accuracy 60.0% against 50.0% (Trivial", [1]),
         ([0.9, 0.3, 0.7, 0.5], 1, "is not clearly better", []),
-        ([0.4, 0.41, 0.39, 0.4], 1, "loses to the best baseline", []),
+        ([0.4, 0.41, 0.39, 0.4], 1, "loses to a baseline", []),
         ([0.6, 0.62, 0.58, 0.6], 0.3, "keeps the class in only 30%", []),
     ],
 )
@@ -43,6 +48,45 @@ def test_only_a_real_winner_is_called_one(metrics, by_class, retention, said, ma
     changed = with_scores(metrics, by_class, retention)
     assert verdict(changed)[0].startswith(f"warp {said}")
     assert score_sections(changed)[0].table.marked == marked
+
+
+def test_each_baseline_is_named_and_the_copy_is_no_rival_in_frechet_distance(metrics):
+    changed = with_scores(metrics, [0.5] * 4)
+    changed["data"]["mirror"] = True
+    scores = changed["unseen"]["scores"]
+    for name, distance in (("copy", 10), ("inversion", 20), ("crop_flip", 95)):
+        scores[name]["fd_dinov2"] = distance
+    lines = verdict(changed)
+    assert lines[0].endswith("50.0% (TrivialAugmentWide), Fréchet distance 100 against 95 (Crop+flip).")
+    assert lines[2].startswith("A higher accuracy is better, and so is a lower distance")
+    rows = {row["Outputs"]: row for row in score_sections(changed)[0].table.rows}
+    assert rows["The reference, copied"]["fd_dinov2"] == "too few images"
+    assert rows["Crop+flip"]["fd_dinov2"].value == 95
+
+
+def test_too_few_references_give_no_figures_and_no_winner(metrics):
+    changed = with_scores(metrics, [0.6, 0.62, 0.58, 0.6])
+    changed["unseen"]["references"] = 9
+    assert verdict(changed)[0].startswith("9 references are too few")
+    assert "%" not in " ".join(verdict(changed))
+    assert score_sections(changed)[0].table.marked == []
+
+
+@pytest.mark.parametrize(
+    ("test_images", "accuracies", "said"),
+    [
+        (200, [0.6, 0.61, 0.62], "helped a fine-tuned classifier: +11.0 points"),
+        (200, [0.49, 0.5, 0.51], "made no clear difference"),
+        (200, [0.4, 0.5, 0.7], "200 test images and 3 seeds are too few"),
+        (8, [0.75, 0.75, 0.75], "8 test images and 3 seeds are too few"),
+    ],
+)
+def test_a_classifier_is_quoted_only_if_its_test_can_tell(metrics, test_images, accuracies, said):
+    metrics["classifier"]["test_images"] = test_images
+    for name, row in metrics["classifier"]["conditions"].items():
+        row["accuracies"] = accuracies if name == "generated" else [0.5] * 3
+    assert said in verdict(metrics)[-2]
+    assert (score_sections(metrics)[-1].table is None) == (test_images == 8)
 
 
 def test_the_advice_names_inversion_where_no_radius_could_keep_the_class(metrics):
@@ -76,9 +120,9 @@ def test_after_the_champion_is_deleted_the_best_comparable_version_has_the_alias
     client.create_registered_model("m")
     parent = client.create_run(client.create_experiment("e", tmp_path.as_uri())).info.run_id
     store = SimpleNamespace(fetch=lambda _: tmp_path)
-    tracker = SimpleNamespace(
-        client=client, store=store, parent=parent, tags={"hae.data_digest": "d"}, log_numbers=print
-    )
+    tracker = SimpleNamespace(client=client, store=store, parent=parent, experiment="1", data=None)
+    tracker.tags = {"hae.data_digest": "d"}
+    tracker.log_numbers = tracker.describe = print
     monkeypatch.setattr(registry, "_log_model", lambda *_: SimpleNamespace(model_uri=str(tmp_path)))
     monkeypatch.setattr(
         mlflow, "register_model", lambda uri, name, tags: client.create_model_version(name, uri, tags=tags)
@@ -88,7 +132,9 @@ def test_after_the_champion_is_deleted_the_best_comparable_version_has_the_alias
         metrics["validation"]["scores"]["warp"] |= {"retention_dinov2": 1, "diversity_resnet18": diversity}
         for file in ("metrics.json", "report.html"):
             (tmp_path / file).write_text(json.dumps(metrics))
-        registry.register(tracker, "m", SimpleNamespace(files={"model/weights": str(diversity)}))
+        registry.register(
+            tracker, "m", Artifact(Attempt.begin("report", "", 1), {"model/weights": str(diversity)}, {}, {})
+        )
         return int(client.get_registered_model("m").aliases["champion"])
 
     assert [champion_after(0.2), champion_after(0.3)] == [1, 2]
@@ -110,6 +156,29 @@ def test_in_a_browser_the_verdict_is_on_the_first_screen(built, page, width, hei
     page.set_viewport_size({"width": width, "height": height})
     page.goto((built.folder("report") / "report.html").as_uri())
     box = page.locator("#verdict").bounding_box()
-    assert box["y"] + box["height"] < height and "best baseline" in page.locator("#verdict").inner_text()
+    assert box["y"] + box["height"] < height
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.locator(".scroll").first.evaluate("table => table.scrollWidth <= table.clientWidth")
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_in_a_browser_links_unfold_sections_and_pictures_are_large_enough(built, page, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    page.goto((built.folder("report") / "report.html").as_uri())
+    assert page.locator(".gallery img").first.bounding_box()["width"] >= 112
+    for title in ("geodesic: radius against step", "Training: hae"):
+        page.get_by_role("link", name=title).click()
+        section = page.locator("details", has_text=title)
+        assert section.get_attribute("open") is not None
+        assert section.locator(".sheet").first.evaluate("sheet => sheet.width / sheet.naturalWidth") > 0.6
+    assert section.locator(".sheet").bounding_box()["height"] >= 2 * 80  # Its two rows of images.
+    inches = NARROW if width < 700 else WIDE
+    assert section.locator(".plot").evaluate("plot => plot.naturalWidth") == inches * (
+        NARROW_DPI if width < 700 else 130
+    )
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_a_title_names_the_data_as_text_and_the_date():
+    page = titled("<title>Report</title><h1>Report</h1>", "photos/<b>/", datetime(2026, 3, 4, 12)).decode()
+    assert page.count("&lt;b&gt;, 2026-03-04") == 2

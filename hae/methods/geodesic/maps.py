@@ -12,7 +12,8 @@ from matplotlib.patches import Circle
 from torch import Tensor
 
 from hae import ball
-from hae.figures.canvas import plot_png
+from hae.figures.canvas import as_plot
+from hae.figures.sections import Plot
 from hae.seeding import stream
 
 import geoopt  # isort: skip  # Only after hae.ball, which imports it without TorchScript.
@@ -66,7 +67,7 @@ def layout(distances: Tensor, on_disk: bool, seed: int) -> np.ndarray:
     return x.detach().numpy()
 
 
-def maps_png(codes: Tensor, w_plus: Tensor, labels: Tensor, names: Sequence[str], hyperbolic: bool, seed: int) -> bytes:
+def maps_plot(codes: Tensor, w_plus: Tensor, labels: Tensor, names: Sequence[str], hyperbolic: bool, seed: int) -> Plot:
     """One colour for each of up to 20 classes."""
     z, w = codes.double(), w_plus.flatten(1).double()
     between_codes = ball.distances(z) if hyperbolic else torch.cdist(z, z)
@@ -85,9 +86,9 @@ def maps_png(codes: Tensor, w_plus: Tensor, labels: Tensor, names: Sequence[str]
         axes.set_aspect("equal")
         axes.set_axis_off()
     legend = figure.legend(
-        dots, [name[:24] for name in names], loc="outside right center", frameon=False, markerscale=2
+        dots, [name[:24] for name in names], loc="outside lower center", ncols=2, frameon=False, markerscale=2
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
     with warnings.catch_warnings(action="ignore"):  # A class's name may need letters that the font lacks.
-        return plot_png(figure)
+        return as_plot(figure)

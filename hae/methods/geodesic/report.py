@@ -22,7 +22,7 @@ def _maps(method: Geodesic, data: Dataset, each: int, seed: int) -> list[Section
     """The UMAP figure, where it is asked for and its optional package is installed."""
     if not each or not find_spec("umap"):
         return []
-    from hae.methods.geodesic.maps import maps_png
+    from hae.methods.geodesic.maps import maps_plot
 
     names = data.scored("unseen")[:CLASSES_MAPPED]
     rows = [data.rows[name][:each] for name in names]
@@ -31,7 +31,7 @@ def _maps(method: Geodesic, data: Dataset, each: int, seed: int) -> list[Section
         "maps of the codes",
         "UMAP of unseen classes' images (Figs. 9, 13, 15 and 16). It keeps neighbours together. A point's distance "
         "from the disk's centre is UMAP's choice, and not the code's radius.",
-        plot=maps_png(method.points(pixels), method.invert(pixels), labels, names, method.hyperbolic, seed),
+        plot=maps_plot(method.points(pixels), method.invert(pixels), labels, names, method.hyperbolic, seed),
     )
     return [section]
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from hae.edits.fields import Field, Layer, apply_field
 from hae.edits import fields
+from hae.edits.fields import Field, Layer, apply_field
 from hae.seeding import stream
 
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from hae import ball
-from hae.figures.canvas import GREY, panels, plot_png
+from hae.figures.canvas import GREY, as_plot, panels
+from hae.figures.sections import Plot
 from hae.methods.geodesic.survey.measures import linear_step
 
 
-def steps_plot(surveys: Mapping[str, Mapping[str, Any]]) -> bytes:
+def steps_plot(surveys: Mapping[str, Mapping[str, Any]]) -> Plot:
     figure, (across, along) = panels(2, 3.8)
     for label, survey in surveys.items():
         radii = np.array([row["radius"] for row in survey["steps"]])
@@ -24,11 +25,11 @@ def steps_plot(surveys: Mapping[str, Mapping[str, Any]]) -> bytes:
     along.autoscale()
     across.set_ylabel("image change per unit step")
     across.legend(frameon=False)
-    return plot_png(figure)
+    return as_plot(figure)
 
 
-def radii_plot(radii: list[float]) -> bytes:
+def radii_plot(radii: list[float]) -> Plot:
     figure, (axes,) = panels(1, 2.0)
     axes.hist(radii, np.linspace(0, ball.BOUNDARY + 0.01, 63))
     axes.set(xlabel="radius of an image's code", ylabel="images")
-    return plot_png(figure)
+    return as_plot(figure)

@@ -45,16 +45,17 @@ import io
 import torch
 from PIL import Image
 from hae import ball
-from hae.methods.geodesic.maps import layout, maps_png
+from hae.methods.geodesic.maps import layout, maps_plot
 torch.manual_seed(0)
 labels = torch.arange(8).repeat(10)
 z = ball.rescale(torch.eye(8)[labels] + 0.01 * torch.randn(80, 8), 6).double()
 points = torch.from_numpy(layout(ball.distance(z[:, None], z).fill_diagonal_(0), True, 0))
 nearest = ball.distance(points[:, None], points).fill_diagonal_(torch.inf).argmin(1)
 print(bool(points.norm(dim=1).max() < 1), torch.equal(labels[nearest], labels))
-figure = Image.open(io.BytesIO(maps_png(z, z[:, None], labels, ["$\\\\no$", "_b", *"cdefgh"], True, 0))).convert("RGB")
-for left in (0, 0.45):  # Each panel without the legend, with dots in the colours of the classes that are not grey.
-    panel = figure.crop((left * figure.width, 0, (left + 0.42) * figure.width, figure.height))
+figure = Image.open(io.BytesIO(maps_plot(z, z[:, None], labels, ["$\\\\no$", "_b", *"cdefgh"], True, 0).wide))
+figure = figure.convert("RGB")
+for left in (0, 0.5):  # Each panel without the legend, with dots in the colours of the classes that are not grey.
+    panel = figure.crop((left * figure.width, 0, (left + 0.5) * figure.width, 0.7 * figure.height))
     dots = [colour for count, colour in panel.getcolors(1 << 24) if count > 10 and max(colour) - min(colour) > 40]
     print(len(dots) >= 6)
 """
