@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +21,16 @@ from pipeline.cli.startup import check_request, check_writable, gather_weights, 
 from pipeline.cluster.lease import Interrupted, Lease
 from pipeline.graph import stages_for
 from pipeline.inputs.data import read_source
+from pipeline.pages.titles import titled
 from pipeline.store.artifacts import Store, digest_of, timestamp
 from pipeline.store.backends import Folder
 from pipeline.tracking.server import open_experiment, usable, viewer
 from sweeps.axes import Studied, focused_on
 from sweeps.edits import OptionLists
-from sweeps.execution.sweep import Sweep
+from sweeps.execution.sweep import Sweep, todays_recipe
 from sweeps.options import Request
 from sweeps.results.dashboards import MlflowStudy, trials_parquet
-from sweeps.results.findings import Findings, page
+from sweeps.results.findings import BEST_SETTINGS, Findings, page
 from sweeps.studies import ablation, ablation_parts, augmentation, benchmark, geometry, grid, losses, sampling
 
 log = logging.getLogger(__name__)
@@ -68,7 +70,7 @@ def studies(recipe: Recipe, model: Recipe) -> dict[str, Study]:
         "grid": Study(grid.run, stages_for("metrics", recipe), grid.networks, tunes=True, one_method=False),
         "sampling": Study(
             sampling.run,
-            stages_for("metrics", sampling.recipe_of_baselines(recipe, model)),
+            stages_for("metrics", todays_recipe(recipe, model)),
             lambda _, config: config.axes(recipe, "sampling"),
             gpus=0.25,
             tunes=True,
@@ -117,7 +119,7 @@ def _which_method(request: Request, recipe: Recipe) -> str:
     return f"The method studied is {recipe.generate.method}, {reason}."
 
 
-def _run_study(study: Study, sweep: Sweep, config: Any, settings: dict[str, Any], lead: list[str]) -> None:
+def _run_study(study: Study, sweep: Sweep, config: Any, settings: dict[str, Any], closing: list[str]) -> None:
     out = sweep.options.out
     folder = sweep.folder
     try:
@@ -125,18 +127,21 @@ def _run_study(study: Study, sweep: Sweep, config: Any, settings: dict[str, Any]
     except BaseException as error:
         sweep.mlflow.close("KILLED" if isinstance(error, Interrupted | KeyboardInterrupt) else "FAILED")
         raise
-    findings = replace(findings, summary=[*lead, *findings.summary])
+    findings = replace(findings, summary=[*findings.summary, *closing])
     results = list(sweep.results.values())
     files = findings.files | {
         "trials.parquet": trials_parquet(results),
-        "report.html": page(sweep.study, findings, results, settings),
+        "report.html": titled(page(sweep.study, findings, results, settings), sweep.options.data, datetime.now()),
     }
     for name, data in files.items():
         out.write(f"{folder}/{name}", data)
+    if BEST_SETTINGS not in files:  # An earlier run's would pass for this one's.
+        for name in out.listing(f"{folder}/{BEST_SETTINGS}"):
+            out.delete(name)
     for name in out.listing(f"{folder}/tensorboard/"):  # Trials of other settings would mix with these.
         if name.split("/")[-2] not in sweep.results:
             out.delete(name)
-    sweep.mlflow.close("FINISHED", results, files)
+    sweep.mlflow.close("FINISHED", results, files, findings)
 
     place = f"{out.uri}/{folder}"
     log.info("\n%s\n", "\n".join(findings.summary))
@@ -207,7 +212,7 @@ def run_studies(request: Request, display: Display) -> None:
                 started=started,
                 redone=redone,
             )
-            lead = [_which_method(request, recipe)] if study.one_method else []
-            for line in lead:
+            closing = [_which_method(request, recipe)] if study.one_method else []
+            for line in closing:
                 log.info("%s: %s", name, line)
-            _run_study(study, sweep, config, shown, lead)
+            _run_study(study, sweep, config, shown, closing)

@@ -15,6 +15,8 @@ from pipeline.execution.keys import stage_key, stage_settings, unpinned_key
 from pipeline.store.artifacts import Artifact, Store, digest_of
 from pipeline.store.checkpoints import Checkpoint, list_checkpoints, newest_valid
 
+CHANGES_NAMED = 4
+
 log = logging.getLogger(__name__)
 
 
@@ -22,6 +24,10 @@ def warn_if_outdated(artifact: Artifact) -> None:
     if artifact.facts["source"] != code_version():
         message = "some stages were built by another version of the code, and are reused: --redo STAGE builds one again"
         log.warning(message, extra={"once": True})
+
+
+def _sections(settings: Mapping[str, Any]) -> set[str]:
+    return {name.partition(".")[0] for name in settings if "." in name}
 
 
 @dataclass(frozen=True)
@@ -87,14 +93,25 @@ class Plan:
             return "--redo names it"
         nearest = min(map(self._changes_from, self.store.history(self.stage.name)), key=len, default=["never built"])
         damaged = self.store.next_number(self.stage.name, self.key) > 1
-        return "its stored result is damaged" if damaged else "; ".join(nearest) or "this release builds it differently"
+        if damaged:
+            return "its stored result is damaged"
+        if len(nearest) > CHANGES_NAMED:
+            nearest = [*nearest[:CHANGES_NAMED], f"and {len(nearest) - CHANGES_NAMED} more"]
+        return "; ".join(nearest) or "this release builds it differently"
 
     def _changes_from(self, artifact: Artifact) -> list[str]:
         name = self.stage.name
         before = legacy.pinned_settings(name, artifact.facts["settings"])
         now = legacy.pinned_settings(name, stage_settings(self.stage, self.recipe))
-        changes = []
+        # Another set of methods brings or drops whole sections, in which the user has changed nothing.
+        added = _sections(now) - _sections(before)
+        dropped = _sections(before) - _sections(now)
+        changes = [f"it now covers {', '.join(sorted(added))}"] if added else []
+        if dropped:
+            changes.append(f"it no longer covers {', '.join(sorted(dropped))}")
         for setting in now | before:
+            if setting.partition(".")[0] in added | dropped:
+                continue
             was = before.get(setting, legacy.OLD_VALUES.get(setting))
             wanted = now.get(setting, legacy.OLD_VALUES.get(setting))
             if was != wanted:

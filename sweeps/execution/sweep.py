@@ -19,6 +19,7 @@ from pipeline.execution.job import Source, StoreJob
 from pipeline.execution.keys import stage_settings
 from pipeline.execution.scheduler import Scheduler
 from pipeline.graph import EVERY_STAGE, STAGES, stages_for
+from pipeline.stages.metrics import read_scores
 from pipeline.store.artifacts import Artifact, digest_of
 from pipeline.store.backends import open_storage
 from pipeline.store.record import Progress
@@ -33,6 +34,11 @@ log = logging.getLogger(__name__)
 
 def _build_id(stage: Stage, recipe: Recipe, source: Source) -> str:
     return digest_of([stage.name, stage_settings(stage, recipe), source.digest, source.roles])
+
+
+def todays_recipe(studied: Recipe, model: Recipe) -> Recipe:
+    """The recipe whose scores a study must beat: the user's own, unless that lacks the studied method."""
+    return model if studied.generate.method in model.trained else studied
 
 
 @dataclass
@@ -115,6 +121,12 @@ class Sweep:
         given = {name: shared[name] for name in method.shared}
         built = self.build([STAGES[name].under(recipe) for name in method.own], recipe, given, data)
         return {name: built[name] for name in method.inputs}
+
+    def build_today(self) -> tuple[Recipe, dict[str, Artifact], dict]:
+        """Today's recipe, its stages, and its scores. The store has them already if the pipeline has run."""
+        recipe = todays_recipe(self.recipe, self.model)
+        built = self.build(stages_for("metrics", recipe), recipe)
+        return recipe, built, read_scores(self.lease.store.fetch(built["metrics"]))
 
     def whole_model(self, studied: Recipe) -> Recipe:
         """A recipe that the study chose, with the model's other methods and its default one."""

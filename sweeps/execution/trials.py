@@ -144,14 +144,17 @@ def carry_out(trial: Trial, report: Callable[[int, Mapping[str, float]], None]) 
     store = trial.job.store
     started = time.monotonic()
     reached = 0
+    earlier_seconds = 0.0
     for reached, artifact in trial.stored():
+        earlier_seconds = artifact.facts["seconds"]
         report(reached, _read(store, artifact)["values"])
     if reached == trial.rungs or (reached and store.storage.read(trial.stop_mark) is not None):
         return
 
     def reach(rung: int, outcome: Outcome) -> None:
         if rung > reached:
-            report(rung, _read(store, trial.save(rung, outcome, time.monotonic() - started))["values"])
+            saved = trial.save(rung, outcome, earlier_seconds + time.monotonic() - started)
+            report(rung, _read(store, saved)["values"])
 
     reach(trial.rungs, trial.work(trial, reach))
 
@@ -166,6 +169,7 @@ class Result:
     curve: list[dict[str, float]] = field(default_factory=list)
     artifact: Artifact | None = None
     error: str | None = None
+    seconds: float = 0.0
 
     @classmethod
     def read(cls, trial: Trial) -> "Result | None":
@@ -177,7 +181,7 @@ class Result:
         history = {rung: outcome["values"] for rung, outcome in outcomes.items()}
         last = max(stored)
         state: State = "finished" if last == trial.rungs else "stopped"
-        return cls(trial, state, history, outcomes[last]["curve"], stored[last])
+        return cls(trial, state, history, outcomes[last]["curve"], stored[last], seconds=stored[last].facts["seconds"])
 
     @property
     def params(self) -> Params:

@@ -74,8 +74,9 @@ class _Watcher(tune.Callback):
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         ours = self._trial(trial)
-        if failure := trial.last_result.get("failure"):
-            self.ended(Result(ours, "failed", error=failure))
+        failure = trial.last_result.get("failure")
+        if failure:
+            self.ended(Result(ours, "failed", error=failure, seconds=trial.last_result.get("time_total_s", 0.0)))
         elif not self.lease.stopping.is_set():
             if not Result.read(ours):
                 ours.job.store.storage.write(ours.stop_mark, b"")

@@ -2,9 +2,10 @@
 
 import io
 import logging
+import re
 import tempfile
-import time
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 
 import mlflow
@@ -17,9 +18,15 @@ from PIL import Image
 from hae.errors import one_line
 from pipeline.execution.code import code_version
 from pipeline.store.backends import Storage
-from pipeline.tracking.runs import PARENT
-from pipeline.tracking.server import MLFLOW_FAILURES
+from pipeline.tracking.runs import DESCRIPTION, PARENT, milliseconds
+from pipeline.tracking.server import MLFLOW_FAILURES, run_page
 from sweeps.execution.trials import Params, Result
+from sweeps.results.findings import Findings
+
+CHOSEN = "hae.chosen"
+STATUSES = {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}
+LONGEST_TAG = 5000
+MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]<>&]")
 
 log = logging.getLogger(__name__)
 
@@ -58,21 +65,47 @@ class MlflowStudy:
             return
         if key not in self.children:
             tags = self.tags | {PARENT: self.parent, "hae.trial": key}
-            self.children[key] = self.client.create_run(self.experiment, None, tags, result.label).info.run_id
-        run, now = self.children[key], int(time.time() * 1000)
-        metrics = [Metric(name, v, now, rung) for rung, values in result.history.items() for name, v in values.items()]
+            # A trial is recorded only once it has ended, perhaps by a later command.
+            ended = result.artifact.attempt.begun_at if result.artifact else datetime.now()
+            started = milliseconds(ended, -result.seconds)
+            self.children[key] = self.client.create_run(self.experiment, started, tags, result.label).info.run_id
+        run = self.children[key]
+        end = self.client.get_run(run).info.start_time + round(1000 * result.seconds)
+        metrics = [Metric(name, v, end, rung) for rung, values in result.history.items() for name, v in values.items()]
         params = [Param(name, str(value)) for name, value in result.params.items()]
         self.client.log_batch(run, metrics, params)
         if result.artifact:
             self.client.log_artifact(run, str(result.picture()))
-        self.client.set_terminated(run, {"finished": "FINISHED", "stopped": "KILLED", "failed": "FAILED"}[result.state])
+        self.client.set_terminated(run, STATUSES[result.state], end)
         self.client.set_tag(run, "hae.outcome", outcome)
         self.recorded[key] = outcome
 
-    def close(self, status: str, results: Sequence[Result] = (), files: dict[str, bytes] | None = None) -> None:
+    def _conclude(self, findings: Findings) -> None:
+        """Describe the parent run, and move the tag to the trial that is chosen now."""
+        for run in self.client.search_runs(
+            [self.experiment], f"tags.`{PARENT}` = '{self.parent}' and tags.`{CHOSEN}` = 'true'"
+        ):
+            self.client.delete_tag(run.info.run_id, CHOSEN)
+        links = [f"[The report]({run_page(self.experiment, self.parent, 'artifacts/report.html')}), with the samples"]
+        if findings.chosen:
+            chosen = self.children[findings.chosen.trial.key]
+            self.client.set_tag(chosen, CHOSEN, "true")
+            links.append(f"[The chosen trial]({run_page(self.experiment, chosen)})")
+        lines = [*links, *(MARKDOWN_SIGNS.sub(r"\\\g<0>", line) for line in findings.summary)]
+        self.client.set_tag(self.parent, DESCRIPTION, "\n".join(f"- {line}" for line in lines)[:LONGEST_TAG])
+
+    def close(
+        self,
+        status: str,
+        results: Sequence[Result] = (),
+        files: dict[str, bytes] | None = None,
+        findings: Findings | None = None,
+    ) -> None:
         try:
             for result in results:
                 self._add(result)
+            if findings:
+                self._conclude(findings)
             with tempfile.TemporaryDirectory() as scratch:
                 for name, data in (files or {}).items():
                     Path(scratch, name).write_bytes(data)

@@ -12,14 +12,17 @@ from hae.intervals import Estimate, mean_of
 from hae.recipes.recipe import Recipe
 from sweeps.execution.trials import Result
 
+BEST_SETTINGS = "best.yaml"
+
 
 @dataclass(frozen=True)
 class Findings:
-    """`summary` is printed, and leads the page. `files` go into the study's folder."""
+    """`summary` is printed, and leads the page. `files` go into the study's folder. MLflow tags the `chosen` trial."""
 
     summary: list[str]
     sections: list[Section]
     files: dict[str, bytes] = field(default_factory=dict)
+    chosen: Result | None = None
 
 
 def estimate(values: Mapping[str, float], name: str) -> Estimate:
@@ -53,7 +56,7 @@ def recipe_yaml(recipe: Recipe) -> bytes:
     return (note + yaml.safe_dump(asdict(recipe), sort_keys=False, default_flow_style=None)).encode()
 
 
-def page(study: str, findings: Findings, results: Sequence[Result], settings: Mapping[str, object]) -> bytes:
+def page(study: str, findings: Findings, results: Sequence[Result], settings: Mapping[str, object]) -> str:
     shown = {"title": f"HAE: the {study} study", "summary": findings.summary, "sections": findings.sections}
     template = Path(__file__).with_name("findings.html.jinja")
-    return render(template, **shown, results=results, settings=settings).encode(errors="replace")
+    return render(template, **shown, results=results, settings=settings)

@@ -28,13 +28,16 @@ from sweeps.edits import LIST_NAMES, SHORT_LISTS, Aim, EditGrid, edits_of, with_
 from sweeps.execution.measuring import flat_scores, model_of, trace, with_trained
 from sweeps.execution.trials import Outcome, Params, Result, Search, Trial, finished
 from sweeps.results import plots
-from sweeps.results.findings import Findings, estimates, recipe_yaml
+from sweeps.results.findings import BEST_SETTINGS, Findings, estimates, recipe_yaml
 from sweeps.results.front import point, recommend, variety_at
+from sweeps.results.recommendation import Recommendation, advice, nothing_recommended, usable
 from sweeps.space import Space, warn_of_unread_ranges
-from sweeps.studies.sampling import advice, in_short, unseen_section
+from sweeps.studies.sampling import in_short
 
 if TYPE_CHECKING:
     from sweeps.execution.sweep import Sweep
+
+OTHERS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -170,17 +173,13 @@ def run(sweep: "Sweep", config: LossesConfig) -> Findings:
     job = sweep.job(recipe, {name: built[name] for name in method.shared}, method.networks)
     results = [result for result in _search(sweep, job, config, space) if result.values]
     results.sort(key=lambda result: (result.values["steps"], result.values["score"]), reverse=True)
-    best = finished(results)[0]
+    best = next(iter(usable(finished(results), names)), None)
     varied_options = list(config.scored_axes(recipe)) or ["strength"]
 
     def edit(result: Result) -> Params:
         points = [point(row, names) for row in result.curve]
         chosen_row = result.curve[recommend(points, aim.given(points[0][0]))]
         return {name: chosen_row[name] for name in varied_options}
-
-    # A calibrated model stores no strength: its own calibration finds one for the recipe's `keep`.
-    chosen = sweep.whole_model(with_edit(best.trial.job.config, {} if method.calibrated else edit(best)))
-    unseen = sweep.register(chosen)["unseen"]
 
     def row(result: Result) -> dict[str, Cell]:
         remark = " (the recipe's own)" if result.trial.job.config == recipe else ""
@@ -193,34 +192,43 @@ def run(sweep: "Sweep", config: LossesConfig) -> Findings:
             **estimates(result.values, [names["retention"], names["diversity"]]),
         }
 
-    summary = [
-        f"Best: {best.label}, with a score of {best.values['score']:.3f}.",
-        f"Its edit is {in_words(edit(best))}. "
-        + advice(best.values, names, aim.given(best.curve[0][names["retention"]])),
-        sweep.kept_methods(),
+    def samples(shown: list[Result]) -> dict[str, bytes]:
+        return {result.label: result.picture().read_bytes() for result in shown}
+
+    scattered = [result.params | result.values | {"state": result.state} for result in results]
+    others = [result for result in finished(results) if result is not best]
+    sections = [
+        Section(
+            "Trials",
+            f"The score is the diversity on the validation classes where retention falls to {aim}, over "
+            f"{len(results[0].curve)} {'strengths' if method.calibrated else 'edits'}. A negative score is the "
+            "retention that was missing. An empty cell is a setting that the trial did not read. "
+            "The best of many noisy scores is too high: trust the unseen classes'.",
+            Table(list(map(row, results)), [results.index(best)] if best else []),
+            plots.by_setting(scattered, space.ranges) if space.ranges else None,
+        )
     ]
-    if method.calibrated:
-        summary.append(f"It is calibrated, and its keep stays {recipe.generate.keep:g}.")
+    if others:
+        sections.append(Section("Samples of other leading trials", sheets=samples(others[:OTHERS_SHOWN])))
+    if best is None:
+        return Findings(nothing_recommended(method.name, finished(results), names), sections)
+
+    # A calibrated model stores no strength: its own calibration finds one for the recipe's `keep`.
+    chosen = sweep.whole_model(with_edit(best.trial.job.config, {} if method.calibrated else edit(best)))
+    today, _, scores = sweep.build_today()
+    unseen = flat_scores(sweep.register(chosen)["unseen"]["scores"][method.name])
+    setting = f"{best.label}, with {chosen.generate.edit(method.name)}"
+    recommendation = Recommendation(method.name, setting, today, scores["unseen"], unseen)
+    summary = [
+        *recommendation.summary(),
+        f"Its trial scores {best.values['score']:.3f}, at {in_words(edit(best))}. "
+        + advice(best.values, names, aim.given(best.curve[0][names["retention"]])),
+    ]
     summary += [
         f"The recipe's own weights score {result.values['score']:.3f} after {result.values['steps']} steps."
         for result in results
         if result.trial.job.config == recipe and result is not best
     ]
-    scattered = [result.params | result.values | {"state": result.state} for result in results]
-    sections = [
-        Section(
-            "Trials",
-            f"The score is the diversity on the validation classes where retention falls to {aim}, over "
-            f"{len(best.curve)} {'strengths' if method.calibrated else 'edits'}. A negative score is the retention "
-            "that was missing. An empty cell is a setting that the trial did not read. "
-            "The best of many noisy scores is too high: trust the unseen classes' below.",
-            Table(list(map(row, results)), [0]),
-            plots.by_setting(scattered, space.ranges) if space.ranges else None,
-        ),
-        unseen_section({"The best trial": flat_scores(unseen["scores"][method.name])}, unseen, names),
-        Section(
-            "Samples of the best trials",
-            sheets={result.label: result.picture().read_bytes() for result in finished(results)[:4]},
-        ),
-    ]
-    return Findings(summary, sections, {"best.yaml": recipe_yaml(chosen)})
+    summary.append(sweep.kept_methods())
+    sections = [Section("The chosen trial", sheets=samples([best])), recommendation.section(), *sections]
+    return Findings(summary, sections, {BEST_SETTINGS: recipe_yaml(chosen)}, best)

@@ -1,6 +1,6 @@
 """`sampling`: the values of a method's options, on one trained model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,15 +10,15 @@ from hae.figures.tables import heading
 from hae.metrics.baselines import BASELINES
 from hae.recipes.recipe import Recipe
 from pipeline.execution.job import StoreJob
-from pipeline.graph import stages_for
-from pipeline.stages.metrics import read_scores
+from pipeline.pages.comparison import is_comparable
 from sweeps.axes import Studied
 from sweeps.edits import Aim, EditGrid, edits_of, with_edit
 from sweeps.execution.measuring import flat_scores, measure, model_of
 from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
 from sweeps.results import plots
-from sweeps.results.findings import Findings, estimate, estimates, recipe_yaml
+from sweeps.results.findings import BEST_SETTINGS, Findings, estimate, estimates, recipe_yaml
 from sweeps.results.front import front, point, recommend
+from sweeps.results.recommendation import Recommendation, advice, nothing_recommended, usable
 
 if TYPE_CHECKING:
     from sweeps.execution.sweep import Sweep
@@ -45,64 +45,37 @@ def trial_of(job: StoreJob, options: Params, role: str) -> Trial:
     return Trial("sampling", options, edited, _work, {"role": role}, Studied(job.config).sections)
 
 
-def recipe_of_baselines(studied: Recipe, model: Recipe) -> Recipe:
-    """The recipe whose `metrics` stage is read: the model's own where it fits, as the store may have that already."""
-    return model if model.generate.method == studied.generate.method else studied
-
-
 def in_short(options: Params) -> str:
     return " / ".join(map(value_in_words, options.values()))
-
-
-def advice(values: Mapping[str, float], names: Mapping[str, str], retention: float) -> str:
-    """A sentence on the chosen edit's validation scores."""
-    kept, variety = point(values, names)
-    if kept < retention:
-        return f"No edit reaches a validation retention of {retention:g}. This comes nearest, at {kept:.3f}."
-    return (
-        f"Of the edits with a retention of {retention:g} or more on the validation classes, it is the most diverse: "
-        f"retention {kept:.3f}, diversity {variety:.3f}."
-    )
-
-
-def unseen_section(first: dict[str, dict[str, float]], scores: dict[str, Any], names: Mapping[str, str]) -> Section:
-    """The `first` rows, and then the baselines of the `metrics` stage's `scores` for the unseen classes."""
-    rows = first | {BASELINES[name]: flat_scores(s) for name, s in scores["scores"].items() if name in BASELINES}
-    table: list[dict[str, Cell]] = [
-        {"Outputs": label, **estimates(values, list(names.values())), "Images": str(values["images"])}
-        for label, values in rows.items()
-    ]
-    sizes = (
-        f"{scores['classes']} classes, {scores['references']} references and {scores['real_images']} other real images"
-    )
-    return Section("On the unseen classes", f"These took no part in the choice: {sizes}.", Table(table, [0]))
 
 
 def _overview(
     recipe: Recipe,
     axes: dict[str, tuple[Any, ...]],
     results: list[Result],
-    best: Result,
-    baselines: dict[str, dict[str, float]],
+    best: Result | None,
+    scores: dict[str, Any],
 ) -> Section:
     shown = [recipe.metrics.names[kind] for kind in ("retention", "diversity", "frechet")]
     sizes = (
         "On {classes} validation classes: {images} outputs of {references} references, against {real_images} real "
-        "images. ".format(**best.values)
+        "images. ".format(**results[0].values)
     )
     title = " against ".join(axes).capitalize()
     if len(axes) > 2 or any(isinstance(value, str) for values in axes.values() for value in values):
         return Section(title, sizes)
     if len(axes) == 2:
         cells = {tuple(result.params.values()): result.values for result in results}
-        plot = plots.heat_maps(axes, cells, shown, tuple(best.params.values()))
-        return Section(title, sizes + "Darker is better, and the frame marks the recommendation.", plot=plot)
+        plot = plots.heat_maps(axes, cells, shown, tuple(best.params.values()) if best else None)
+        legend = "Darker is better, and the frame marks the chosen edit." if best else "Darker is better."
+        return Section(title, sizes + legend, plot=plot)
     (option,) = axes
     ordered = sorted(results, key=lambda result: result.params[option])
+    baselines = [source for source in scores if source in BASELINES]
     panels = {
         heading(name): (
             {result.params[option]: estimate(result.values, name) for result in ordered},
-            {label: values[name] for label, values in baselines.items()},
+            {BASELINES[source]: scores[source][name] for source in baselines if is_comparable(scores, source, name)},
         )
         for name in shown
     }
@@ -111,61 +84,68 @@ def _overview(
     return Section(f"By {option}", sizes, plot=plots.along(option, panels))
 
 
+def _grids(results: list[Result], names: dict[str, str]) -> dict[str, bytes]:
+    caption = "{}: validation retention {:.3f}, diversity {:.3f}".format
+    return {caption(result.label, *point(result.values, names)): result.picture().read_bytes() for result in results}
+
+
+def _every_edit(
+    results: list[Result], best: Result | None, scores: dict[str, Any], names: dict[str, str], retention: float
+) -> list[Section]:
+    """The trade-off with the samples of its front, and then all the rest. The chosen edit's samples are elsewhere."""
+    points = [point(result.values, names) for result in results]
+    labelled = {in_short(result.params): at for result, at in zip(results, points, strict=True)}
+    levels = {BASELINES[source]: point(values, names) for source, values in scores.items() if source in BASELINES}
+    on_front = [results[place] for place in front(points)]
+    rows: list[dict[str, Cell]] = [{"Edit": r.label, **estimates(r.values, list(names.values()))} for r in results]
+    return [
+        Section(
+            "Retention against diversity",
+            f"The line joins the edits that no other beats on both, labelled {' / '.join(results[0].params)}. "
+            "Their samples follow.",
+            plot=plots.trade_off(labelled, in_short(best.params) if best else None, levels, names, retention),
+            sheets=_grids([result for result in on_front if result is not best], names),
+        ),
+        Section(
+            "Every edit's validation scores, and the other samples",
+            table=Table(rows, [results.index(best)] if best else []),
+            sheets=_grids([result for result in results if result not in on_front and result is not best], names),
+            folded=True,
+        ),
+    ]
+
+
 def run(sweep: "Sweep", config: SamplingConfig) -> Findings:
     recipe = sweep.recipe
     method = Studied(recipe)
     names = recipe.metrics.names
-    scored = recipe_of_baselines(recipe, sweep.model)
-    built = sweep.build(stages_for("metrics", scored), scored)
-    scores = read_scores(sweep.lease.store.fetch(built["metrics"]))
-    baselines = {BASELINES[name]: row for name, row in scores["validation"]["scores"].items() if name in BASELINES}
-    retention = Aim.of(config.retention, recipe.generate).given(baselines[BASELINES["copy"]][names["retention"]])
+    today, built, scores = sweep.build_today()
+    validation = scores["validation"]["scores"]
+    retention = Aim.of(config.retention, recipe.generate).given(validation["copy"][names["retention"]])
 
     job = sweep.job(recipe, {name: built[name] for name in method.inputs}, recipe.metrics.networks)
     axes = config.axes(recipe, "sampling")
     trials = [trial_of(job, edit.options, "validation") for edit in edits_of(method.name, axes)]
     results = finished(sweep.run(trials, list(names.values())))
-    points = [point(result.values, names) for result in results]
-    best = results[recommend(points, retention)]
-    chosen = with_edit(recipe, best.params)
-
-    before = flat_scores(scores["unseen"]["scores"][method.name])
-    after = before
-    if sweep.apply:
-        after = flat_scores(sweep.register(sweep.whole_model(chosen))["unseen"]["scores"][method.name])
-    elif chosen != recipe:
-        after = sweep.run([trial_of(job, best.params, "unseen")], None)[0].values
-    unseen = {f"Recommended: {best.label}": after, f"The recipe's own: {recipe.generate.edit()}": before}
-
-    labelled = {in_short(result.params): at for result, at in zip(results, points, strict=True)}
-    levels = {label: point(values, names) for label, values in baselines.items()}
-    on_front = front(points)
-
-    def grids(places: list[int]) -> dict[str, bytes]:
-        caption = "{}: retention {:.3f}, diversity {:.3f}".format
-        return {caption(results[p].label, *points[p]): results[p].picture().read_bytes() for p in places}
-
-    every: list[dict[str, Cell]] = [{"Edit": r.label, **estimates(r.values, list(names.values()))} for r in results]
-    summary = [f"Recommended: {in_words(best.params)}. {advice(best.values, names, retention)}"]
-    if sweep.apply:
-        summary.append(sweep.kept_methods())
-    else:
-        summary.append("--apply registers a version of the model that stores those values.")
+    candidates = usable(results, names)
+    best = candidates[recommend([point(r.values, names) for r in candidates], retention)] if candidates else None
     sections = [
-        _overview(recipe, axes, results, best, baselines),
-        Section(
-            "Retention against diversity",
-            f"The line joins the edits that no other beats on both, labelled {' / '.join(best.params)}. "
-            "Their samples follow.",
-            plot=plots.trade_off(labelled, in_short(best.params), levels, names, retention),
-            sheets=grids(on_front),
-        ),
-        unseen_section(unseen, scores["unseen"], names),
-        Section(
-            "Every edit's validation scores, and the other samples",
-            table=Table(every, [results.index(best)]),
-            sheets=grids([place for place in range(len(results)) if place not in on_front]),
-            folded=True,
-        ),
+        _overview(recipe, axes, results, best, validation),
+        *_every_edit(results, best, validation, names, retention),
     ]
-    return Findings(summary, sections, {"best.yaml": recipe_yaml(sweep.whole_model(chosen))})
+    if best is None:
+        return Findings(nothing_recommended(method.name, results, names), sections)
+
+    chosen = with_edit(recipe, best.params)
+    if sweep.apply:
+        unseen = flat_scores(sweep.register(sweep.whole_model(chosen))["unseen"]["scores"][method.name])
+    elif chosen == recipe:
+        unseen = flat_scores(scores["unseen"]["scores"][method.name])
+    else:
+        unseen = sweep.run([trial_of(job, best.params, "unseen")], None)[0].values
+    recommendation = Recommendation(method.name, in_words(best.params), today, scores["unseen"], unseen)
+    summary = recommendation.summary()
+    summary.append(advice(best.values, names, retention))
+    summary.append(sweep.kept_methods() if sweep.apply else "--apply registers a version of the model that stores it.")
+    sections = [Section("The chosen edit", sheets=_grids([best], names)), recommendation.section(), *sections]
+    return Findings(summary, sections, {BEST_SETTINGS: recipe_yaml(sweep.whole_model(chosen))}, best)

@@ -1,7 +1,6 @@
 """Two studies on Ray Tune, with S3 and an MLflow server. `losses` is killed, and resumed by `ray job submit`."""
 
 import io
-import json
 import os
 import re
 
@@ -9,8 +8,6 @@ import pandas as pd
 import pytest
 from mlflow import MlflowClient
 
-import hae
-from pipeline.cli.options import parse_options
 from pipeline.store.backends import open_storage
 from tests.cluster.running import Running, family, kill
 from tests.helpers import SWEEPS, assert_shown_whole, run
@@ -86,22 +83,16 @@ def test_the_killed_study_repeats_no_finished_trial(before, trials, output, stor
         assert folder.removeprefix("trials/").partition("-")[0] in set(trials["losses"].trial)
 
 
-def test_a_failed_trial_is_recorded_and_the_best_is_registered_with_its_config(trials, store, tmp_path):
+def test_a_failed_trial_is_recorded_and_a_model_at_chance_is_not_recommended(trials):
     table = trials["losses"]
     failed = table[table.state == "failed"]
     assert len(failed) > 0
     assert set(failed.trial) == set(table[~table.adaptive_lambda2].trial)
     assert failed.error.str.contains("diverged").all()
     assert b"diverged" in read("losses/report.html")
-
-    (tmp_path / "best.yaml").write_bytes(read("losses/best.yaml"))
-    recipe = parse_options(["all", "--config", str(tmp_path / "best.yaml")]).recipe
     assert set(table[table.state == "stopped"].steps) == {1}
-    done = table[table.state == "finished"]
-    best = done[done.lr == recipe.hae.lr].iloc[0]
-    assert (best.score, best.lambda3, best.radius) == (done.score.max(), recipe.hae.lambda3, recipe.generate.radius)
-    assert json.loads(read("losses/best/metrics.json"))["config"]["hae"]["lr"] == best.lr
-    assert hae.load("models:/swept@champion").edit().options["radius"] == best.radius
+    assert b"Nothing is recommended for geodesic" in read("losses/report.html")
+    assert read("losses/best.yaml") is None
 
 
 def test_mlflow_has_one_parent_for_a_study_and_a_child_with_a_grid_for_each_trial(trials):

@@ -2,10 +2,12 @@
 
 import csv
 import json
+import re
 import shutil
 import sys
 from dataclasses import replace
 
+import mlflow
 import pandas as pd
 import pytest
 import torch
@@ -42,13 +44,22 @@ def copy(built, tmp_path_factory):
     return built.fork(tmp_path_factory.mktemp("studies") / "store", recipe=PAPER)
 
 
+@pytest.fixture
+def skilled(monkeypatch):
+    """No edit counts as being at chance, where those of the smoke preset's untrained generator are."""
+    monkeypatch.setattr("sweeps.results.recommendation.above_chance", lambda *_: True)
+
+
+def runs_tagged(tag, value):
+    return mlflow.search_runs(filter_string=f"tags.`{tag}` = '{value}'", output_format="list")
+
+
 def build_trunk(copy, store):
     inputs = copy.plan("warp").inputs
     build_here(Plan(augmentation.TRUNK, SMOKE, store, copy.source, inputs, False), StoreJob(SMOKE, inputs, store))
 
 
-def test_sampling_scores_as_the_pipeline_does_loads_one_model_and_applies_its_choice(sweep, copy, monkeypatch):
-    copy.ensure("generate", "metrics")
+def test_sampling_scores_as_the_pipeline_does_loads_one_model_and_applies_its_choice(sweep, copy, monkeypatch, skilled):
     loads, load = [], load_model
     monkeypatch.setattr(measuring, "load_model", lambda *given: loads.append(given) or load(*given))
     monkeypatch.setattr(measuring, "_held", {})
@@ -70,6 +81,14 @@ def test_sampling_scores_as_the_pipeline_does_loads_one_model_and_applies_its_ch
     )
     assert trials.diversity_resnet18.idxmax() == 4
     assert len(loads) == 1
+    page = (folder / "report.html").read_text()
+    assert "Today&#39;s default (warp at keep 0.9) has retention" in page
+    assert "Today&#39;s setting (geodesic at radius 6.21, step 8) has retention" in page
+    assert re.search("<h2.*>(.*)</h2>", page)[1] == "The chosen edit"
+    assert re.search(r"<small>glyphs, \d{4}-", page)
+    (chosen,) = runs_tagged("hae.chosen", "true")
+    assert chosen.data.params["radius"] == "4.0"
+    assert chosen.info.end_time - chosen.info.start_time == pytest.approx(1000 * trials.seconds[4])
 
     best = parse_options(["all", "--config", str(folder / "best.yaml")]).recipe
     assert best == changed(SMOKE, "generate.radius", 4)
@@ -83,10 +102,31 @@ def test_sampling_scores_as_the_pipeline_does_loads_one_model_and_applies_its_ch
     assert applied.methods == before.methods == ("geodesic", "warp")
     assert applied.generate(image) == before.generate(image)
     assert json.loads((folder.parents[1] / "model/config.json").read_text())["options"]["radius"] == 4
+    assert "<small>glyphs, " in (folder.parents[1] / "report.html").read_text()
+    version = mlflow.MlflowClient().get_model_version("hae", "1")
+    assert set(version.tags) == {"hae.merit", "hae.measured_on", "hae.model_digest"}
+    assert f"export MLFLOW_TRACKING_URI=sqlite:///{folder.parents[1]}/mlflow.db" in version.description
+    (training,) = [run for run in runs_tagged("hae.stage", "hae") if "hae.build" in run.data.tags]
+    assert training.info.end_time - training.info.start_time == round(1000 * training.data.metrics["seconds"])
+    description = mlflow.get_run(training.data.tags["mlflow.parentRunId"]).data.tags["mlflow.note.content"]
+    assert f"{training.info.run_id}/model-metrics?workflowType=machine_learning" in description
 
     sweep("sampling", "--method=geodesic", "--sampling.values={generate: {radius: [6.21], step: [8]}}", "--redo=trials")
     assert sweep.ran == [{"radius": 6.21, "step": 8}]
     assert len(list((folder / "tensorboard").glob("*/events*"))) == 1
+
+
+def test_sampling_recommends_and_registers_nothing_that_is_at_chance(sweep, copy, capsys):
+    earlier = copy.store.storage.root.parent / "sweeps/sampling/best.yaml"
+    earlier.parent.mkdir(parents=True, exist_ok=True)
+    earlier.write_text("seed: 0")
+    sweep("sampling", "--method=geodesic", "--sampling.radii=[6.21, 4]", "--sampling.steps=[8]", "--apply", "--name=no")
+    printed = "".join(capsys.readouterr())
+    assert "Nothing is recommended for geodesic" in printed
+    assert "?workflowType=machine_learning" in printed
+    assert not earlier.exists()
+    assert not mlflow.MlflowClient().search_model_versions("name = 'no'")
+    assert not runs_tagged("hae.chosen", "true")
 
 
 def test_ablation_pairs_each_variant_with_the_ball_by_seed(sweep, copy):
@@ -261,7 +301,9 @@ def test_a_strength_gives_the_pixels_of_the_keep_that_stands_for_it(built):
     assert torch.equal(alone.outputs(pixels, 3, 1, strength), whole.outputs(pixels, 3, 1, whole.edit(keep=0)))
 
 
-def test_sampling_takes_the_presets_method_scores_as_the_pipeline_does_and_recommends_a_keep(sweep, built, capsys):
+def test_sampling_takes_the_presets_method_scores_as_the_pipeline_does_and_recommends_a_keep(
+    sweep, built, capsys, skilled
+):
     flags = ["--sampling.keeps", "[0.9, 0]", "--sampling.retention", "0", "--sampling.radii", "[5]"]
     folder = sweep("sampling", *flags)
     assert "sampling.radii is read only with --method geodesic" in "".join(capsys.readouterr())
@@ -274,7 +316,7 @@ def test_sampling_takes_the_presets_method_scores_as_the_pipeline_does_and_recom
     assert trials.diversity_resnet18[best.generate.keep] == trials.diversity_resnet18.max()
 
 
-def test_sampling_varies_any_options_of_the_method(sweep):
+def test_sampling_varies_any_options_of_the_method(sweep, skilled):
     folder = sweep("sampling", "--sampling.values={generate.strength: [0.5, 2], generate.mirror: [false]}")
     trials = pd.read_parquet(folder / "trials.parquet").set_index("strength")
     assert trials.diversity_resnet18[0.5] < trials.diversity_resnet18[2]
@@ -321,7 +363,7 @@ def test_three_studies_of_the_warp_need_none_of_the_papers_networks(sweep, copy,
 
 
 @pytest.mark.parametrize("method", ["warp", "geodesic"])
-def test_a_search_begins_with_the_recipes_own_weights_and_keeps_the_models_methods(sweep, method):
+def test_a_search_begins_with_the_recipes_own_weights_and_keeps_the_models_methods(sweep, method, skilled):
     flags = ["--losses.trials=1", "--losses.rungs=1", "--losses.radii=[6.21]", "--losses.steps=[8]", "--name=searched"]
     folder = sweep("losses", "--method", method, *flags)
     assert "finished (the recipe&#39;s own)" in (folder / "report.html").read_text()
