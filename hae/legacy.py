@@ -6,9 +6,12 @@ and defaults are free to change.
 
 import copy
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hae.configs import flatten
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # Each setting that is newer than some stored result, with the value that such a result was made with.
 # A key leaves the setting out at this value, so the result is still found. A reader fills it in where a file lacks it.
@@ -106,8 +109,18 @@ _TRIAL_NAMES = {
 # Under this name in a model's `data`, earlier releases stored an exact hash of each training image.
 EXACT_HASHES = "fingerprints"
 
-# The tables of models that have no checksum. In a whole file, none has a long run of zeros.
-UNCHECKED_TABLES = ("analogy.guides", "analogy.descriptors", "analogy.axes", "seen_codes", "warp.seen_codes")
+# The tables of models that have no checksum. In a whole file, none has a run of so many zeros.
+_UNCHECKED_TABLES = ("analogy.guides", "analogy.descriptors", "analogy.axes", "seen_codes", "warp.seen_codes")
+_ZERO_RUN = 128
+
+# The first models held only this method, so the names of its tensors have no prefix.
+_UNPREFIXED_METHOD = "geodesic"
+
+# The entries that a data set's classes.json may lack. Left out at these values, they do not change its digest.
+_OLD_CLASS_ENTRIES: dict[str, Any] = {"skipped": [], "train_on_validation": False, "held_out": "classes", "peers": {}}
+
+# It joins the digest of data whose deep images are rescaled. Under the plain digest, stores hold them unscaled.
+RESCALED_MARK = "rescaled"
 
 # Where references.json has no `first`, each row of samples starts with two inversions.
 FIRST_OUTPUT_COLUMN = 2
@@ -180,6 +193,35 @@ def upgrade_model(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
 def upgrade_method(method: str, stored: Mapping[str, Any]) -> dict[str, Any]:
     """One method's part of config.json, which a stage may have stored."""
     return upgrade_model({"methods": {method: stored}}, version=3)["methods"][method]
+
+
+def upgrade_classes(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A data set's classes.json, with the entries that it leaves out."""
+    return copy.deepcopy(_OLD_CLASS_ENTRIES) | dict(stored)
+
+
+def stored_class_entries(entries: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of some newer entries that classes.json must hold."""
+    return {name: value for name, value in entries.items() if value != _OLD_CLASS_ENTRIES[name]}
+
+
+def stored_tensor_name(group: str, key: str) -> str:
+    """A tensor's name in model.safetensors. Its group is its method, or the training images' fingerprints."""
+    return key if group == _UNPREFIXED_METHOD else f"{group}.{key}"
+
+
+def split_tensor_name(name: str, groups: Collection[str]) -> tuple[str, str]:
+    """A stored tensor's group, and its key there."""
+    group, _, key = name.partition(".")
+    return (group, key) if group in groups else (_UNPREFIXED_METHOD, name)
+
+
+def has_hole(name: str, tensor: "Tensor") -> bool:
+    """Whether a tensor of a model with no checksum shows the zeros that a broken download leaves."""
+    if name not in _UNCHECKED_TABLES or tensor.numel() < _ZERO_RUN:
+        return False
+    runs = tensor.flatten().flip(0).unfold(0, _ZERO_RUN, _ZERO_RUN)
+    return not runs.any(1).all()
 
 
 def _implied_methods(default_method: str) -> list[str]:

@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from hae import legacy
 from hae.data import glyphs
 from hae.data.photos import resize
 from hae.data.same_class import labels_of
@@ -69,10 +70,7 @@ def write_dataset(
     """
     write_shards(folder / "images", ((name, np.asarray(image)) for name, image in images))
     description = {"roles": roles, "rare_below": rare_below, "mirror": mirror} | describe(Shards(folder / "images"))
-    if skipped:
-        description["skipped"] = sorted(skipped)
-    if train_on_validation:
-        description["train_on_validation"] = True
+    description |= legacy.stored_class_entries({"skipped": sorted(skipped), "train_on_validation": train_on_validation})
     (folder / "classes.json").write_text(json.dumps(description, indent=1))
 
 
@@ -108,29 +106,29 @@ class TrainingImages:
 
 
 class Dataset:
-    """Its classes are the data's own, or the groups of `form_groups`.
+    """A prepared data set. Its classes are the data's own, or the groups of `form_groups`.
 
     Attributes:
         held_out: What the validation and unseen roles hold: whole classes, or images of seen classes or of clusters.
     """
 
     def __init__(self, folder: Path) -> None:
-        description = json.loads((folder / "classes.json").read_text())
+        description = legacy.upgrade_classes(json.loads((folder / "classes.json").read_text()))
         self.roles: dict[str, Role] = description["roles"]
         self.mirror: bool = description["mirror"]
-        self.skipped: list[str] = description.get("skipped", [])
-        trained = ("seen", "validation") if description.get("train_on_validation") else ("seen",)
+        self.skipped: list[str] = description["skipped"]
+        trained = ("seen", "validation") if description["train_on_validation"] else ("seen",)
         self.trained = [name for name, role in self.roles.items() if role in trained]
         self.images = Shards(folder / "images")
         self.ids = self.images.ids()
         rows = defaultdict(list, rows_by_class(self.ids))
-        self.rows = {name: torch.tensor(description.get("groups", rows)[name]) for name in self.roles}
-        self.rare: list[str] = description.get(
-            "rare", [n for n in self.roles if len(rows[n]) < description["rare_below"]]
-        )
-        self.held_out: Literal["classes", "images", "clusters"] = description.get("held_out", "classes")
+        groups = description.get("groups", rows)
+        self.rows = {name: torch.tensor(groups[name]) for name in self.roles}
+        small = [name for name in self.roles if len(rows[name]) < description["rare_below"]]
+        self.rare: list[str] = description.get("rare", small)
+        self.held_out: Literal["classes", "images", "clusters"] = description["held_out"]
         self.unlabelled = len(rows[""])
-        self._peers = description.get("peers", {})
+        self._peers = description["peers"]
 
     def scored(self, role: Role) -> list[str]:
         """The classes of a role that have enough images to score."""

@@ -14,7 +14,6 @@ from hae import legacy
 from hae.data import fingerprints
 from hae.edits.method import Weights
 from hae.errors import require, require_format
-from hae.methods import PAPERS_METHOD
 from hae.networks.pretrained import read_weights
 from hae.saving.config import MODEL_FORMAT, ModelConfig, from_json, to_json
 
@@ -22,8 +21,6 @@ MODEL_FILES = ("config.json", "model.safetensors")
 LARGEST_CONFIG = 64 << 20
 # The key in the metadata of model.safetensors.
 CHECKSUM = "sha256"
-# So many zeros in a row are no part of a table.
-ZERO_RUN = 128
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> str:
@@ -36,11 +33,11 @@ def _checksum(tensors: Mapping[str, Tensor]) -> str:
 
 
 def write_model(config: ModelConfig, weights: Mapping[str, Weights], folder: Path) -> None:
-    """A tensor's name starts with its method's, except that the paper's have no prefix."""
+    """Write a new model folder."""
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(to_json(config), indent=1))
     tensors = {
-        f"{group}.{key}".removeprefix(f"{PAPERS_METHOD}."): tensor.contiguous().clone()
+        legacy.stored_tensor_name(group, key): tensor.contiguous().clone()
         for group, state in weights.items()
         for key, tensor in state.items()
     }
@@ -48,15 +45,13 @@ def write_model(config: ModelConfig, weights: Mapping[str, Weights], folder: Pat
 
 
 def _visible_damage(name: str, tensor: Tensor, has_checksum: bool) -> str | None:
-    """Training leaves no large layer or stretch of a table at zero, and a download that broke off does."""
+    """What is wrong with a tensor. Training leaves no large layer at zero, and a download that broke off does."""
     if not tensor.isfinite().all():
         return "is not finite"
     if name.endswith("weight") and tensor.ndim > 1 and tensor.numel() > 64 and not tensor.any():
         return "is all zeros"
-    if not has_checksum and name in legacy.UNCHECKED_TABLES and tensor.numel() >= ZERO_RUN:
-        runs = tensor.flatten().flip(0).unfold(0, ZERO_RUN, ZERO_RUN)
-        if not runs.any(1).all():
-            return "is partly zeros"
+    if not has_checksum and legacy.has_hole(name, tensor):
+        return "is partly zeros"
     return None
 
 
@@ -85,9 +80,6 @@ def read_model(folder: Path) -> tuple[ModelConfig, dict[str, Weights]]:
     config = from_json(values, version)
     weights: dict[str, Weights] = {group: {} for group in (*config.methods, fingerprints.GROUP)}
     for name, tensor in _read_tensors(folder).items():
-        group, _, key = name.partition(".")
-        if group in weights:
-            weights[group][key] = tensor
-        else:
-            weights[PAPERS_METHOD][name] = tensor
+        group, key = legacy.split_tensor_name(name, weights)
+        weights[group][key] = tensor
     return config, weights

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from hae import legacy
 from hae.caching import node_cache
 from hae.data.audit import Audit
 from hae.data.dataset import DataConfig
@@ -28,7 +29,7 @@ AUDIT_KEPT_FROM = 500
 
 
 def _local_data(address: str) -> Path:
-    """A CSV file in S3 comes with the images beside it."""
+    """The data as a local path. A CSV file in S3 comes with the images beside it."""
     if address.startswith("s3://") and suffix(address) in SPREADSHEETS:
         parent, _, name = address.rpartition("/")
         return local_copy(parent) / name
@@ -36,7 +37,7 @@ def _local_data(address: str) -> Path:
 
 
 def _audit(listing: Listing, digest: str) -> Audit:
-    """Kept in this node's cache, so that `status` and later runs decode nothing."""
+    """The listing's audit. It is kept in this node's cache, so that `status` and later runs decode nothing."""
     if len(listing.records) < AUDIT_KEPT_FROM:
         return Audit.of(listing)
     key = [digest, str(listing.path), listing.skipped, listing.config.skip_share, listing.config.range]
@@ -84,6 +85,6 @@ def _read_source(data: str | None, unseen: str | None, config: DataConfig, seed:
     _warn(audit.file_problems())
     roles = assign(audit.ids)
     _warn(audit.class_problems(roles, config.rare_below if split is split_classes else 0))
-    if audit.rescaled:  # Stores hold such images as they were read before their range was heeded.
-        digest = digest_of([digest, "rescaled"])
+    if audit.rescaled:
+        digest = digest_of([digest, legacy.RESCALED_MARK])
     return Source(listing.path, digest, roles, dict(audit.counts))
