@@ -25,7 +25,7 @@ BOUNDARY = 2 * math.atanh(1 - MARGIN)
 
 
 def _curvature(like: Tensor) -> Tensor:
-    """On the CPU for any device: geoopt branches on it, which would wait for a GPU."""
+    """The curvature, on the CPU for any device: geoopt branches on it, which would wait for a GPU."""
     return torch.tensor(-1.0, dtype=like.dtype, device="cpu")
 
 
@@ -100,7 +100,7 @@ def turn(z: Tensor, partner: Tensor, angle: float) -> Tensor:
 
 
 def relatives_angle(parent_radius: float) -> float:
-    """From a parent to its relatives, a step of 7 away (Appendix F): 16° at radius 5.5, and 43° at 4.5."""
+    """The angle from a parent to its relatives, a step of 7 away (Appendix F): 16° at radius 5.5, and 43° at 4.5."""
     return step_angle(parent_radius, 7.0)
 
 

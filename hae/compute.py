@@ -32,7 +32,8 @@ def gpu_fault() -> str | None:
     wheel = f"torch {torch.__version__}"
     cure = "install a build of torch that fits it, from pytorch.org"
     if usable:
-        built = [int(digits) for name in torch.cuda.get_arch_list() if (digits := "".join(filter(str.isdigit, name)))]
+        architectures = ["".join(filter(str.isdigit, name)) for name in torch.cuda.get_arch_list()]
+        built = [int(digits) for digits in architectures if digits]
         too_old = torch.version.cuda and 10 * major + minor < min(built, default=0)
         return f"{wheel} has no kernels for a GPU of compute capability {major}.{minor}: {cure}" if too_old else None
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not any(DEVICE_FILES.glob("nvidia[0-9]*")):
@@ -44,7 +45,7 @@ def gpu_fault() -> str | None:
 
 
 def choose_device(device: DeviceName | torch.device = "auto") -> torch.device:
-    """It also takes one GPU of several, such as `cuda:1`."""
+    """The named device, or the best one present. A name may pick one GPU of several, such as `cuda:1`."""
     name, _, number = str(device).partition(":")
     require(
         name in get_args(DeviceName) and (number.isdecimal() or not number),
@@ -64,7 +65,7 @@ def choose_device(device: DeviceName | torch.device = "auto") -> torch.device:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Only in hardware: emulated bfloat16 is slower than float32."""
+    """Whether the device has bfloat16 in hardware: emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

@@ -40,11 +40,11 @@ def run(options: argparse.Namespace) -> None:
     files = [options.out / f"{stem}-edited.png" for stem in stems]
     require_free(files, options.overwrite, [*paths, options.start, options.end])
     model = hae.load(options.model, options.device)
-    method = model.method((edit := asked_edit(model, options)).method)
+    edit = asked_edit(model, options)
+    method = model.method(edit.method)
     start, end = read_photos(model, [options.start, options.end], options.size)
-    for path, photo, file in progress(
-        zip(paths, read_photos(model, paths, options.size), files, strict=True), "editing", len(paths)
-    ):
+    photos = read_photos(model, paths, options.size)
+    for path, photo, file in progress(zip(paths, photos, files, strict=True), "editing", len(paths)):
         space = latent_space(method, "carry an edit to another image")
         write_pngs([space.transfer(photo, start, end, options.strength, edit.options)], [file])
         check_inversion(path, photo, method)

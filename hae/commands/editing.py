@@ -17,7 +17,7 @@ def model_argument(command: argparse.ArgumentParser) -> None:
 
 
 def edit_flags(command: argparse.ArgumentParser, generates: bool = True) -> None:
-    """With the methods' own options. Interpolation and edit transfer read only some, and no seed."""
+    """Add --method, --size and the methods' options. Interpolation and edit transfer read only some, and no seed."""
     if generates:
         command.add_argument("--seed", type=int, default=0, help="the same seed gives the same images (default: 0)")
     summaries = "; ".join(f"{name} {declaration.summary}" for name, declaration in METHODS.items())
@@ -34,7 +34,7 @@ def edit_flags(command: argparse.ArgumentParser, generates: bool = True) -> None
 
 
 def _option_flag(command: argparse.ArgumentParser, option: Option) -> None:
-    """Its value is stored apart from the command's own, as `hae edit` has a --strength with another meaning."""
+    """Add an option's flag. Its value is stored apart, as `hae edit` has a --strength with another meaning."""
     settings: dict[str, Any]
     if option.kind is bool:
         settings = {"action": argparse.BooleanOptionalAction}

@@ -32,7 +32,7 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 
 def _seen_codes(model: "Model", options: argparse.Namespace) -> "Tensor":
-    """Of the classes that the data itself does not hold out."""
+    """The codes of a sample of images, from the classes that the data itself does not hold out."""
     import torch
 
     from hae.data.source_config import SourceConfig
@@ -41,8 +41,9 @@ def _seen_codes(model: "Model", options: argparse.Namespace) -> "Tensor":
     from hae.text import printable
 
     with open_source(options.data, SourceConfig(**source_settings(options))) as listing:
-        seen = [item for item in listing.records.items() if item[1].label not in listing.held]
-        listing.records = dict(seen[place] for place in sorted(partner_items(len(seen), 0).tolist()))
+        seen = [(name, record) for name, record in listing.records.items() if record.label not in listing.held]
+        places = sorted(partner_items(len(seen), 0).tolist())
+        listing.records = dict(seen[place] for place in places)
         images = listing.each(partial(listing.image, size=model.resolution, fit=model.fit))
         shown = progress(images, "embedding", len(listing.records))
         codes = torch.cat([model.embed([image for _, image in part]) for part in batched(shown, BATCH)])

@@ -62,7 +62,7 @@ def find_images(inputs: Iterable[Path], out: Path | None = None) -> tuple[list[P
 
 
 def read_photos(model: "Model", paths: Sequence[Path], size: str | None) -> Iterator["Photo"]:
-    """All are checked first, so that a damaged file stops a command before it writes. Large ones are read again."""
+    """The photos, checked first so that a damaged file stops a command before it writes. Large ones are read again."""
     from hae.data.images import read_whole
 
     chosen = model.output_size(size)

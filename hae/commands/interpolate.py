@@ -31,7 +31,8 @@ def run(options: argparse.Namespace) -> None:
     files = [options.out / f"{paths[0].stem}-to-{paths[1].stem}-{index:0{digits}}.png" for index in range(options.n)]
     require_free(files, options.overwrite, paths)
     model = hae.load(options.model, options.device)
-    method = model.method((edit := asked_edit(model, options)).method)
+    edit = asked_edit(model, options)
+    method = model.method(edit.method)
     start, end = read_photos(model, paths, options.size)
     frames = latent_space(method, "interpolate").interpolate(start, end, options.n, edit.options)
     for path, photo in zip(paths, (start, end), strict=True):

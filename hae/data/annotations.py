@@ -89,7 +89,7 @@ def _pairs(files: Files, names: list[_Name]) -> Iterator[tuple[str, Annotation]]
 
 
 def find_annotations(files: Files) -> dict[str, list[Annotation]]:
-    """For each image that has any. They lie beside it, or in a folder such as `masks/` or `labels/`."""
+    """Each annotated image's annotations. They lie beside it, or in a folder such as `masks/` or `labels/`."""
     names = [_parse(name) for name in files.names if is_image_name(name) or suffix(name) in SIDECARS]
     by_key = grouped((name.key, name) for name in names)
     return grouped(pair for group in by_key.values() for pair in _pairs(files, group))

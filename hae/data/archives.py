@@ -102,8 +102,10 @@ class _Tar(_Archive):
                 if content:
                     self._places[name] = self._copy.tell(), member.size
                     shutil.copyfileobj(content, self._copy)
-                elif member.islnk() and (place := self._places.get(PurePosixPath(member.linkname).as_posix())):
-                    self._places[name] = place
+                elif member.islnk():
+                    target = PurePosixPath(member.linkname).as_posix()
+                    if target in self._places:
+                        self._places[name] = self._places[target]
 
     def _read(self, name: str) -> bytes:
         require(name in self._places, f"{name} in {self.path} is a link or a device, which is not followed")
@@ -113,7 +115,7 @@ class _Tar(_Archive):
 
 
 def open_archive(path: Path, opened: ExitStack) -> Files:
-    """It stays open as long as `opened` does."""
+    """The files of a zip or a tar, which stays open as long as `opened` does."""
     try:
         # A tar that ends in a zip would pass for one.
         return (_Tar if tarfile.is_tarfile(path) else _Zip)(path, opened)

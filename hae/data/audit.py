@@ -137,26 +137,32 @@ class Audit:
         if self.skipped:
             total = len(self.ids) + len(self.skipped)
             problems.append(f"{len(self.skipped)} of {total} images could not be read, and are skipped")
-        if blank := [self.ids[row] for row in np.flatnonzero(self._blank)]:
+        blank = [self.ids[row] for row in np.flatnonzero(self._blank)]
+        if blank:
             problems.append(f"images of one flat colour, as a viewer shows them: {some(blank)}")
         problems += self.range_problems()
-        if odd := list(filter(PLACEHOLDER.fullmatch, self.counts)):
-            problems.append(f"labels that may stand for no label, and are taken as classes: {some(odd)}")
-        if copied := self.copied_classes():
+        placeholders = list(filter(PLACEHOLDER.fullmatch, self.counts))
+        if placeholders:
+            problems.append(f"labels that may stand for no label, and are taken as classes: {some(placeholders)}")
+        copied = self.copied_classes()
+        if copied:
             problems.append(f"classes that hold only copies of one image, too few to learn or score: {some(copied)}")
         spellings = grouped((name.casefold().strip(), repr(name)) for name in self.counts)
-        if alike := [" and ".join(names) for key, names in spellings.items() if len(names) > 1 and len(key) > 1]:
+        alike = [" and ".join(names) for key, names in spellings.items() if len(names) > 1 and len(key) > 1]
+        if alike:
             problems.append(f"classes that differ only in capitals or spaces, and are kept apart: {some(alike)}")
         return problems
 
     def class_problems(self, roles: Mapping[str, Role] | None, rare_below: int) -> list[str]:
         problems = []
-        if rare := [f"{name} ({count})" for name, count in self.counts.items() if name and count < rare_below]:
+        rare = [f"{name} ({count})" for name, count in self.counts.items() if name and count < rare_below]
+        if rare:
             problems.append(
                 f"{len(rare)} of {len(self.counts)} classes are rare, with under {rare_below} images, "
                 f"and are not scored: {some(rare, 20)}"
             )
-        if roles and (leaks := self.leaks(roles)):
+        leaks = self.leaks(roles) if roles else []
+        if roles and leaks:
             pairs = [f"{held} ({roles[class_of(held)]}) = {seen} (seen)" for held, seen in leaks]
             problems.append(
                 f"the same image is in a seen and a held-out class, which flatters the scores, in {len(leaks)} "

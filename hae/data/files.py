@@ -33,7 +33,7 @@ def is_hidden(name: str) -> bool:
 
 
 def is_image_name(name: str) -> bool:
-    """By its suffix. Hidden files, and the copies that macOS puts in a zip, are not images."""
+    """Whether the suffix is an image's. Hidden files, and the copies that macOS puts in a zip, are not images."""
     return suffix(name) in SUFFIXES and not is_hidden(name)
 
 

@@ -58,7 +58,7 @@ class ImagePaths:
         return suffix(cell) in SUFFIXES or any(self.files.has(name + ending) for ending in SUFFIXES)
 
     def find(self, cell: str, where: str) -> str | None:
-        """None if the cell is no path. The name of a missing image comes back, to be reported as unreadable."""
+        """The name of a cell's image, or None if it is no path. A missing image is later reported as unreadable."""
         name = self._relative_to_sheet(cell)
         has_suffix = suffix(name) in SUFFIXES
         if has_suffix and self.files.has(name):

@@ -50,7 +50,7 @@ def orientation(image: Image.Image) -> int:
 
 
 def depth_of(image: Image.Image, levels: Range | None) -> Depth | None:
-    """None for an image of 8 bits. Deep colour has been scaled already, by `open_image`."""
+    """An image's depth, or None for 8 bits. Deep colour has been scaled already, by `open_image`."""
     return Depth.of(np.asarray(image), levels) if is_deep(image) else image.info.get("depth")
 
 
@@ -63,7 +63,7 @@ def _opaque(image: Image.Image, levels: Range) -> Image.Image:
 
 
 def eight_bits(image: Image.Image, levels: Range | None = None) -> Image.Image:
-    """As grey or RGB, with transparency on white. `levels` are a deep image's black and white.
+    """The image as grey or RGB, with transparency on white. `levels` are a deep image's black and white.
 
     An image that needs no change is not copied, and any other is converted in strips, as it may be very large.
     """
@@ -79,7 +79,7 @@ def eight_bits(image: Image.Image, levels: Range | None = None) -> Image.Image:
 
 
 def upright(image: Image.Image, levels: Range | None = None) -> Image.Image:
-    """In `eight_bits`, and turned as its EXIF data says."""
+    """The image in `eight_bits`, turned as its EXIF data says."""
     require_readable(*image.size)
     turn = TURNS.get(orientation(image))
     image = eight_bits(image, levels)
@@ -103,7 +103,7 @@ def fit_image(image: Image.Image, size: int, fit: Fit = "crop", levels: Range | 
 
 
 def _formats(file: IO[bytes], name: str) -> tuple[str, ...]:
-    """Those that this installation reads. A file that needs the missing one is refused by its first bytes."""
+    """The formats that this installation reads. A file that needs the missing one is refused by its first bytes."""
     if "HEIF" in Image.OPEN:
         return FORMATS
     head = file.read(12)
@@ -189,7 +189,7 @@ def png(image: Image.Image) -> bytes:
 
 
 def save_png(image: Image.Image, file: Path | IO[bytes], chunks: PngImagePlugin.PngInfo | None = None) -> None:
-    """With no colour profile. Pillow's own compression would take five times as long as making a large image."""
+    """Save with no colour profile. Pillow's own compression would take five times as long as making a large image."""
     level = 1 if image.width * image.height > 1 << 20 else -1
     image.save(file, "PNG", icc_profile=None, compress_level=level, pnginfo=chunks)
 

@@ -47,7 +47,7 @@ def read_oxford(files: Files, name: str, images: list[str]) -> Contents:
 
 
 def read_nvidia(files: Files, name: str, unlabelled: bool) -> Contents | None:
-    """None for a file of that name in some other format."""
+    """The images and labels of NVIDIA's JSON file, or None for a file of that name in some other format."""
     with files.open(name) as file:
         try:
             description = json.load(file)

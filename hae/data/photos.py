@@ -34,7 +34,7 @@ def whole_frame(image: Image.Image, size: Size) -> Image.Image:
 
 @dataclass(frozen=True)
 class Photo:
-    """Both tensors are uint8.
+    """A reference image as the methods take it. Both tensors are uint8.
 
     Attributes:
         pixels: The square [1, 3, H, W] that the networks read.
@@ -65,7 +65,7 @@ class Photo:
 
     @property
     def extent(self) -> tuple[float, float]:
-        """Its width and height over its shorter side."""
+        """The photo's width and height over its shorter side."""
         height, width = self.source.shape[2:]
         return width / min(width, height), height / min(width, height)
 
@@ -84,5 +84,5 @@ class Photo:
 
 
 def as_photos(pixels: Tensor) -> list[Photo]:
-    """From images [N, 3, H, W] that have the model's resolution already."""
+    """Photos of images [N, 3, H, W] that have the model's resolution already."""
     return [Photo(image) for image in pixels.split(1)]

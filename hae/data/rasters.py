@@ -44,7 +44,7 @@ class Bands:
 
     @classmethod
     def counted(cls, channels: int) -> "Bands":
-        """Where only their number is known. Two and four channels end in alpha, as torchvision decodes them."""
+        """The bands that a number of channels implies. Two and four end in alpha, as torchvision decodes them."""
         colours = 1 if channels < 3 else 3
         if channels in (2, 4):
             return cls(colours, alpha=True)
@@ -176,7 +176,7 @@ def _read_tiff(file: IO[bytes], bands: Bands) -> Raster:
 
 
 def read_raster(file: IO[bytes]) -> Raster | None:
-    """None if Pillow reads all of the file."""
+    """A file's bands at their full depth, or None if Pillow reads all of the file."""
     bands = raster_bands(file)
     if bands is None:
         return None

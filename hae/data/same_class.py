@@ -18,17 +18,17 @@ class SameClassSampler:
         """Each item's number within its class."""
 
     def of(self, items: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """One for each item, in its shape. An item that is alone in its class gets itself."""
+        """A partner for each item, in the items' shape. An item that is alone in its class gets itself."""
         sizes = self.sizes[items]
         onward = 1 + (torch.rand(items.shape, generator=generator) * (sizes - 1)).long()
         return self._order[self._first[items] + (self.places[items] + onward) % sizes]
 
 
 def partners(values: Tensor) -> Tensor:
-    """Each image's partner's, where the second half of a batch holds the partners of the first."""
+    """The values of each image's partner, where the second half of a batch holds the partners of the first."""
     return values.roll(len(values) // 2, 0)
 
 
 def labels_of(classes: Sequence[Sized]) -> Tensor:
-    """Of rows that come class by class."""
+    """Each row's label, for rows that come class by class."""
     return torch.repeat_interleave(torch.tensor(list(map(len, classes))))

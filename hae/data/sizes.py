@@ -16,7 +16,7 @@ MOST_OUTPUTS = 100_000
 
 
 def as_size(value: object) -> Size:
-    """From a number or from text."""
+    """An output size, from a number or from text."""
     if isinstance(value, str) and value.isdecimal():
         value = int(value)
     if isinstance(value, str) and value in ("original", "resolution"):
@@ -52,7 +52,7 @@ def scaled(width: int, height: int, size: Size) -> tuple[int, int]:
 
 
 def require_count(n: int, least: int = 1) -> None:
-    """Of the outputs for one image."""
+    """Refuse a bad number of outputs for one image."""
     require_whole(n=n)
     require_at_least(least, n=n)
     require(n <= MOST_OUTPUTS, f"n must be at most {MOST_OUTPUTS:,}, not {n:,}")

@@ -96,7 +96,7 @@ class Listing:
                 yield image_id, result
 
     def digest(self) -> str:
-        """Of the ids and the files' bytes: the same for a folder and for its archive, wherever they lie."""
+        """A hash of the ids and the files' bytes: the same for a folder and for its archive, wherever they lie."""
 
         def hashed(file: IO[bytes], _: str) -> bytes:
             return hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]

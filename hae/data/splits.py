@@ -29,7 +29,7 @@ def rows_by_class(ids: Sequence[str]) -> dict[str, list[int]]:
 
 
 def read_class_names(file: Path) -> list[str]:
-    """One name a line, in UTF-8."""
+    """The names in a UTF-8 file that has one on each line."""
     require(file.is_file(), f"no such file: {file}")
     try:
         text = unicodedata.normalize("NFC", file.read_text("utf-8-sig"))

@@ -102,7 +102,7 @@ def _split_header(rows: list[Row], first_image: int) -> tuple[list[str], list[Ro
 
 
 def _read_table(text: str, title: str, paths: ImagePaths) -> _Table | None:
-    """With the delimiter that sets most images' names apart. None if no cell names an image."""
+    """The table, split at the delimiter that sets most images' names apart. None if no cell names an image."""
     samples = {sign: list(islice(read_rows(text, sign, title), ROWS_SAMPLED)) for sign in DELIMITERS}
     is_image: CellTest = paths.is_plain
     counts = {sign: _image_counts(rows, lambda cell: suffix(cell) in SUFFIXES) for sign, rows in samples.items()}
@@ -222,7 +222,7 @@ def _records(table: _Table, paths: ImagePaths, config: SourceConfig) -> tuple[li
 
 
 def read_spreadsheet(files: Files, name: str, config: SourceConfig) -> Contents | None:
-    """None if the file names no images. Paths are relative to its folder."""
+    """A CSV file's images and labels, or None if it names no images. Paths are relative to its folder."""
     title = str(files.path / name)
     with files.open(name) as file:
         require(file.seek(0, io.SEEK_END) <= LARGEST, f"{title} is over {LARGEST >> 30} GB, which is the limit")

@@ -22,7 +22,7 @@ BLENDED_SCORES = 0.3
 
 @dataclass(frozen=True)
 class Layer:
-    """It reads a frame at affine · (x, y, 1) + flow, where both axes span -1 to 1.
+    """A warp that reads a frame at affine · (x, y, 1) + flow, where both axes span -1 to 1.
 
     Attributes:
         affine: [2, 3].
@@ -58,13 +58,15 @@ class Field:
     filtered: bool = True
 
     def flipped(self, axis: int) -> "Field":
-        """With its output mirrored: left and right for axis -1, and up and down for -2."""
+        """This field with its output mirrored: left and right for axis -1, and up and down for -2."""
 
         def flip(maps: Any) -> Any:
             return None if maps is None else maps.flip(axis)
 
         signs = self.offset.new_tensor([-1, 1, 1] if axis == -1 else [1, -1, 1])
-        layers = [Layer(each.affine * signs, flip(each.flow), each.source, flip(each.offset)) for each in self.layers]
+        layers = [
+            Layer(layer.affine * signs, flip(layer.flow), layer.source, flip(layer.offset)) for layer in self.layers
+        ]
         return replace(
             self, layers=layers, log_gain=flip(self.log_gain), offset=flip(self.offset), scores=flip(self.scores)
         )
@@ -79,14 +81,16 @@ class Field:
         def moved(maps: Any) -> Any:
             return None if maps is None else maps.to(device)
 
-        layers = [Layer(moved(each.affine), moved(each.flow), each.source, moved(each.offset)) for each in self.layers]
+        layers = [
+            Layer(moved(layer.affine), moved(layer.flow), layer.source, moved(layer.offset)) for layer in self.layers
+        ]
         return replace(
             self, layers=layers, log_gain=moved(self.log_gain), offset=moved(self.offset), scores=moved(self.scores)
         )
 
     def geometry(self) -> "Field":
-        """It moves pixels as this does, and leaves their values."""
-        layers = [replace(each, offset=None) for each in self.layers]
+        """A field that moves pixels as this one does, and leaves their values."""
+        layers = [replace(layer, offset=None) for layer in self.layers]
         return replace(self, layers=layers, log_gain=0 * self.log_gain, offset=0 * self.offset)
 
 
@@ -99,7 +103,7 @@ def unchanged() -> Field:
 
 
 def centres(count: int, device: torch.device) -> Tensor:
-    """Of the pixels along an axis that spans -1 to 1."""
+    """The centres of the pixels along an axis that spans -1 to 1."""
     return (torch.arange(count, device=device) * 2 + 1) / count - 1
 
 
@@ -167,7 +171,7 @@ def _sample(source: Tensor, grid: Tensor, mode: str) -> Tensor:
 
 
 def apply_field(field: Field, *frames: Tensor) -> Tensor:
-    """From [1, C, H, W] on the CPU to [3, H, W], of the first frame's size, and grey if that has one channel.
+    """Edit frames [1, C, H, W] on the CPU into [3, H, W], of the first one's size, and grey if that has one channel.
 
     Values run from 0 to 255, and the result has the frame's type: uint8, or floats, which are not rounded.
     """
@@ -201,13 +205,15 @@ def apply_field(field: Field, *frames: Tensor) -> Tensor:
                 total[:, band].flatten(1).copy_(_sample(source, grid, mode))
                 continue
             weight = (score[band][0] - least[band]).clamp_min_(0).flatten()
-            if len(shown := weight.nonzero()[:, 0]):
+            shown = weight.nonzero()[:, 0]
+            if len(shown):
                 values = _sample(source, grid[shown], mode)
                 values = values if level is None else values + level[band].flatten(1)[:, shown]
                 total[:, band].flatten(1).index_add_(1, shown, values.expand(channels, -1) * weight[shown])
                 weights[band].view(-1).add_(weight)
 
-    log_gain, offset = (_Upsampled(like_first(each), height, width) for each in (field.log_gain, 127.5 * field.offset))
+    log_gain = _Upsampled(like_first(field.log_gain), height, width)
+    offset = _Upsampled(like_first(127.5 * field.offset), height, width)
     result = torch.empty(height, width, channels, dtype=frames[0].dtype)
     for band in bands:
         gain = log_gain[band].exp_() if field.scores is None else log_gain[band].exp_() / weights[band]

@@ -56,11 +56,11 @@ class SurveyConfig:
 
 def some_of(groups: Sequence[Tensor], images: int) -> Labelled:
     """The first rows of the first classes: at least two classes, and no more than `images` rows."""
-    each = max(images // len(groups), LEAST_PER_CLASS)
+    per_class = max(images // len(groups), LEAST_PER_CLASS)
     taken = list[Tensor]()
     for rows in groups:
-        if sum(map(len, taken)) + len(rows[:each]) <= images:
-            taken.append(rows[:each])
+        if sum(map(len, taken)) + len(rows[:per_class]) <= images:
+            taken.append(rows[:per_class])
     return Labelled(taken)
 
 
@@ -69,8 +69,8 @@ def pairs_of(sample: Labelled, count: int) -> Tensor:
     classes = len(sample.groups)
     firsts = sample.counts.cumsum(0) - sample.counts
     turn = torch.cat([torch.arange(count // 2), torch.arange(count - count // 2)])
-    own = turn % classes
+    first_class = turn % classes
     between = torch.arange(count) >= count // 2
-    other = (own + between) % classes
-    ends = ((own, 2 * (turn // classes)), (other, 2 * (turn // classes) + 1))
+    second_class = (first_class + between) % classes
+    ends = ((first_class, 2 * (turn // classes)), (second_class, 2 * (turn // classes) + 1))
     return torch.stack([firsts[label] + place % sample.counts[label] for label, place in ends], 1)

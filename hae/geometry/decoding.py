@@ -29,8 +29,8 @@ def decoded(decode: Decode, points: Tensor) -> Tensor:
     """Points [..., d] to flat outputs [..., D]."""
     rows = points.reshape(-1, points.shape[-1])
     outputs = decode(rows.clone())  # It may work in place.
-    found = list(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
-    require(found[:1] == [len(rows)], f"the decoder must return a tensor [{len(rows)}, ...], not {found}")
+    shape = list(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
+    require(shape[:1] == [len(rows)], f"the decoder must return a tensor [{len(rows)}, ...], not {shape}")
     require(
         outputs.dtype in (torch.float32, torch.float64),
         f"the decoder must return float32 or float64: {outputs.dtype} is too coarse for differences along a path",
@@ -45,21 +45,19 @@ def require_finite(values: Tensor, where: str) -> Tensor:
 
 @contextmanager
 def tracking_gradients() -> Iterator[None]:
-    """Also where the caller has turned them off."""
+    """Track gradients, also where the caller has turned them off."""
     with torch.inference_mode(False), torch.enable_grad():
         yield
 
 
 def gradient(output: Tensor, at: Tensor, weights: Tensor | None = None, again: bool = False) -> Tensor:
-    """The decoder's own weights get none. With `again`, the result can be differentiated in its turn."""
-    (found,) = (
-        torch.autograd.grad(output, at, weights, create_graph=again, allow_unused=True)
-        if output.requires_grad
-        else (None,)
-    )
-    require(found is not None, "the decoder passes no gradient to its input: remove any no_grad or detach from it")
-    assert found is not None
-    return found
+    """The gradient by `at`, and by no weight of the decoder. With `again`, it can be differentiated in its turn."""
+    slope = None
+    if output.requires_grad:
+        (slope,) = torch.autograd.grad(output, at, weights, create_graph=again, allow_unused=True)
+    require(slope is not None, "the decoder passes no gradient to its input: remove any no_grad or detach from it")
+    assert slope is not None
+    return slope
 
 
 @torch.no_grad()
@@ -103,10 +101,10 @@ def pieces(paths: Tensor, batch: int) -> Iterator[tuple[slice, slice]]:
 @torch.no_grad()
 def chords(decode: Decode, paths: Tensor, batch: int) -> Tensor:
     """The decoded length of each segment, [B, T]."""
-    found = paths.new_empty(len(paths), paths.shape[1] - 1)
+    lengths = paths.new_empty(len(paths), paths.shape[1] - 1)
     for rows, nodes in pieces(paths, batch):
-        found[rows, nodes.start : nodes.stop - 1] = decoded(decode, paths[rows, nodes]).diff(dim=1).norm(dim=2)
-    return found
+        lengths[rows, nodes.start : nodes.stop - 1] = decoded(decode, paths[rows, nodes]).diff(dim=1).norm(dim=2)
+    return lengths
 
 
 def path_length(decode: Decode, points: Tensor, segments: int | None = None, *, batch: int | None = None) -> Tensor:

@@ -19,7 +19,7 @@ METRICS_AVERAGED = 16
 
 @dataclass(frozen=True)
 class Distances:
-    """Each is [N, N], in float64 on the CPU.
+    """Three matrices of distances, each [N, N], in float64 on the CPU.
 
     Attributes:
         euclidean: Between the codes.
@@ -41,15 +41,16 @@ def euclidean_distances(points: Tensor) -> Tensor:
 
 
 def _edges(matrix: Tensor, neighbours: int | None) -> Tensor:
-    """[E, 2], each pair once."""
+    """The graph's edges [E, 2], each pair once."""
     joined = torch.full_like(matrix, neighbours is None, dtype=torch.bool)
     if neighbours is not None:
         require_at_least(1, neighbours=neighbours)
         others = matrix.clone().fill_diagonal_(torch.inf)
         joined.scatter_(1, others.topk(min(neighbours, len(matrix) - 1), largest=False).indices, True)
     joined = (joined | joined.T).triu(1)
+    count = int(joined.sum())
     require(
-        (count := int(joined.sum())) <= MOST_EDGES,
+        count <= MOST_EDGES,
         f"too many pairs for memory: {count} edges, of at most {MOST_EDGES}; use fewer points, or few neighbours",
     )
     return joined.nonzero()
@@ -63,7 +64,7 @@ def _graph(edges: Tensor, weights: Tensor, size: int) -> csr_array:
 def _stretched(decode: Decode, points: Tensor, batch: int) -> Tensor:
     """Coordinates in which the mean metric is the identity."""
     sample = points[torch.linspace(0, len(points) - 1, min(METRICS_AVERAGED, len(points))).long()]
-    metric = sum((each @ each.T).cpu().double() for each in jacobians(decode, sample, batch)) / len(sample)
+    metric = sum((jacobian @ jacobian.T).cpu().double() for jacobian in jacobians(decode, sample, batch)) / len(sample)
     values, vectors = torch.linalg.eigh(metric)
     return points.cpu().double() @ (vectors * values.clamp_min(0).sqrt())
 

@@ -40,7 +40,7 @@ MOST_UNEVENNESS = 1.5
 
 @dataclass(frozen=True)
 class Geodesics:
-    """One for each pair of ends.
+    """The solved paths, one for each pair of ends.
 
     Attributes:
         points: [B, segments + 1, d], with the ends.
@@ -54,16 +54,16 @@ class Geodesics:
 
 
 def _energy(decode: Decode, paths: Tensor, batch: int) -> tuple[Tensor, Tensor]:
-    """[B], and its gradient at the inner points."""
+    """Each path's energy [B], and its gradient at the inner points."""
     energy = paths.new_zeros(len(paths))
     slope = torch.zeros_like(paths)
     half = (paths.shape[1] - 1) / 2
     for rows, nodes in pieces(paths, batch):
         with tracking_gradients():
             part = paths[rows, nodes].clone().requires_grad_()
-            found = half * decoded(decode, part).diff(dim=1).square().sum((1, 2))
-            part_slope = gradient(found.sum(), part)
-        energy[rows] += found.detach()
+            part_energy = half * decoded(decode, part).diff(dim=1).square().sum((1, 2))
+            part_slope = gradient(part_energy.sum(), part)
+        energy[rows] += part_energy.detach()
         slope[rows, nodes] += part_slope
     return energy, slope[:, 1:-1]
 
@@ -80,7 +80,7 @@ def _stretch(decode: Decode, ends: Tensor, batch: int) -> Tensor:
     For random signs u, the mean square of Jᵀu is the metric's diagonal.
     """
     points = resampled(ends, PROBES - 1)
-    draw = stream("signs")
+    rng = stream("signs")
     squares = torch.zeros_like(points[:, 0])
     for place in range(PROBES):
         signs = None
@@ -89,9 +89,9 @@ def _stretch(decode: Decode, ends: Tensor, batch: int) -> Tensor:
                 part = part.clone().requires_grad_()
                 outputs = decoded(decode, part)
                 if signs is None:
-                    signs = torch.randn(outputs.shape[1], generator=draw).sign().to(outputs)
-                found = gradient(outputs, part, signs.expand_as(outputs))
-            total += found.square().nan_to_num(0, 0)
+                    signs = torch.randn(outputs.shape[1], generator=rng).sign().to(outputs)
+                slope = gradient(outputs, part, signs.expand_as(outputs))
+            total += slope.square().nan_to_num(0, 0)
     most = squares.amax(1, keepdim=True)
     return torch.where(squares > 1e-12 * most, squares / most, 1).sqrt()[:, None]
 
@@ -105,7 +105,8 @@ def _relax(
     straight = resampled(paths[:, [0, -1]], segments)
     if not torch.equal(paths, straight):
         plain = segments / 2 * chords(decode, straight, batch).square().sum(1)
-        if (worse := ~((energy <= plain) & slope.isfinite().flatten(1).all(1))).any():
+        worse = ~((energy <= plain) & slope.isfinite().flatten(1).all(1))
+        if worse.any():
             paths[worse] = straight[worse]
             energy[worse], slope[worse] = _energy(decode, straight[worse], batch)
     for values in (energy, slope):

@@ -57,9 +57,11 @@ def pullback_metric(decode: Decode, points: Tensor, *, batch: int | None = None)
         points.numel() * points.shape[1] <= MOST_VALUES,
         f"too many points for memory: {len(points)} metrics in {points.shape[1]} dimensions; pass them in parts",
     )
-    return torch.stack([each @ each.T for each in jacobians(decode, points, batch)])
+    return torch.stack([jacobian @ jacobian.T for jacobian in jacobians(decode, points, batch)])
 
 
 def jacobian_spectrum(decode: Decode, points: Tensor, *, batch: int | None = None) -> Tensor:
     """J's singular values [N, min(d, D)], largest first, in float64 on the CPU."""
-    return torch.stack([torch.linalg.svdvals(each.cpu().double().T) for each in jacobians(decode, points, batch)])
+    return torch.stack(
+        [torch.linalg.svdvals(jacobian.cpu().double().T) for jacobian in jacobians(decode, points, batch)]
+    )

@@ -39,8 +39,7 @@ def minimise(
     best = x.clone()
     converged = torch.zeros(len(x), dtype=torch.bool, device=x.device)
     places = torch.arange(len(x), device=x.device)
-    value = first[0]
-    slope = first[1]
+    value, slope = first
     scale = scale[:, None, None]
     gains = value.new_full((len(x), WINDOW), torch.inf)
     step = torch.ones_like(value)
@@ -67,7 +66,7 @@ def minimise(
             break
         if done.any():
             places, x, value, slope, scale, gains, step, refusals, direction, promised = (
-                each[~done] for each in (places, x, value, slope, scale, gains, step, refusals, direction, promised)
+                rows[~done] for rows in (places, x, value, slope, scale, gains, step, refusals, direction, promised)
             )
             history = deque(((s[~done], y[~done], w[~done]) for s, y, w in history), HISTORY)
 

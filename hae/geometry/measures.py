@@ -38,7 +38,9 @@ def uncorrelated(a: Tensor, b: Tensor) -> float:
 
 def residual_correlation(distances: Distances) -> Measure:
     """The paper's c: 1 - Pearson's r between Euclidean and Riemannian distance. The null is a linear decoder's."""
-    return Measure(*(uncorrelated(distances.euclidean, each) for each in (distances.riemannian, distances.flat)))
+    return Measure(
+        uncorrelated(distances.euclidean, distances.riemannian), uncorrelated(distances.euclidean, distances.flat)
+    )
 
 
 def _labelled(distances: Tensor, labels: Labels, least: int) -> tuple[Tensor, Tensor]:
@@ -59,7 +61,7 @@ def _labelled(distances: Tensor, labels: Labels, least: int) -> tuple[Tensor, Te
 
 
 def _shuffled(labels: Tensor) -> list[Tensor]:
-    return [shuffled(labels, "shuffle", each) for each in range(SHUFFLES)]
+    return [shuffled(labels, "shuffle", number) for number in range(SHUFFLES)]
 
 
 def hits_and_misses(matrix: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,7 +87,8 @@ def normalised_margin(distances: Tensor, labels: Labels) -> Measure:
 
 def pair_f_score(clusters: Tensor, labels: Tensor) -> float:
     """2PR / (P + R) over pairs: P is the share of those in one cluster that have one label, and R the reverse."""
-    together, alike = ((each[:, None] == each).triu(1) for each in (clusters, labels))
+    together = (clusters[:, None] == clusters).triu(1)
+    alike = (labels[:, None] == labels).triu(1)
     return float(2 * (together & alike).sum() / (together.sum() + alike.sum()).clamp_min(1))
 
 
@@ -93,7 +96,7 @@ def clustering_f_score(distances: Tensor, labels: Labels) -> Measure:
     """The pair F-score of k-medoids on distances [N, N], a cluster for each class. The null shuffles the labels."""
     matrix, classes = _labelled(distances, labels, 1)
     clusters = cluster(matrix, int(classes.max()) + 1, stream("medoids"))
-    nulls = [pair_f_score(clusters, each) for each in _shuffled(classes)]
+    nulls = [pair_f_score(clusters, permuted) for permuted in _shuffled(classes)]
     return Measure(pair_f_score(clusters, classes), sum(nulls) / SHUFFLES)
 
 

@@ -16,10 +16,16 @@ def probe_accuracy(codes: Tensor, labels: Tensor, tested: Tensor, truth: Tensor,
     Each dimension is scaled to unit variance, so a code cannot hide the class in one that it barely uses.
     """
     spread, mean = torch.std_mean(codes, 0)
-    codes, tested = ((each - mean) / (spread + 1e-12) for each in (codes, tested))
+    codes = (codes - mean) / (spread + 1e-12)
+    tested = (tested - mean) / (spread + 1e-12)
     with seeded("probe"), torch.enable_grad():
-        layers = nn.Linear(codes.shape[1], HIDDEN), nn.Linear(HIDDEN, HIDDEN), nn.Linear(HIDDEN, int(labels.max()) + 1)
-        probe = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
+        probe = nn.Sequential(
+            nn.Linear(codes.shape[1], HIDDEN),
+            nn.ReLU(),
+            nn.Linear(HIDDEN, HIDDEN),
+            nn.ReLU(),
+            nn.Linear(HIDDEN, int(labels.max()) + 1),
+        )
         optimiser = torch.optim.Adam(probe.parameters(), fused=True)
         for step, items in enumerate(torch.randint(len(codes), (steps, BATCH))):
             optimiser.param_groups[0]["lr"] = 2e-3 * (1 - step / steps)

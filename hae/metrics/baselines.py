@@ -23,18 +23,18 @@ def crop_flip(pixels: Tensor, n: int, mirror: bool, seed: int, trivial: bool = F
     """
     from torchvision.transforms import v2
 
-    steps = [v2.RandomResizedCrop(pixels.shape[-1], CROP_AREA), v2.RandomHorizontalFlip(0.5 * mirror)]
-    change = v2.Compose(steps + [v2.TrivialAugmentWide(interpolation=v2.InterpolationMode.BILINEAR)] * trivial)
+    steps = [v2.RandomResizedCrop(pixels.shape[-1], CROP_AREA), v2.RandomHorizontalFlip(0.5 if mirror else 0.0)]
+    if trivial:
+        steps.append(v2.TrivialAugmentWide(interpolation=v2.InterpolationMode.BILINEAR))
+    change = v2.Compose(steps)
     with seeded(seed, "crop+flip"):
         return torch.stack([torch.stack([change(image) for _ in range(n)]) for image in pixels])
 
 
 def baseline_outputs(name: str, references: Tensor, counts: list[int], mirror: bool, seed: int) -> list[Tensor]:
-    """Of those that need no model: for each reference, [its count, 3, H, W]. A copy gives one image."""
+    """The outputs of a baseline that needs no model: [its count, 3, H, W] for each reference. A copy gives one."""
     if name == "copy":
         return list(references[:, None])
     seed = derive_seed(seed, references.numpy().tobytes())
-    return [
-        each[:n]
-        for each, n in zip(crop_flip(references, max(counts), mirror, seed, name == "trivial"), counts, strict=True)
-    ]
+    outputs = crop_flip(references, max(counts), mirror, seed, trivial=name == "trivial")
+    return [images[:count] for images, count in zip(outputs, counts, strict=True)]

@@ -75,9 +75,9 @@ def likeness(references: Iterable[Tensor], outputs: Iterable[Tensor], real: Iter
     """
     moved = []
     usual = []
-    for own, made, others in zip(references, outputs, real, strict=False):
-        moved.append(1 - F.cosine_similarity(own[:, None], made, dim=2).mean(1))
-        usual.append(1 - (F.normalize(own) @ F.normalize(others).T).mean(1))
+    for sources, edited, others in zip(references, outputs, real, strict=False):
+        moved.append(1 - F.cosine_similarity(sources[:, None], edited, dim=2).mean(1))
+        usual.append(1 - (F.normalize(sources) @ F.normalize(others).T).mean(1))
     distance = float(torch.cat(moved).mean() / torch.cat(usual).mean().clamp_min(LEAST_CLASS_SPREAD))
     return max(1 - (1 - USUAL_KEEP) * distance, 0.0)
 
@@ -89,12 +89,12 @@ def calibrate(
     from sklearn.isotonic import isotonic_regression
 
     rows, real_rows = calibration_rows(data, config.references, config.classes, config.real_images, seed)
-    real = [features(data.pixels(each)) for each in real_rows]
-    references = [features(data.pixels(each)) for each in rows]
+    real = [features(data.pixels(class_rows)) for class_rows in real_rows]
+    references = [features(data.pixels(class_rows)) for class_rows in rows]
     probe = LinearProbe(torch.cat(real), labels_of(real))
 
     def kept(classes: list[Tensor]) -> float:
-        hits = [probe.kept(each.flatten(0, -2), label) for label, each in enumerate(classes)]
+        hits = [probe.kept(vectors.flatten(0, -2), label) for label, vectors in enumerate(classes)]
         return float(torch.cat(hits).float().mean())
 
     def outputs(label: int, strength: float) -> Tensor:
@@ -104,10 +104,10 @@ def calibrate(
         made = method.generate(photos, config.outputs * len(photos), draw, {"strength": strength})
         return features(torch.stack([*made])).unflatten(0, (config.outputs, len(photos))).transpose(0, 1)
 
-    own = kept(references)
+    unedited = kept(references)
     shares = []
     for strength in config.strengths:
         made = [outputs(label, strength) for label in range(len(rows))]
-        shares.append(min(kept(made) / own if own else 0.0, likeness(references, made, real)))
+        shares.append(min(kept(made) / unedited if unedited else 0.0, likeness(references, made, real)))
     falling = isotonic_regression(shares, y_max=1.0, increasing=False)
-    return Calibration(config.strengths, tuple(round(float(share), 4) for share in falling), round(own, 4))
+    return Calibration(config.strengths, tuple(round(float(share), 4) for share in falling), round(unedited, 4))

@@ -65,7 +65,7 @@ class Labelled:
     labels: Tensor
 
     def plus(self, added: Tensor) -> "Labelled":
-        """With `added` [N, k, 3, H, W], in which row i has the class of image i."""
+        """These images and `added` [N, k, 3, H, W], in which row i has the class of image i."""
         labels = torch.cat([self.labels, self.labels.repeat_interleave(added.shape[1])])
         return Labelled(torch.cat([self.pixels, added.flatten(0, 1)]), labels)
 
@@ -152,7 +152,10 @@ def fine_tune(
         classifier = Classifier(trunk, int(train.labels.max()) + 1, config.steps, config, compute)
         for step, items in enumerate(torch.randint(len(train.labels), (config.steps, config.batch)), 1):
             classifier.learn(train.pixels[items], train.labels[items])
-            if step in checked and (score := classifier.accuracy(select)) > best:
+            if step not in checked:
+                continue
+            score = classifier.accuracy(select)
+            if score > best:
                 best = score
                 accuracy = classifier.accuracy(test)
     return accuracy

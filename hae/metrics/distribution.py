@@ -47,7 +47,8 @@ class FeatureSet:
         first = 0
         sample = RowBuffer(int(chosen.sum()), torch.float64)
         for batch in batches:
-            rows = slice(first, first := first + len(batch))
+            rows = slice(first, first + len(batch))
+            first = rows.stop
             self.moments.add(batch, parts_of_rows[rows])
             sample.add(batch[chosen[rows]])
         self.sample = sample.rows
@@ -56,8 +57,8 @@ class FeatureSet:
         self.sizes = self.masks.sum(1)
         # Under each mask: each row's distance to its third neighbour, and the mean kernel between distinct rows.
         self.reach = torch.cat([self._reach(torch.cdist(block, self.sample)) for block in self.sample.split(BLOCK)], 1)
-        own = self.masks.double() @ (self.sample.square().sum(1) / self.sample.shape[1] + 1) ** 3
-        self.kernel = (self.kernel_sums(self) - own) / (self.sizes * (self.sizes - 1))
+        diagonal = self.masks.double() @ (self.sample.square().sum(1) / self.sample.shape[1] + 1) ** 3
+        self.kernel = (self.kernel_sums(self) - diagonal) / (self.sizes * (self.sizes - 1))
 
     def _reach(self, distances: Tensor) -> Tensor:
         return torch.stack(
@@ -68,7 +69,7 @@ class FeatureSet:
         )
 
     def kernel_sums(self, other: "FeatureSet") -> Tensor:
-        """Of KID's cubic kernel over all pairs, under each mask."""
+        """The sum of KID's cubic kernel over all pairs, under each mask."""
         columns = other.masks.double().T
         sums = [(block @ other.sample.T / block.shape[1] + 1) ** 3 @ columns for block in self.sample.split(BLOCK)]
         return (torch.cat(sums).T * self.masks).sum(1)
@@ -91,11 +92,12 @@ def real_set(batches: Iterable[Tensor], count: int, parts: int) -> FeatureSet:
 
 def compare(batches: Iterable[Tensor], sources: Tensor, real: FeatureSet) -> dict[str, tuple[Estimate, int, int]]:
     """Each score, with the numbers of generated and of real images behind it. `sources` numbers the references."""
-    made = FeatureSet(batches, sources % real.parts, real.parts)
+    generated = FeatureSet(batches, sources % real.parts, real.parts)
     frechet = [
-        frechet_distance(made.moments.gaussian(part), real.moments.gaussian(part)) for part in range(-1, real.parts)
+        frechet_distance(generated.moments.gaussian(part), real.moments.gaussian(part))
+        for part in range(-1, real.parts)
     ]
-    kernel = made.kernel + real.kernel - 2 * made.kernel_sums(real) / (made.sizes * real.sizes)
+    kernel = generated.kernel + real.kernel - 2 * generated.kernel_sums(real) / (generated.sizes * real.sizes)
 
     def estimate(values: list[float]) -> Estimate:
         return jackknife(values[0], values[1:])
@@ -105,10 +107,10 @@ def compare(batches: Iterable[Tensor], sources: Tensor, real: FeatureSet) -> dic
         units = int(sources.max()) + 1
         return estimate(values).within(0, 1) if len(set(values)) > 1 else share_of(values[:1] * units, [1] * units)
 
-    paired = len(made.sample), len(real.sample)
+    paired = len(generated.sample), len(real.sample)
     return {
-        "frechet": (estimate(frechet).within(0), made.count, real.count),
+        "frechet": (estimate(frechet).within(0), generated.count, real.count),
         "kernel": (estimate(kernel.tolist()), *paired),
-        "precision": (share(made.covered_by(real).tolist()), *paired),
-        "recall": (share(real.covered_by(made).tolist()), *paired),
+        "precision": (share(generated.covered_by(real).tolist()), *paired),
+        "recall": (share(real.covered_by(generated).tolist()), *paired),
     }

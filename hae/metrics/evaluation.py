@@ -42,14 +42,14 @@ class Evaluation:
     def __init__(
         self, real: Path, generated: Sequence[Path], size: int | None, opened: ExitStack, config: DataConfig
     ) -> None:
-        """The sources stay open as long as `opened` does."""
+        """Open and check the folders, which stay open as long as `opened` does."""
         require(len(generated) <= MOST_FOLDERS, f"at most {MOST_FOLDERS} folders can be compared at once")
         require(len({path.resolve() for path in generated}) == len(generated), "a folder of outputs is named twice")
         self.data = config
         self.real = ImageFolder(real, opened, self.data)
         plain = DataConfig(fit=self.data.fit, range=self.data.range)
         self.folders = [ImageFolder(path, opened, plain, self.real.classes) for path in generated]
-        self.pooled = "" in self.real.classes or all(len(each.classes) == 1 for each in (self.real, *self.folders))
+        self.pooled = "" in self.real.classes or all(len(source.classes) == 1 for source in (self.real, *self.folders))
         if self.pooled:
             for folder in (self.real, *self.folders):
                 folder.pool(ALL_IMAGES)
@@ -66,7 +66,9 @@ class Evaluation:
                 require(False, f"the class {name!r} is in only one of {generated[0]} and {folder.path}")
 
         grouped = [{name: folder.by_reference(name) for name in self.classes} for folder in self.folders]
-        self.paired = all(len(files) > 1 for each in grouped for groups in each.values() for files in groups.values())
+        self.paired = all(
+            len(files) > 1 for classes in grouped for groups in classes.values() for files in groups.values()
+        )
         self.references = {
             name: {stem: file for file, stem in self.real.stems(name).items() if any(stem in g[name] for g in grouped)}
             for name in self.classes
@@ -92,8 +94,8 @@ class Evaluation:
             )
 
     def scored_files(self, config: MetricsConfig) -> list[dict[str, list[list[str]]]]:
-        """As `outputs`. The field's protocols take 128 of a class, from its references in turn, or evenly."""
-        chosen = [{name: list(groups.values()) for name, groups in each.items()} for each in self.outputs]
+        """The files of `outputs` that are scored. The field's protocols take 128 a class, in turn or evenly."""
+        chosen = [{name: list(groups.values()) for name, groups in outputs.items()} for outputs in self.outputs]
         for folder, classes in zip(self.folders, chosen, strict=True):
             for name, groups in classes.items():
                 turns = sorted((turn, group) for group, files in enumerate(groups) for turn in range(len(files)))
@@ -116,17 +118,23 @@ class Evaluation:
             reason = "all images count as one class" if self.pooled else "the outputs are of one class"
             notes.append(f"{reason}, so class retention and one-shot accuracy are left out")
         for path, sizes in self._sizes.items():
-            if oblong := sum(width != height for width, height in sizes):
+            oblong = sum(width != height for width, height in sizes)
+            if oblong:
                 notes.append(f"{path}: {oblong} images are made square by {self.data.fit} (--data.fit)")
-            if sides := [min(size) for size in sizes if min(size) != self.size]:
+            sides = [min(size) for size in sizes if min(size) != self.size]
+            if sides:
                 span = " to ".join(map(str, sorted({min(sides), max(sides)})))
                 notes.append(f"{path}: {len(sides)} images of {span} px are resized to {self.size} (--size)")
-        if absent := sorted(self.real.classes.keys() - set(self.classes)):
+        absent = sorted(self.real.classes.keys() - set(self.classes))
+        if absent:
             notes.append(f"{self.real.path}: classes with no outputs are left out: {some(absent)}")
-        if references := sum(map(len, self.references.values())):
+        references = sum(map(len, self.references.values()))
+        if references:
             notes.append(f"{self.real.path}: {references} images were references, and are left out of the real ones")
         for folder, classes in zip(self.folders, self.scored_files(config), strict=True):
-            if unused := len(self._sizes[folder.path]) - sum(len(files) for each in classes.values() for files in each):
+            scored = sum(len(files) for groups in classes.values() for files in groups)
+            unused = len(self._sizes[folder.path]) - scored
+            if unused:
                 notes.append(f"{folder.path}: {unused} outputs are left out by the {config.protocol} protocol")
             if len(self.classes) > 1 and not self._sources(classes):
                 notes.append(f"{folder.path}: no one-shot accuracy, as not every output is named <reference>-<number>")
@@ -134,11 +142,11 @@ class Evaluation:
 
     def _sources(self, classes: dict[str, list[list[str]]]) -> list[list[str]] | None:
         """Each class's references, in the order of their outputs, if all are known."""
-        found = [
+        sources = [
             [self.references[name].get(stem_of(files[0]).rpartition("-")[0], "") for files in groups]
             for name, groups in classes.items()
         ]
-        return found if all(map(all, found)) else None
+        return sources if all(map(all, sources)) else None
 
     def scores(self, evaluator: Evaluator) -> dict[str, Any]:
         """The baselines have the references, and the numbers of outputs, of the first folder that names them."""
@@ -149,7 +157,7 @@ class Evaluation:
         scores = {}
         baselines = dict[str, Any]()
         if mirror in (None, "auto"):
-            files = [file for each in self.held_out.values() for file in each]
+            files = [file for class_files in self.held_out.values() for file in class_files]
             mirror = may_mirror(
                 lambda rows: self.real.read([files[row] for row in rows], 32), torch.arange(len(files)), 0
             )
@@ -190,20 +198,20 @@ class Evaluation:
 
     def side_by_side(self, blind: bool, seed: int) -> tuple[Image.Image, list[list[Any]]]:
         """Fig. 19, and a key to it. `blind` shuffles the rows, the methods in each and their images (Appendix H)."""
-        draw = random.Random(seed)
-        names = draw.sample(self.classes, len(self.classes)) if blind else self.classes
+        rng = random.Random(seed)
+        names = rng.sample(self.classes, len(self.classes)) if blind else self.classes
         letters = [chr(ord("A") + place) for place in range(len(self.folders))]
         rows = []
         key = [["row", "class", "column", "folder"]]
         for number, name in enumerate(names[:ROWS_SHOWN], 1):
-            common = [stem for stem in self.outputs[0][name] if all(stem in each[name] for each in self.outputs)]
+            common = [stem for stem in self.outputs[0][name] if all(stem in outputs[name] for outputs in self.outputs)]
             stem = next((stem for stem in common if not stem.startswith("/")), None)
             row = [self.real.read([self.references[name].get(stem or "", self.held_out[name][0])], self.size)]
-            order = draw.sample(range(len(letters)), len(letters)) if blind else range(len(letters))
+            order = rng.sample(range(len(letters)), len(letters)) if blind else range(len(letters))
             for letter, place in zip(letters, order, strict=True):
                 folder = self.folders[place]
                 files = (self.outputs[place][name][stem] if stem else folder.classes[name])[:OUTPUTS_SHOWN]
-                row.append(folder.read(draw.sample(files, len(files)) if blind else files, self.size))
+                row.append(folder.read(rng.sample(files, len(files)) if blind else files, self.size))
                 key.append([str(number), name, letter, str(folder.path)])
             rows.append(row)
         if blind:

@@ -56,10 +56,10 @@ class HierarchyProbe:
         classes = []
         parents = []
         for parent, probe in self.within.items():
-            own = self.parents[labels] == parent
+            in_family = self.parents[labels] == parent
             siblings = int((self.parents == parent).sum())
-            classes.append(_above_chance(probe.guesses(features[own]) == labels[own], siblings))
-            parents.append(_above_chance(self.of_parent.kept(features[own], parent), len(self.within)))
+            classes.append(_above_chance(probe.guesses(features[in_family]) == labels[in_family], siblings))
+            parents.append(_above_chance(self.of_parent.kept(features[in_family], parent), len(self.within)))
         return {"class": fmean(classes), "parent": fmean(parents)}
 
 

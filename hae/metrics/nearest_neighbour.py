@@ -20,11 +20,11 @@ def nearest_neighbour_scores(method: Inverter, data: Dataset, role: Role, seed: 
     """
     names = data.scored(role)[:MOST_CLASSES]
     count = min(MOST_EMBEDDED, *(len(data.rows[name]) for name in names))
-    rows = (shuffled(data.rows[n], seed, "nearest", n) for n in names)
-    found = [method.codes_by_space(data.pixels(each[:count])) for each in rows]
+    rows = [shuffled(data.rows[name], seed, "nearest", name)[:count] for name in names]
+    classes = [method.codes_by_space(data.pixels(class_rows)) for class_rows in rows]
     scores = dict[str, float]()
-    for space in found[0]:
-        codes = torch.stack([each[space] for each in found])
+    for space in classes[0]:
+        codes = torch.stack([by_space[space] for by_space in classes])
         codes = F.normalize(codes - codes.mean((0, 1)), dim=2)
         hits = torch.zeros(len(names))
         for shot in range(count):

@@ -15,11 +15,13 @@ CLASS_WEIGHT = 9
 
 def one_shot_hits(references: Sequence[Tensor], outputs: Sequence[Sequence[Tensor]], real: Sequence[Tensor]) -> Tensor:
     """Each class's accuracy, for linear probes on a reference of each class and its outputs. All are unit vectors."""
-    found = []
+    accuracies = []
     for shot in range(min(SHOTS, *map(len, references))):
-        rows = [torch.cat([own[shot, None], made[shot]]) for own, made in zip(references, outputs, strict=True)]
+        rows = [
+            torch.cat([sources[shot, None], edited[shot]]) for sources, edited in zip(references, outputs, strict=True)
+        ]
         counts = torch.tensor(list(map(len, rows)))
         labels = torch.repeat_interleave(counts)
         probe = LinearProbe(torch.cat(rows), labels, STRENGTH, CLASS_WEIGHT / counts[labels])
-        found.append([float(probe.kept(each, label).float().mean()) for label, each in enumerate(real)])
-    return torch.tensor(found).mean(0)
+        accuracies.append([float(probe.kept(tests, label).float().mean()) for label, tests in enumerate(real)])
+    return torch.tensor(accuracies).mean(0)

@@ -102,6 +102,6 @@ def held_out(data: Dataset, role: Role, generate: ReferencesConfig, metrics: Met
 def sizes(classes: list[HeldOut]) -> dict[str, int]:
     return {
         "classes": len(classes),
-        "references": sum(len(each.references) for each in classes),
-        "real_images": sum(len(each.real) for each in classes),
+        "references": sum(len(held_out.references) for held_out in classes),
+        "real_images": sum(len(held_out.real) for held_out in classes),
     }

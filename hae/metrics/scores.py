@@ -76,13 +76,13 @@ class Evaluator:
         pixels = torch.cat(list(outputs))
         sets = outputs
         if by_class or self.config.protocol != "standard":
-            repeated = [each.expand(n, -1, -1, -1) for each, n in zip(outputs, counts, strict=False)]
+            repeated = [images.expand(n, -1, -1, -1) for images, n in zip(outputs, counts, strict=False)]
             sets = [torch.cat(repeated) if counts else pixels]
         scale = as_the_field_sees if self.config.protocol == "field" else to_signed
-        spreads = [mean_pair_distance(self.distance, scale(each.to(self.device))) for each in sets]
-        pairs = sum(len(each) * (len(each) - 1) // 2 for each in sets)
+        spreads = [mean_pair_distance(self.distance, scale(images.to(self.device))) for images in sets]
+        pairs = sum(len(images) * (len(images) - 1) // 2 for images in sets)
         shots = None if references is None else self._features["resnet18"](references)
-        return Measured(self.features(pixels), [len(each) for each in outputs], spreads, pairs, shots)
+        return Measured(self.features(pixels), [len(images) for images in outputs], spreads, pairs, shots)
 
 
 class Scorer:
@@ -106,44 +106,44 @@ class Scorer:
         self.tests = tests.rows.split(sizes)
         self.probe = LinearProbe(probed.rows, labels_of(self.tests)) if len(counts) > 1 else None
 
-    def scores(self, made: Sequence[Measured]) -> dict[str, Any]:
+    def scores(self, classes: Sequence[Measured]) -> dict[str, Any]:
         """Each score by name, with its `intervals` and its `sizes`: the generated and the real images behind it.
 
         With one class there is no retention or one-shot accuracy.
         """
-        counts = [count for each in made for count in each.counts]
+        counts = [count for measured in classes for count in measured.counts]
         total = sum(counts)
-        features = (each.features[self.config.feature_network] for each in made)
-        diversity = mean_of([spread for each in made for spread in each.spreads]).within(0)
-        found = {}
+        features = (measured.features[self.config.feature_network] for measured in classes)
+        diversity = mean_of([spread for measured in classes for spread in measured.spreads]).within(0)
+        by_kind = {}
         if self.probe is not None:
-            kept = torch.cat([self.probe.kept(each.features["dinov2"], label) for label, each in enumerate(made)])
-            found["retention"] = (
+            kept = torch.cat(
+                [self.probe.kept(measured.features["dinov2"], label) for label, measured in enumerate(classes)]
+            )
+            by_kind["retention"] = (
                 share_of([int(hits.sum()) for hits in kept.split(counts)], counts),
                 total,
                 self.real.count,
             )
-        found["diversity"] = diversity if diversity.low != diversity.high else Estimate(diversity.value), total, 0
-        found |= compare(features, torch.repeat_interleave(torch.tensor(counts)), self.real)
+        if diversity.low == diversity.high:
+            diversity = Estimate(diversity.value)
+        by_kind["diversity"] = diversity, total, 0
+        by_kind |= compare(features, torch.repeat_interleave(torch.tensor(counts)), self.real)
         by_class = {}
-        references = [each.references for each in made if each.references is not None]
+        references = [measured.references for measured in classes if measured.references is not None]
         if len(references) > 1:
-            outputs = [each.features["resnet18"].split(each.counts) for each in made]
+            outputs = [measured.features["resnet18"].split(measured.counts) for measured in classes]
             hits = one_shot_hits(references, outputs, self.tests)
             tests = list(map(len, self.tests))
-            found["one_shot"] = share_of((hits * torch.tensor(tests)).tolist(), tests), total, sum(tests)
+            by_kind["one_shot"] = share_of((hits * torch.tensor(tests)).tolist(), tests), total, sum(tests)
             by_class = {"one_shot_by_class": hits.tolist()}
-        named = {self.config.names[kind]: score for kind, score in found.items()}
-        return (
-            {name: estimate.value for name, (estimate, *_) in named.items()}
-            | {
-                "images": total,
-                "pairs": sum(each.pairs for each in made),
-                "intervals": {name: [estimate.low, estimate.high] for name, (estimate, *_) in named.items()},
-                "sizes": {name: size for name, (_, *size) in named.items()},
-            }
-            | by_class
-        )
+        named = {self.config.names[kind]: score for kind, score in by_kind.items()}
+        values: dict[str, Any] = {name: estimate.value for name, (estimate, *_) in named.items()}
+        values["images"] = total
+        values["pairs"] = sum(measured.pairs for measured in classes)
+        values["intervals"] = {name: [estimate.low, estimate.high] for name, (estimate, *_) in named.items()}
+        values["sizes"] = {name: size for name, (_, *size) in named.items()}
+        return values | by_class
 
 
 def merit(retention: float, diversity: float, classes: int) -> float:

@@ -46,11 +46,14 @@ def _grown(recipe: Recipe, factor: int) -> Recipe:
 def _write_files(folder: Path, recipe: Recipe, factor: int) -> int:
     config = recipe.data
     classes = min(recipe.data.glyph_classes, CLASSES)
-    each = factor * min(config.glyph_images, max(MOST_PIXELS // classes // config.resolution**2, config.rare_below))
-    for name, image in read_glyphs(classes, each, 2 * config.resolution):
-        (file := folder / f"{name}.jpg").parent.mkdir(parents=True, exist_ok=True)
+    per_class = factor * min(
+        config.glyph_images, max(MOST_PIXELS // classes // config.resolution**2, config.rare_below)
+    )
+    for name, image in read_glyphs(classes, per_class, 2 * config.resolution):
+        file = folder / f"{name}.jpg"
+        file.parent.mkdir(parents=True, exist_ok=True)
         image.save(file)
-    return classes * each
+    return classes * per_class
 
 
 def _measure(name: str, job: StoreJob) -> tuple[Artifact, dict[str, float]]:
@@ -80,7 +83,8 @@ def _at_size(options: Options, factor: int, store: Store, folder: Path) -> dict[
 def growth(options: Options) -> dict[str, list[dict[str, float]]]:
     """For each stage, a row at each size. It runs on the driver's node, each stage in a process of its own."""
     with tempfile.TemporaryDirectory() as scratch:
-        (store := Store(Folder(Path(scratch, "store")))).initialise()
+        store = Store(Folder(Path(scratch, "store")))
+        store.initialise()
         sizes = [_at_size(options, factor, store, Path(scratch, f"images-{factor}")) for factor in (1, FACTOR)]
     passing = [name for name in sizes[0] if STAGES[name].run and STAGES[name].role == "shared"]
     return {name: [rows[name] for rows in sizes] for name in passing}

@@ -27,16 +27,16 @@ CHECKPOINTS_LONG = 1.5
 log = logging.getLogger(__name__)
 
 
-def _keep(found: dict[str, Any], options: Options) -> None:
-    options.out.write("bench.json", json.dumps(found, indent=1).encode())
+def _keep(figures: dict[str, Any], options: Options) -> None:
+    options.out.write("bench.json", json.dumps(figures, indent=1).encode())
 
 
-def _report_paces(found: dict[str, Any]) -> None:
-    ours = found["ray_train"]["step_seconds"]
-    bare = found["ray_train"]["bare_step_seconds"]
+def _report_paces(figures: dict[str, Any]) -> None:
+    ours = figures["ray_train"]["step_seconds"]
+    bare = figures["ray_train"]["bare_step_seconds"]
     slower = 100 * (ours / statistics.mean(bare) - 1)
     log.info("A step under Ray Train: %.4f s, %+.1f%% on the bare loop's %.4f and %.4f s", ours, slower, *bare)
-    for row in found["workers"]:
+    for row in figures["workers"]:
         log.info(
             "%(workers)d worker(s) with %(cpus_each)d CPU(s) each: %(images_per_second).1f images a second, "
             "and %(percent).0f%% of a step on exchanging gradients",
@@ -52,7 +52,7 @@ def _report_growth(stages: dict[str, list[dict[str, float]]]) -> None:
 
 @contextmanager
 def scratch_lease(options: Options) -> Iterator[Lease]:
-    """On a store of its own, inside the run's, which is emptied afterwards."""
+    """A lease on a store of its own, inside the run's, which is emptied afterwards."""
     storage = open_storage(f"{options.store.uri}/{options.command}-{secrets.token_hex(4)}")
     try:
         store = Store(storage)
@@ -80,10 +80,10 @@ def bench(options: Options, display: Display) -> None:
     options = with_fetched_weights(options, store, networks)
     with scratch_lease(options) as lease:
         weights = gather_weights(options, lease.store, networks)
-        found = paces(lease, weights, display, CHECKPOINTS_LONG * options.cluster.checkpoint_seconds)
-    _keep(found, options)
-    _report_paces(found)
-    found["growth"] = growth(options)
-    _keep(found, options)
-    _report_growth(found["growth"])
+        figures = paces(lease, weights, display, CHECKPOINTS_LONG * options.cluster.checkpoint_seconds)
+    _keep(figures, options)
+    _report_paces(figures)
+    figures["growth"] = growth(options)
+    _keep(figures, options)
+    _report_growth(figures["growth"])
     log.info("Figures   %s/bench.json", options.out.uri)

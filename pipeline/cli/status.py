@@ -19,19 +19,23 @@ Line = tuple[str, str, str]
 def _states(
     stages: list[Stage], options: Options, store: Store, source: Source, known: dict[str, Artifact]
 ) -> Iterator[Line]:
-    """`known` gains each stage that is done."""
+    """Yield each stage's line. `known` gains each stage that is done."""
     for stage in stages:
         name = stage.name
         needs = stage.inputs(options.recipe)
-        if missing := [ORIGIN if need in skipped(options.recipe) else need for need in needs if need not in known]:
+        missing = [ORIGIN if need in skipped(options.recipe) else need for need in needs if need not in known]
+        if missing:
             awaited = (need if need in STAGES else f"the {need} weights" for need in dict.fromkeys(missing))
             yield name, "to do", f"waits for {', '.join(awaited)}"
             continue
         plan = Plan(stage, options.recipe, store, source, {need: known[need] for need in needs}, name in options.redo)
-        if found := plan.reusable():
-            known[name] = found
-            yield name, "done", found.attempt.folder
-        elif checkpoint := plan.checkpoint(store.next_number(name, plan.key)):
+        artifact = plan.reusable()
+        if artifact:
+            known[name] = artifact
+            yield name, "done", artifact.attempt.folder
+            continue
+        checkpoint = plan.checkpoint(store.next_number(name, plan.key))
+        if checkpoint:
             yield name, "partial", f"at step {checkpoint.step} of {stage.loop(options.recipe).steps}; {plan.reason()}"
         else:
             yield name, "to do", plan.reason()
@@ -47,7 +51,8 @@ def stage_states(options: Options, store: Store, source: Source) -> Iterator[Lin
     given = with_skipped(recipe, {name: artifact for name, artifact in stored.items() if artifact})
     for name in skipped(recipe):
         yield name, "skipped", f"--from {options.origin}"
-    yield from _states(stages, options, store, source, known := dict(given))
+    known = dict(given)
+    yield from _states(stages, options, store, source, known)
     if options.final:
         given |= {name: known[name] for name in CHOSEN if name in known}
         for name, state, remark in _states(final_stages(recipe), options, store, source.all_seen(), given):

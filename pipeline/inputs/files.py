@@ -14,16 +14,19 @@ def local_copy(address: str) -> Path:
     if not address.startswith("s3://"):
         return Path(address).expanduser().absolute()
     parent, _, name = address.rstrip("/").rpartition("/")
-    storage, name = (open_storage(address), "") if parent == "s3:/" else (open_storage(parent), name)
-    found = storage.listing(name)
-    prefix = f"{name}/" if name else ""
-    objects = (
-        {name: found[name]}
-        if name in found
-        else {
-            key: tag for key, tag in found.items() if key.startswith(prefix) and is_data_name(key.removeprefix(prefix))
+    if parent == "s3:/":  # A whole bucket.
+        storage = open_storage(address)
+        name = ""
+    else:
+        storage = open_storage(parent)
+    listed = storage.listing(name)
+    if name in listed:
+        objects = {name: listed[name]}
+    else:
+        prefix = f"{name}/" if name else ""
+        objects = {
+            key: tag for key, tag in listed.items() if key.startswith(prefix) and is_data_name(key.removeprefix(prefix))
         }
-    )
     require(objects, f"no such file, and no images, at {address}")
     folder = node_cache() / digest_of([address, objects])
     for key in objects:

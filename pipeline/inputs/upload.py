@@ -23,7 +23,7 @@ def upload_file(store: Store, file: Path) -> str:
 
 
 def _pack_sheet(archive: zipfile.ZipFile, source: Path, config: SourceConfig) -> None:
-    """Its images may lie anywhere, so they go into class folders, under their parts."""
+    """Pack a CSV file's images. They may lie anywhere, so they go into class folders, under their parts."""
     with open_source(source, replace(config, split="classes")) as listing:
         places = {
             f"{record.part or 'train'}/{'' if record.label else UNLABELLED[0]}{image_id}": record

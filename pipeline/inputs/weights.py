@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 
 def _named_file(name: Pretrained, config: WeightsConfig) -> Path | None:
-    if (address := getattr(config, name)) is None:
+    address = getattr(config, name)
+    if address is None:
         return None
     file = local_copy(address)
     require(file.is_file(), f"no such file for --weights.{name}: {address}")
@@ -47,8 +48,9 @@ def ensure_weights(store: Store, name: Pretrained, config: WeightsConfig) -> Art
     """Put a network in the store if it is not there. Workers read it from the store alone."""
     named = _named_file(name, config)
     key = _weights_key(name, named)
-    if found := store.find("weights", key):
-        return found
+    stored = store.find("weights", key)
+    if stored:
+        return stored
     log.info("fetching the %s weights", name)
     file = named or download(name)
     _prove_loadable(name, file)

@@ -108,22 +108,23 @@ def _resized(network: AutoencoderConfig, size: int) -> AutoencoderConfig:
 
 
 def variants(recipe: Recipe, config: AblationConfig) -> dict[str, tuple[Params, Recipe]]:
-    """By label. It raises if one of them is not a valid recipe."""
+    """Each variant's parameters and recipe, by its label. It raises if one of them is not a valid recipe."""
     ball = replace(recipe.hae.network, geometry="hyperbolic")
 
-    def made(variant: Variant, network: AutoencoderConfig) -> tuple[Params, Recipe]:
+    def variant_of(variant: Variant, network: AutoencoderConfig) -> tuple[Params, Recipe]:
         lambda3 = 0.0 if variant == "no_hyperbolic_loss" else recipe.hae.lambda3
         params = {"variant": variant, "curvature": network.curvature, "ball_size": network.dim}
         return params, with_settings(recipe, {"hae.network": network, "hae.lambda3": lambda3})
 
     networks = {"euclidean": replace(ball, geometry="euclidean"), "truncation": recipe.hae.network}
-    found = {LABELS[variant]: made(variant, networks.get(variant, ball)) for variant in config.variants}
+    compared = {LABELS[variant]: variant_of(variant, networks.get(variant, ball)) for variant in config.variants}
     try:
-        more = {f"Curvature -{c:g}": made("hyperbolic", replace(ball, curvature=c)) for c in config.curvatures}
-        more |= {f"{size} dimensions": made("hyperbolic", _resized(ball, size)) for size in config.ball_sizes}
+        more = {f"Curvature -{c:g}": variant_of("hyperbolic", replace(ball, curvature=c)) for c in config.curvatures}
+        more |= {f"{size} dimensions": variant_of("hyperbolic", _resized(ball, size)) for size in config.ball_sizes}
     except HaeError as error:
         raise HaeError(f"ablation.curvatures or ablation.ball_sizes: {error}") from None
-    return found | {label: each for label, each in more.items() if each[0] not in [p for p, _ in found.values()]}
+    asked_for = [params for params, _ in compared.values()]
+    return compared | {label: (params, varied) for label, (params, varied) in more.items() if params not in asked_for}
 
 
 def check(options: Options, config: AblationConfig) -> None:
@@ -157,22 +158,23 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     variety = {VARIETY: variety_at(points, retention)} if crosses(points, retention) else {}
 
     data = dataset_of(job)
-    own = radii.index(edit.radius)
+    default = radii.index(edit.radius)
     ends = data.pixels(torch.cat([reference_rows(data, name, 1, recipe.seed) for name in data.scored("unseen")[:2]]))
     steps = sorted({max(edit.step + more, 0) for more in (-1, 0, 1)})
     pictures = {
-        "samples": grids[own],
+        "samples": grids[default],
         "interpolations": figures.interpolations(model.geodesic, ends, radii),
         "perturbations": figures.perturbations(model.geodesic, ends[0], radii, steps, recipe.seed),
     }
-    return Outcome(curve[own] | variety, pictures, curve)
+    return Outcome(curve[default] | variety, pictures, curve)
 
 
 def _survey(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     job = with_trained(trial, "hae")
-    found, picture = geometry.survey(job, model_of(job).geodesic)
-    own = found["spaces"]["ball" if found["hyperbolic"] else "tangent"]
-    return Outcome({name: each["estimate"][0] for name, each in own.items()}, {"samples": picture}, details=found)
+    survey, picture = geometry.survey(job, model_of(job).geodesic)
+    measures = survey["spaces"]["ball" if survey["hyperbolic"] else "tangent"]
+    values = {name: measure["estimate"][0] for name, measure in measures.items()}
+    return Outcome(values, {"samples": picture}, details=survey)
 
 
 def _hierarchy(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
@@ -183,9 +185,9 @@ def _geometry(results: list[Result]) -> tuple[list[Section], dict[str, bytes]]:
     """The `geometry` stage's sections and tables, for the ball and the Euclidean model together."""
     if not results:
         return [], {}
-    surveys = {LABELS[r.params["survey"]]: r.details() for r in results}
-    pictures = {LABELS[r.params["survey"]]: r.picture().read_bytes() for r in results}
-    verdicts = " ".join(f"{label}: {' '.join(geometry_page.summary(found))}" for label, found in surveys.items())
+    surveys = {LABELS[result.params["survey"]]: result.details() for result in results}
+    pictures = {LABELS[result.params["survey"]]: result.picture().read_bytes() for result in results}
+    verdicts = " ".join(f"{label}: {' '.join(geometry_page.summary(survey))}" for label, survey in surveys.items())
     files = geometry_page.spaces_table(surveys).files("spaces") | geometry_page.paths_table(surveys).files("paths")
     return [Section("Geometry, at the first seed", verdicts), *geometry_page.sections(surveys, pictures)], files
 
@@ -205,13 +207,13 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
         Trial(
             "ablation",
             params | {"seed": seed},
-            sweep.job(replace(own, seed=seed), inputs, networks),
+            sweep.job(replace(varied, seed=seed), inputs, networks),
             _work,
             settings,
             covered,
         )
         for seed in range(recipe.seed, recipe.seed + config.seeds)
-        for params, own in compared.values()
+        for params, varied in compared.values()
     ]
     surveyed = networks | EVERY_STAGE["geometry"].networks(recipe)
     surveys = [
@@ -239,12 +241,12 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
         if parents and trial.params == compared[LABELS[variant]][0] | {"seed": trial.params["seed"]}
     ]
     every = sweep.run([*trials, *surveys, *hierarchies], [VARIETY, *names.values()])
-    results, surveyed_results, tested = (
-        [result for result in every if key in result.params] for key in ("variant", "survey", "hierarchy")
-    )
+    results = [result for result in every if "variant" in result.params]
+    surveyed_results = [result for result in every if "survey" in result.params]
+    tested = [result for result in every if "hierarchy" in result.params]
     more_sections, more_files = _geometry(finished(surveyed_results))
     hierarchy = ablation_hierarchy.findings({LABELS[v]: finished(tested, hierarchy=v) for v in config.variants})
-    found = Comparison(by_variant(results, compared), LABELS["hyperbolic"], "radius", names, aim)
+    comparison = Comparison(by_variant(results, compared), LABELS["hyperbolic"], "radius", names, aim)
     sections = [
         Section(
             "Table 2",
@@ -252,19 +254,23 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
             + f"{VARIETY} is the diversity where retention falls to {aim} as the radius shrinks. "
             "Where a seed's curve does not cross that, change ablation.retention or ablation.radii. Intervals are "
             "across seeds, where there are several.",
-            found.table(),
+            comparison.table(),
         ),
-        *found.sections(),
+        *comparison.sections(),
         *hierarchy.sections,
         Section("The published Table 2", "Compare it only under the field's protocol and scale.", published.table_2()),
         Section(
             "Interpolation (Fig. 11)",
             "Truncation's ψ is the radius over 6.2126.",
-            sheets=found.figures("interpolations"),
+            sheets=comparison.figures("interpolations"),
         ),
-        Section("Perturbation (Fig. 12)", sheets=found.figures("perturbations")),
+        Section("Perturbation (Fig. 12)", sheets=comparison.figures("perturbations")),
         *more_sections,
-        Section("Every radius", table=found.every_edit(), folded=True),
+        Section("Every radius", table=comparison.every_edit(), folded=True),
     ]
-    files = found.table().files("table2") | found.every_edit().files("radii") | found.claims().files("claims")
-    return Findings(found.summary() + hierarchy.summary, sections, files | more_files | hierarchy.files)
+    files = (
+        comparison.table().files("table2")
+        | comparison.every_edit().files("radii")
+        | comparison.claims().files("claims")
+    )
+    return Findings(comparison.summary() + hierarchy.summary, sections, files | more_files | hierarchy.files)

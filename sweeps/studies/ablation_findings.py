@@ -23,11 +23,12 @@ SIZES = (
 
 def by_variant(results: list[Result], compared: dict[str, tuple[Params, Recipe]]) -> dict[str, list[Result]]:
     require(finished(results), f"no variant could be scored; the first failure: {results[0].error}")
-    return {label: found for label, (params, _) in compared.items() if (found := finished(results, **params))}
+    groups = {label: finished(results, **params) for label, (params, _) in compared.items()}
+    return {label: seeds for label, seeds in groups.items() if seeds}
 
 
 def claims_table(gains: dict[str, Estimate | None]) -> Table:
-    """Each claim is that its gain is positive."""
+    """The verdict on each claim, which holds if its gain is positive."""
     return Table(
         [{"Claim": claim, "By how much": gain or "", "Verdict": verdict(gain)} for claim, gain in gains.items()]
     )
@@ -59,21 +60,21 @@ class Comparison:
 
     def table(self) -> Table:
         rows: list[dict[str, Cell]] = []
-        for label, found in self.groups.items():
-            values = [result.values for result in found]
+        for label, seeds in self.groups.items():
+            values = [result.values for result in seeds]
             rows.append(
-                {"Variant": label, "Seeds": str(len(found))}
+                {"Variant": label, "Seeds": str(len(seeds))}
                 | {name: over_seeds(values, name) for name in self.names.values()}
-                | {VARIETY: over_seeds(values, VARIETY) if _all_have(found, VARIETY) else "not crossed"}
+                | {VARIETY: over_seeds(values, VARIETY) if _all_have(seeds, VARIETY) else "not crossed"}
             )
         return Table(rows)
 
     def every_edit(self) -> Table:
         rows: list[dict[str, Cell]] = [
             {"Variant": label, self.along.capitalize(): f"{row[self.along]:g}"}
-            | {name: over_seeds([r.curve[place] for r in found], name) for name in self.names.values()}
-            for label, found in self.groups.items()
-            for place, row in enumerate(found[0].curve)
+            | {name: over_seeds([result.curve[place] for result in seeds], name) for name in self.names.values()}
+            for label, seeds in self.groups.items()
+            for place, row in enumerate(seeds[0].curve)
         ]
         return Table(rows)
 
@@ -107,7 +108,8 @@ class Comparison:
     def sections(self) -> list[Section]:
         """The claims, and the curves."""
         curves = {
-            label: [[point(row, self.names) for row in r.curve] for r in found] for label, found in self.groups.items()
+            label: [[point(row, self.names) for row in result.curve] for result in seeds]
+            for label, seeds in self.groups.items()
         }
         retention = self.aim.given(fmean(curve[0][0] for seeds in curves.values() for curve in seeds))
         return [
@@ -124,4 +126,4 @@ class Comparison:
         ]
 
     def figures(self, name: str) -> dict[str, bytes]:
-        return {label: found[0].picture(name).read_bytes() for label, found in self.groups.items()}
+        return {label: seeds[0].picture(name).read_bytes() for label, seeds in self.groups.items()}

@@ -78,33 +78,37 @@ def _scores(job: StoreJob, method: Geodesic, role: Role, names: list[str], paren
         else dict.fromkeys(LEVELS, 0.0)
         for radius in WALK
     ]
-    found = {f"{level}_at_{r:.3g}": row[level] for r, row in zip(WALK, walk, strict=True) for level in LEVELS}
+    scores = {f"{level}_at_{r:.3g}": row[level] for r, row in zip(WALK, walk, strict=True) for level in LEVELS}
     for level in LEVELS:
-        if (radius := half_radius(WALK, [row[level] for row in walk])) is not None:
-            found[f"{level}_half_radius"] = radius
+        radius = half_radius(WALK, [row[level] for row in walk])
+        if radius is not None:
+            scores[f"{level}_half_radius"] = radius
 
     embedded = [rows[: min(half, EMBEDDED // len(names))] for rows in others]
     for space, distances in _distances(method, data.pixels(torch.cat(embedded))):
-        found |= {f"{name}_{space}": score(distances, labels_of(embedded), parents) for name, score in MEASURES.items()}
-    return found
+        scores |= {
+            f"{name}_{space}": score(distances, labels_of(embedded), parents) for name, score in MEASURES.items()
+        }
+    return scores
 
 
 def measure(job: StoreJob, method: Geodesic, parents: Mapping[str, str]) -> Outcome:
     data = dataset_of(job)
     values = dict[str, float]()
     for role in ROLES:
-        if names := _with_siblings(data, role, parents):
+        names = _with_siblings(data, role, parents)
+        if names:
             kinds = sorted({parents[name] for name in names})
-            found = _scores(job, method, role, names, torch.tensor([kinds.index(parents[name]) for name in names]))
-            found |= {"classes": len(names), "parents": len(kinds)}
-            values |= {f"{role}_{name}": value for name, value in found.items()}
+            scores = _scores(job, method, role, names, torch.tensor([kinds.index(parents[name]) for name in names]))
+            scores |= {"classes": len(names), "parents": len(kinds)}
+            values |= {f"{role}_{name}": value for name, value in scores.items()}
     require(values, "neither the seen nor the unseen classes hold two parents with two classes each")
     names, pictured = pictured_references(data, job.config.seed)
-    return Outcome(values, {"samples": walk_to_centre(method, torch.stack([each[0] for each in pictured]), names)})
+    return Outcome(values, {"samples": walk_to_centre(method, torch.stack([pair[0] for pair in pictured]), names)})
 
 
 def _mean(results: list[Result], name: str, less: str | None = None) -> Estimate | None:
-    """Of a value, or of its difference from another, over the seeds. None if a seed lacks one."""
+    """The mean over the seeds of a value, or of its difference from another. None if a seed lacks one."""
     if not all({name, less or name} <= result.values.keys() for result in results):
         return None
     return mean_of([result.values[name] - (result.values[less] if less else 0) for result in results])
@@ -135,9 +139,9 @@ def _table(role: Role, groups: Mapping[str, list[Result]]) -> Table:
             columns |= {f"Half radius of the {level}": f"{level}_half_radius" for level in LEVELS}
         return {"Space": label, **{heading: _cell(_mean(seeds, f"{role}_{name}")) for heading, name in columns.items()}}
 
-    return Table(
-        [*(row(*each, "code") for each in groups.items()), row("Pixels", next(iter(groups.values())), "pixels")]
-    )
+    rows = [row(label, seeds, "code") for label, seeds in groups.items()]
+    rows.append(row("Pixels", next(iter(groups.values())), "pixels"))
+    return Table(rows)
 
 
 def _curves(role: Role, seeds: list[Result]) -> dict[str, dict[float, Estimate]]:
@@ -148,8 +152,9 @@ def _curves(role: Role, seeds: list[Result]) -> dict[str, dict[float, Estimate]]
 
 
 def findings(groups: Mapping[str, list[Result]]) -> Findings:
-    """From each variant's seeds, by label."""
-    if not (groups := {label: seeds for label, seeds in groups.items() if seeds}):
+    """The findings on parent classes, from each variant's seeds under its label."""
+    groups = {label: seeds for label, seeds in groups.items() if seeds}
+    if not groups:
         return Findings([], [])
     first = next(iter(groups.values()))[0].values
     roles = [role for role in ROLES if f"{role}_classes" in first]

@@ -118,9 +118,10 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
 
 
 def _gain(groups: dict[str, list[Result]], label: str, baseline: str) -> Estimate | None:
-    return paired(
-        *({r.params["seed"]: r.values["accuracy"] for r in groups.get(each, ())} for each in (label, baseline))
-    )
+    def accuracies(condition: str) -> dict[int, float]:
+        return {result.params["seed"]: result.values["accuracy"] for result in groups.get(condition, ())}
+
+    return paired(accuracies(label), accuracies(baseline))
 
 
 def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
@@ -143,14 +144,15 @@ def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
         ]
     scores = [names[kind] for kind in ("retention", "diversity", "frechet", "one_shot")]
     results = sweep.run(trials, ["accuracy", *scores])
-    groups = {label: found for label, params in conditions.items() if (found := finished(results, **params))}
+    groups = {label: finished(results, **params) for label, params in conditions.items()}
+    groups = {label: seeds for label, seeds in groups.items() if seeds}
 
     rows: dict[str, dict[str, Cell]] = {}
-    for label, found in groups.items():
-        values = [result.values for result in found]
+    for label, seeds in groups.items():
+        values = [result.values for result in seeds]
         rows[label] = {
             "Added": label,
-            "Seeds": str(len(found)),
+            "Seeds": str(len(seeds)),
             "accuracy": over_seeds(values, "accuracy").within(0, 100),
         }
         for column, baseline in (
@@ -164,16 +166,19 @@ def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
     edits = {p[option]: label for label, p in conditions.items() if p["added"] == GENERATED and label in groups}
 
     def panel(name: str) -> tuple[dict[float, Estimate], dict[str, float]]:
-        means = {label: cell for label, row in rows.items() if isinstance(cell := row.get(name), Estimate)}
+        cells = {label: row.get(name) for label, row in rows.items()}
+        means = {label: cell for label, cell in cells.items() if isinstance(cell, Estimate)}
         levels = {label: means[label].value if label in means else float("nan") for label in baselines.values()}
         return {value: means[label] for value, label in edits.items()}, levels
 
-    best = max(panel("accuracy")[1].items(), key=lambda item: item[1] if item[0] in groups else -1)[0]
-    summary = [
-        f"{label} helps: {verdict(gain)}, {text(gain)} points of accuracy over the best baseline ({best})."
-        for label in edits.values()
-        if (gain := _gain(groups, label, best))
-    ]
+    _, baseline_levels = panel("accuracy")
+    best = max(baseline_levels, key=lambda label: baseline_levels[label] if label in groups else -1)
+    summary = []
+    for label in edits.values():
+        gain = _gain(groups, label, best)
+        if gain:
+            points = f"{text(gain)} points of accuracy over the best baseline ({best})"
+            summary.append(f"{label} helps: {verdict(gain)}, {points}.")
     table = Table(list(rows.values()))
     first = finished(results)[0].values
     classifier = recipe.classify
@@ -188,6 +193,6 @@ def run(sweep: "Sweep", config: AugmentationConfig) -> Findings:
             plots.along(option, {heading(name): panel(name) for name in ("accuracy", *scores[:2])}) if edits else None,
         ),
         Section("The published accuracies", "At 224 px, with no seeds or intervals.", published.tables_3_to_6()),
-        Section("What was added", sheets={label: found[0].picture().read_bytes() for label, found in groups.items()}),
+        Section("What was added", sheets={label: seeds[0].picture().read_bytes() for label, seeds in groups.items()}),
     ]
     return Findings(summary, report, table.files("table5"))

@@ -43,10 +43,10 @@ class BenchmarkConfig:
 
     def __post_init__(self) -> None:
         require_between(1, 100, seeds=self.seeds)
-        for each in self.sets:
+        for entry in self.sets:
             require(
-                each.get("data") and each.keys() <= {"data", "unseen"},
-                f"sets must each be {{data: SOURCE}} or {{data: SOURCE, unseen: FILE}}, not {each}",
+                entry.get("data") and entry.keys() <= {"data", "unseen"},
+                f"sets must each be {{data: SOURCE}} or {{data: SOURCE, unseen: FILE}}, not {entry}",
             )
 
 
@@ -64,14 +64,14 @@ _listing = cache(read_source)
 
 
 def data_sets(options: Options, config: BenchmarkConfig) -> dict[str, tuple[str | None, Source]]:
-    """Each one's address and listing, by name. It raises if one cannot be used."""
-    found: dict[str, tuple[str | None, Source]] = {}
-    named: list[tuple[str | None, str | None]] = [(each["data"], each.get("unseen")) for each in config.sets]
+    """Each data set's address and listing, by name. It raises if one cannot be used."""
+    sets: dict[str, tuple[str | None, Source]] = {}
+    named: list[tuple[str | None, str | None]] = [(entry["data"], entry.get("unseen")) for entry in config.sets]
     for data, unseen in named or [(options.data, options.unseen)]:
         name = model_name(None, data).removeprefix("hae-") if data else "glyphs"
-        require(name not in found, f"benchmark.sets has two data sets named {name}: rename one")
-        found[name] = data, _listing(data, unseen, options.recipe.data, options.recipe.seed)
-    return found
+        require(name not in sets, f"benchmark.sets has two data sets named {name}: rename one")
+        sets[name] = data, _listing(data, unseen, options.recipe.data, options.recipe.seed)
+    return sets
 
 
 def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
@@ -109,14 +109,15 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
                 for source in labels
             ]
     results = sweep.run(trials, list(names.values()))
-    groups = {(n, m): found for n in sets for m in labels if (found := finished(results, data=n, outputs=m))}
+    groups = {(name, source): finished(results, data=name, outputs=source) for name in sets for source in labels}
+    groups = {key: seeds for key, seeds in groups.items() if seeds}
 
     field = MetricsConfig(protocol="field").names
     leading = [names[kind] for kind in ("frechet", "diversity", "retention")]
     rows: list[dict[str, Cell]] = []
     others: list[dict[str, Cell]] = []
-    for (name, source), found in groups.items():
-        values = [result.values for result in found]
+    for (name, source), seeds in groups.items():
+        values = [result.values for result in seeds]
         first = values[0]
         row = {"Data": name, "Method": labels[source]}
         sizes = {
@@ -124,7 +125,7 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
             "References a class": f"{first['references'] / first['classes']:.3g}",
             "Images": str(first["images"]),
             "Real images": str(first["real_images"]),
-            "Seeds": str(len(found)),
+            "Seeds": str(len(seeds)),
         }
         rows.append({**row, **sizes, **{score: over_seeds(values, score) for score in leading}})
         others.append({**row, **{s: over_seeds(values, s) for s in names.values() if s not in leading}})
@@ -134,7 +135,9 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
         for place in ours
     ]
     rows += [
-        row for each in config.published for row in published.table_1_rows(each, field["frechet"], field["diversity"])
+        row
+        for data_set in config.published
+        for row in published.table_1_rows(data_set, field["frechet"], field["diversity"])
     ]
 
     caveat = (
@@ -144,6 +147,7 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
         "of their own. --metrics.protocol field uses Inception and VGG."
     )
     table = Table(rows, ours)
+    sheets = {f"{name}: {labels[source]}": seeds[0].picture().read_bytes() for (name, source), seeds in groups.items()}
     sections = [
         Section(
             "Table 1",
@@ -154,6 +158,6 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
             table,
         ),
         Section("One-shot accuracy, kernel distance, precision and recall", table=Table(others, ours)),
-        Section("Samples", sheets={f"{n}: {labels[m]}": f[0].picture().read_bytes() for (n, m), f in groups.items()}),
+        Section("Samples", sheets=sheets),
     ]
     return Findings([*summary, caveat], sections, table.files("table1"))

@@ -80,15 +80,19 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     job = with_trained(trial, "disentangle")
     data = holdout(job)
     with seeded(job.config.seed, "disentangle"):
-        untrained, model = (job.config.disentangle.network(data).requires_grad_(False) for _ in range(2))
+        untrained = job.config.disentangle.network(data).requires_grad_(False)
+        model = job.config.disentangle.network(data).requires_grad_(False)
     model.load_state_dict(load_file(job.input("disentangle") / "model.safetensors"))
     job.compute.place(untrained, model)
 
     analysis = LatentAnalysis(model, data, job.config.survey)
     spectra = {"": analysis.spectrum(model), "_null": analysis.spectrum(untrained)}
-    shapes = {end: (each / each[:, :1].clamp_min(1e-30)).median(0).values.tolist() for end, each in spectra.items()}
-    values = {f"rank{end}": rank_of(each, RANK_TOLERANCE).value for end, each in spectra.items()}
-    values |= {f"least_singular{end}": shape[-1] for end, shape in shapes.items()}
+    shapes = {
+        suffix: (spectrum / spectrum[:, :1].clamp_min(1e-30)).median(0).values.tolist()
+        for suffix, spectrum in spectra.items()
+    }
+    values = {f"rank{suffix}": rank_of(spectrum, RANK_TOLERANCE).value for suffix, spectrum in spectra.items()}
+    values |= {f"least_singular{suffix}": shape[-1] for suffix, shape in shapes.items()}
     curve = [{"singular": a, "singular_null": b} for a, b in zip(*shapes.values(), strict=True)]
     return Outcome(analysis.numbers() | values, pictures(analysis), curve)
 

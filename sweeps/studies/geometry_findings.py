@@ -71,7 +71,7 @@ def _claims(main: Sequence[Result], every: Sequence[Result]) -> Table:
 
 
 def _tables(main: Sequence[Result], every: Sequence[Result]) -> dict[str, Section]:
-    """By the stem of each one's files."""
+    """The sections that hold a table, by the stem of its files."""
     distances = {
         f"{name.title()}, {where}": f"{name}_{where}"
         for name in ("euclidean", "riemannian")
@@ -163,7 +163,7 @@ def _figures(main: Sequence[Result], every: Sequence[Result]) -> list[Section]:
 
 
 def findings(results: Sequence[Result], unseen: bool) -> Findings:
-    """All but the first table and the last are of the first activation."""
+    """The study's findings. All but the first table and the last are of the first activation."""
     every = finished(results)
     main = finished(every, activation=every[0].params["activation"])
     claims = _claims(main, every)
@@ -179,6 +179,7 @@ def findings(results: Sequence[Result], unseen: bool) -> Findings:
     )
     files = claims.files("claims")
     for stem, section in tables.items():
-        files |= section.table.files(stem) if section.table and section.table.rows else {}
+        if section.table and section.table.rows:
+            files |= section.table.files(stem)
     summary = [f"{row['Claim']}: {row['Verdict']}, {row['Models']} models." for row in claims.rows]
     return Findings(summary, [lead, *tables.values(), *_figures(main, every)], files)

@@ -159,7 +159,7 @@ def _trials(sweep: "Sweep", config: GridConfig) -> list[Trial]:
     ]
 
     def identity(stage: str, recipe: Recipe) -> str:
-        return digest_of([[each.name, stage_settings(each, recipe)] for each in stages_for(stage, recipe)])
+        return digest_of([[earlier.name, stage_settings(earlier, recipe)] for earlier in stages_for(stage, recipe)])
 
     uses = Counter(identity(stage, seeded) for *_, seeded in runs for stage in Studied(seeded).own)
     for params, recipe, seeded in runs:
@@ -176,10 +176,13 @@ def _trials(sweep: "Sweep", config: GridConfig) -> list[Trial]:
             Trial("grid", params, sweep.job(seeded, inputs, needed), _work, {"baseline": None}, method.sections)
         )
 
+    def scoring(trial: Trial) -> Params:
+        return {name: value for name, value in trial.params.items() if name.startswith(SCORED_BY)}
+
     # One set of baselines for each way of scoring.
-    ways = {digest_of([t.params[name] for name in t.params if name.startswith(SCORED_BY)]): t for t in reversed(trials)}
+    ways = {digest_of(list(scoring(trial).values())): trial for trial in reversed(trials)}
     for trial in reversed(ways.values()):
-        shared = {name: value for name, value in trial.params.items() if name.startswith(SCORED_BY)}
+        shared = scoring(trial)
         trials += [
             replace(trial, params=shared | {"method": BASELINES[name]}, settings={"baseline": name})
             for name in baselines_of(())
@@ -203,13 +206,11 @@ def run(sweep: "Sweep", config: GridConfig) -> Findings:
         rows.append(row | {name: over_seeds(values, name) for name in scores if name in values[0]})
     table = Table(rows)
     labels = [", ".join(filter(None, key)) for key in groups]
-    panels = {
-        heading(name): {
-            label: cell for label, row in zip(labels, rows, strict=True) if isinstance(cell := row.get(name), Estimate)
-        }
-        for name in scores
-        if name in table.columns
-    }
+    panels = {}
+    for name in scores:
+        if name in table.columns:
+            cells = {label: row.get(name) for label, row in zip(labels, rows, strict=True)}
+            panels[heading(name)] = {label: cell for label, cell in cells.items() if isinstance(cell, Estimate)}
     summary = [
         f"{label}: " + ", ".join(f"{name} {text(row[name])}" for name in scores if name in row)
         for label, row in zip(labels, rows, strict=True)

@@ -34,7 +34,7 @@ def _some(count: int, most: int) -> Tensor:
 
 
 class LatentAnalysis:
-    """All geometry is that of s, with z fixed at `style`, the mean of the held-out images'."""
+    """A trained model's measures. All geometry is that of s, with z fixed at `style`, the held-out images' mean."""
 
     @torch.no_grad()
     def __init__(self, model: Disentangler, data: Holdout, config: SurveyConfig) -> None:
@@ -54,7 +54,7 @@ class LatentAnalysis:
         return Codes(*map(torch.cat, zip(*parts, strict=True)))
 
     def spectrum(self, model: Disentangler) -> Tensor:
-        """Of this model or of another of its size, at some held-out codes."""
+        """The Jacobian's singular values at some held-out codes, for this model or another of its size."""
         return jacobian_spectrum(at_style(model, self.style), self.codes.s[:JACOBIANS])
 
     def _probes(self) -> dict[str, float]:
@@ -70,24 +70,25 @@ class LatentAnalysis:
         probe = partial(
             probe_accuracy, labels=self.data.fitted.labels[chosen], truth=truth, steps=self.config.probe_steps
         )
-        found = {f"probe_{name}": probe(fitted.cpu(), tested=tested.cpu()) for name, (fitted, tested) in read.items()}
-        return found | {"probe_null": float(truth.bincount().max() / len(truth))}
+        accuracies = {
+            f"probe_{name}": probe(fitted.cpu(), tested=tested.cpu()) for name, (fitted, tested) in read.items()
+        }
+        return accuracies | {"probe_null": float(truth.bincount().max() / len(truth))}
 
     def _errors(self) -> dict[str, float]:
         def error(z: Tensor) -> float:
-            parts = zip(
-                *(each.split(256) for each in (self.codes.s, z, self.data.held_out.rows[self.tested])), strict=True
-            )
+            rows = self.data.held_out.rows[self.tested]
+            parts = zip(self.codes.s.split(256), z.split(256), rows.split(256), strict=True)
             losses = [
                 F.mse_loss(self.model.decode(s, z), self.data.images(rows, self.device)) * len(rows)
                 for s, z, rows in parts
             ]
             return float(sum(losses)) / len(self.tested)
 
-        own = error(self.codes.z)
-        return {"error": own} | (
-            {} if self.model.kind == "vae" else {"swap_ratio": error(self.codes.z.roll(1, 0)) / own}
-        )
+        errors = {"error": error(self.codes.z)}
+        if self.model.kind != "vae":
+            errors["swap_ratio"] = error(self.codes.z.roll(1, 0)) / errors["error"]
+        return errors
 
     def _angles(self) -> dict[str, Measure]:
         codes = self.codes.s
@@ -114,19 +115,19 @@ class LatentAnalysis:
     def numbers(self) -> dict[str, float]:
         labels = self.sample.labels
         distances = pairwise_distances(self.decode, self.points, neighbours=self.config.neighbours)
-        found = self._angles() | {
+        measured = self._angles() | {
             "margin": measures.normalised_margin(distances.euclidean, labels),
             "correlation": measures.residual_correlation(distances),
             **{f"f_{name}": measures.clustering_f_score(matrix, labels) for name, matrix in vars(distances).items()},
         }
-        row = {name: each.value for name, each in found.items()} | {
-            f"{name}_null": each.null for name, each in found.items()
-        }
+        row = {name: measure.value for name, measure in measured.items()}
+        row |= {f"{name}_null": measure.null for name, measure in measured.items()}
         same = labels[:, None] == labels
         for name in ("euclidean", "riemannian"):
             matrix = getattr(distances, name)
             row[f"{name}_within"] = float(matrix[same].sum() / (same.sum() - len(labels)))
             row[f"{name}_between"] = float(matrix[~same].mean())
         sizes = {"images": len(labels), "classes": len(self.sample.groups), "probed": len(self.tested)}
-        sizes |= {} if self.model.kind == "vae" else {"style_used": int(self.model.used.sum())}
+        if self.model.kind != "vae":
+            sizes["style_used"] = int(self.model.used.sum())
         return row | self._probes() | self._errors() | self._paths(distances.riemannian) | sizes

@@ -14,7 +14,7 @@ HIDDEN = 512
 
 
 class _Elu(torch.autograd.Function):
-    """On a CPU, torch's own ELU takes a third of a training step. This one's second derivative is wrongly 0."""
+    """A faster ELU: on a CPU, torch's own takes a third of a training step. Its second derivative is wrongly 0."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ class Codes(NamedTuple):
 
 
 def _channels(resolution: int) -> list[int]:
-    """Of the feature maps, from half the resolution down to 4 px."""
+    """The number of feature maps at each size, from half the resolution down to 4 px."""
     return [16] * (resolution.bit_length() - 6) + [16, 32, 64]
 
 
@@ -57,7 +57,7 @@ def reader(inputs: int, outputs: int, resolution: int, activation: Activation) -
 
 
 class Disentangler(nn.Module):
-    """It has no normalisation layers, so the map that is measured is the map that was trained.
+    """An encoder and a decoder with no normalisation layers, so the map that is measured is the map that was trained.
 
     Attributes:
         used: 1 for each dimension of a Gaussian z, or 0 once training has fixed that dimension at the prior.
@@ -70,12 +70,12 @@ class Disentangler(nn.Module):
     ) -> None:
         super().__init__()
         self.kind = kind
-        self.sizes = (size, 0, size) if kind == "vae" else (size, style, style * (kind != "szabo"))
+        self.sizes = (size, 0, size) if kind == "vae" else (size, style, 0 if kind == "szabo" else style)
         self.encoder = reader(channels, sum(self.sizes), resolution, activation)
         self.register_buffer("used", torch.ones(self.sizes[1]))
         # No inlet is narrower than its code, which would cap the Jacobian's rank.
         codes = [size] if kind == "vae" else [size, style]
-        widths = [max(HIDDEN // len(codes), 4 * math.ceil(each / 4)) for each in codes]
+        widths = [max(HIDDEN // len(codes), 4 * math.ceil(length / 4)) for length in codes]
         self.inlets = nn.ModuleList(map(nn.Linear, codes, widths))
         layers: list[nn.Module] = []
         for pair in pairwise([sum(widths) // 4, *_channels(resolution)[::-1], channels]):

@@ -19,7 +19,7 @@ LONGEST_ASPECT = 16
 
 
 def grid_shape(height: int, width: int) -> tuple[int, int]:
-    """Of square cells, unless the frame is longer than `LONGEST_ASPECT`."""
+    """A map's rows and columns. Its cells are square, unless the frame is longer than `LONGEST_ASPECT`."""
     stretch = min(max(width / height, 1 / LONGEST_ASPECT), LONGEST_ASPECT) ** 0.5
     return round(GRID / stretch), round(GRID * stretch)
 
@@ -36,7 +36,7 @@ class FeatureNetwork(nn.Module):
             self.add_module(name, whole.get_submodule(name))
 
     def forward(self, pixels: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
-        """From uint8 [N, 3, H, W] on the CPU: maps [N, WIDTH, *shape], and unit vectors [N, WIDTH] of their means.
+        """Maps [N, WIDTH, *shape] of uint8 images [N, 3, H, W] on the CPU, and unit vectors [N, WIDTH] of their means.
 
         Each map is centred on its own mean, which leaves the layout and removes what the class looks like.
         """
@@ -44,14 +44,17 @@ class FeatureNetwork(nn.Module):
         x = standardised(to_signed(pixels.to(next(self.parameters()).device)))
         maps = []
         for layer in self.children():
-            maps.append(x := layer(x))
-        maps = [F.interpolate(F.normalize(each), shape, mode="bilinear", antialias=True) for each in maps[-2:]]
-        means = (whole := torch.cat(maps, 1)).mean((2, 3))
+            x = layer(x)
+            maps.append(x)
+        maps = [F.interpolate(F.normalize(level), shape, mode="bilinear", antialias=True) for level in maps[-2:]]
+        whole = torch.cat(maps, 1)
+        means = whole.mean((2, 3))
         return whole - means[..., None, None], F.normalize(means)
 
 
 def feature_network(resnet18: Path) -> FeatureNetwork:
-    fill(network := FeatureNetwork(), read_weights(resnet18), "resnet18")
+    network = FeatureNetwork()
+    fill(network, read_weights(resnet18), "resnet18")
     return network
 
 

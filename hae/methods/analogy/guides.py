@@ -40,14 +40,19 @@ def fit_guides(network: FeatureNetwork, data: TrainingImages, count: int, seed: 
     batches = (network(part, (GRID, GRID)) for part in pixels)
     first = list(islice(batches, BATCHES_FOR_AXES))
     axes = principal_axes(torch.stack([second_moments(maps) for maps, _ in first]).sum(0))
-    found = ((compact(maps, axes.to(maps.device)).half().cpu(), each.cpu()) for maps, each in chain(first, batches))
-    guides, descriptors = map(torch.cat, zip(*found, strict=True))
-    return {"guides": guides, "descriptors": descriptors, "axes": axes}
+    guides = []
+    descriptors = []
+    for maps, batch_descriptors in chain(first, batches):
+        guides.append(compact(maps, axes.to(maps.device)).half().cpu())
+        descriptors.append(batch_descriptors.cpu())
+    return {"guides": torch.cat(guides), "descriptors": torch.cat(descriptors), "axes": axes}
 
 
-def seen_guides(guides: Tensor, likeness: Tensor, own: Tensor, n: int, mirror: bool, draw: torch.Generator) -> Tensor:
+def seen_guides(
+    guides: Tensor, likeness: Tensor, reference: Tensor, n: int, mirror: bool, draw: torch.Generator
+) -> Tensor:
     """n of the guides with the highest `likeness`, laid unstretched on the grid of the reference's map [C, h, w]."""
     nearest = likeness.topk(min(NEAREST, len(likeness))).indices.cpu()
     order = torch.randperm(len(nearest), generator=draw).repeat(n // len(nearest) + 1)[:n]
-    flips = similarity(torch.zeros(n), torch.zeros(n), uniform(draw, n) < (0 if mirror else -1)).to(own.device)
-    return read(guides[nearest[order]].float(), positions(own) @ flips[:, None] / (GRID / 2), "reflection")
+    flips = similarity(torch.zeros(n), torch.zeros(n), uniform(draw, n) < (0 if mirror else -1)).to(reference.device)
+    return read(guides[nearest[order]].float(), positions(reference) @ flips[:, None] / (GRID / 2), "reflection")

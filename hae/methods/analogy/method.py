@@ -98,8 +98,8 @@ class Analogy(Method):
         variation = self.config.variation or Variation()
         maps = self._maps(photos) if guided else [None] * len(photos)
         return [
-            _Reference(photo.source, Mover(Subject.of(photo), variation), own)
-            for photo, own in zip(photos, maps, strict=True)
+            _Reference(photo.source, Mover(Subject.of(photo), variation), photo_maps)
+            for photo, photo_maps in zip(photos, maps, strict=True)
         ]
 
     def _unguided(
@@ -119,9 +119,9 @@ class Analogy(Method):
     def _guided(
         self, pool: Sequence[_Reference], n: int, strength: float, mirror: bool, draw: torch.Generator
     ) -> list[Field]:
-        """One batch, not yet checked."""
-        maps = [each.maps for each in pool if each.maps]
-        features = [each.features for each in maps]
+        """One batch of guided edits, not yet checked."""
+        maps = [reference.maps for reference in pool if reference.maps]
+        features = [mapped.features for mapped in maps]
         device = self.axes.device
         turn, zoom = strength * (uniform(draw, 2, n, 1) + POSE_SPREAD * uniform(draw, 2, n, POSES))
         mirrored = (torch.arange(POSES) % (2 if mirror else 1)).expand(n, -1)
@@ -130,12 +130,12 @@ class Analogy(Method):
         guides = torch.lerp(features[0], guides, min(strength, 1))
         matches = search(guides, features, poses, uniform(draw, n, LATTICE**2, 2).to(device))
         align(matches, guides, features)
-        return compose(matches, guides, features, [each.colours for each in maps])
+        return compose(matches, guides, features, [mapped.colours for mapped in maps])
 
     def _checked(
         self, pool: Sequence[_Reference], n: int, strength: float, mirror: bool, draw: torch.Generator
     ) -> list[Field]:
-        """One batch. An output that fails its check is drawn again, in the end with no guide."""
+        """One batch of checked edits. An output that fails its check is drawn again, in the end with no guide."""
         subject = pool[0].mover.subject
         is_rigid = subject.suppleness < 0.5
 
@@ -157,7 +157,7 @@ class Analogy(Method):
     def _fields(
         self, pool: Sequence[_Reference], n: int, options: Options, draw: torch.Generator, boxes: bool = False
     ) -> Iterator[Field]:
-        """For the first of the references, with parts of the others."""
+        """Edits of the first of the references, with parts of the others."""
         strength = self.strength(options)
         mirror = self.config.mirror and options.get("mirror", True)
         if pool[0].maps is None:
@@ -183,13 +183,13 @@ class Analogy(Method):
 
         def outputs(first: int, count: int) -> Iterable[Tensor]:
             pool = (references[first:] + references[:first])[:POOLED]
-            frames = [each.frame for each in pool]
+            frames = [reference.frame for reference in pool]
             return (apply_field(field, *frames) for field in self._fields(pool, count, options, draw))
 
         return in_turn(len(photos), n, outputs)
 
     def guided_by(self, read: Callable[[], Tensor]) -> "Analogy | None":
-        """It takes no layout from the images: another class's layout can leave the subject out."""
+        """The method, fitted to how some images vary. It takes no layout: another class's can leave the subject out."""
         if self.config.guides:
             return None
         pixels = read()

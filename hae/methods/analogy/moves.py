@@ -102,7 +102,7 @@ class Mover:
         return 0.05 - blur(nearby.clamp_min(0.05).log(), 2.0)
 
     def _relit(self, field: Field, strength: float, draw: torch.Generator) -> Field:
-        """In a light from one side. Hues do not change."""
+        """The field, lit from one side. Hues do not change."""
         contrast = float(self.subject.view.std((1, 2)).mean())
         exposure, across, down = strength * self.variation.light * min(contrast / FLAT, 1) * uniform(draw, 3)
         line = centres(MAP_CELLS, exposure.device)
@@ -140,15 +140,15 @@ class Mover:
 
     def pair(self, other: "Mover", source: int, strength: float, draw: torch.Generator) -> Field | None:
         """This subject beside that of the frame numbered `source`. None unless both are whole and the seam is faint."""
-        own = self._half(-1, self.subject.extent, draw)
+        first = self._half(-1, self.subject.extent, draw)
         second = other._half(1, self.subject.extent, draw)
-        if own is None or second is None or (self._seam(own) - other._seam(second)).abs().mean() > VISIBLE_SEAM:
+        if first is None or second is None or (self._seam(first) - other._seam(second)).abs().mean() > VISIBLE_SEAM:
             return None
-        right = (centres(4 * MAP_CELLS, own.affine.device) / SEAM_WIDTH + 1).clamp(0, 2).expand(2, -1) / 2
+        right = (centres(4 * MAP_CELLS, first.affine.device) / SEAM_WIDTH + 1).clamp(0, 2).expand(2, -1) / 2
         scores = torch.stack([1 - right, right])
-        apart = _field([own, replace(second, source=1)], scores)
+        apart = _field([first, replace(second, source=1)], scores)
         if not (self.subject.is_shown_by(apart, WHOLE) and other.subject.is_shown_by(apart, WHOLE, source=1)):
             return None
         # Another photo may be far larger than this one.
-        both = replace(_field([own, replace(second, source=source)], scores), filtered=source != 0)
+        both = replace(_field([first, replace(second, source=source)], scores), filtered=source != 0)
         return self._relit(both, strength, draw)

@@ -29,7 +29,7 @@ def _regions(matches: Matches, guides: Tensor, features: list[Tensor], colours: 
     outside = ((matches.points().abs() - 1).clamp_min(0) * half_sides(guides)).amax(-1).clamp_max(2)
     unary = upsample(blur(misfit + OUTSIDE_COST * outside, 0.7), COARSE)
     unary[:, 0] -= WIDE_BONUS
-    drawn = matches.read([F.avg_pool2d(each, FINE // COARSE) for each in colours], COARSE).permute(0, 3, 4, 1, 2)
+    drawn = matches.read([F.avg_pool2d(image, FINE // COARSE) for image in colours], COARSE).permute(0, 3, 4, 1, 2)
     seam = torch.cdist(drawn, drawn) + SEAM_LENGTH_COST * (1 - torch.eye(unary.shape[1], device=unary.device))
     shares = (-blur(unary, 2.0) / TEMPERATURES[0]).softmax(1)
     for temperature in TEMPERATURES:
@@ -49,7 +49,7 @@ def _refined(shares: Tensor, drawn: Tensor) -> Tensor:
 
 
 def _without_visible_seams(shares: Tensor, drawn: Tensor) -> Tensor:
-    """One by one, give the regions whose seams still show to the first match, which can fill the frame by itself."""
+    """Give the regions whose seams still show, one by one, to the first match, which can fill the frame by itself."""
     smooth = blur(drawn, 1.0)
     numbers = torch.arange(shares.shape[1], device=shares.device)
     differences = (smooth[:, :, None] - smooth[:, None]).square().mean(3)
@@ -80,11 +80,11 @@ def _feathered(shares: Tensor, drawn: Tensor) -> Tensor:
 
 
 def compose(matches: Matches, guides: Tensor, features: list[Tensor], colours: list[Tensor]) -> list[Field]:
-    """`colours` has each reference in [-1, 1], with FINE² pixels to a cell."""
+    """Each guide's field, from its matches. `colours` has each reference in [-1, 1], with FINE² pixels to a cell."""
     shares = _regions(matches, guides, features, colours)
     largest = F.pad(shares[:, 1:].sum((2, 3)).topk(MOST_LAYERS - 1).indices + 1, (1, 0))  # After the wide match.
     picked = torch.arange(len(shares), device=shares.device)[:, None], largest
-    matches = Matches(*(each[picked] for each in vars(matches).values()))
+    matches = Matches(*(part[picked] for part in vars(matches).values()))
     drawn = matches.read(colours, FINE)
     shares = _without_visible_seams(_refined(shares[picked], drawn), drawn)
 
@@ -97,7 +97,7 @@ def compose(matches: Matches, guides: Tensor, features: list[Tensor], colours: l
     fields = []
     nothing = offsets.new_zeros(3, 2, 2)
     for index, visible in enumerate(shown):
-        used = [k for k in range(MOST_LAYERS) if visible[k] or not k]
+        used = [k for k in range(MOST_LAYERS) if visible[k] or k == 0]
         layers = [Layer(affines[index, k], flows[index, k], sources[index][k], offsets[index, k]) for k in used]
         fields.append(Field(layers, nothing, nothing, scores[index, used]))
     return fields

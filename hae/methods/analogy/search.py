@@ -47,16 +47,15 @@ class Matches:
         return (moved.flatten(2, 3) @ self.linear.mT + self.shift[:, :, None]).view_as(moved)
 
     def read(self, references: list[Tensor], fineness: int = 1) -> Tensor:
-        """[N, K, C, ...] from each reference's map [C, h, w]."""
+        """What the matches read, [N, K, C, ...], from each reference's map [C, h, w]."""
         points = self.points(fineness)
-        found = None
+        drawn = None
         for number, maps in enumerate(references):
             values = read(maps.expand(len(points), -1, -1, -1), points).transpose(1, 2)
-            found = (
-                values if found is None else torch.where((self.sources == number)[..., None, None, None], values, found)
-            )
-        assert found is not None
-        return found
+            is_source = (self.sources == number)[..., None, None, None]
+            drawn = values if drawn is None else torch.where(is_source, values, drawn)
+        assert drawn is not None
+        return drawn
 
 
 def _patches(maps: Tensor, dilation: int) -> tuple[Tensor, Tensor]:
@@ -96,8 +95,8 @@ def search(guides: Tensor, references: list[Tensor], poses: Tensor, jitter: Tens
     half = half_sides(guides)
     lattice = (positions(guides.new_empty(LATTICE, LATTICE)).flatten(0, 1) + jitter / 4) * (2 / LATTICE) * half
     wide = _best(guides, references[:1], 0 * lattice[:, :1], poses, 2)
-    found = zip(wide, _best(guides, references, lattice, poses, 1), strict=True)
-    sources, linear, shift = (torch.cat(each, 1) for each in found)
+    local = _best(guides, references, lattice, poses, 1)
+    sources, linear, shift = (torch.cat(parts, 1) for parts in zip(wide, local, strict=True))
     return Matches(sources, linear, shift, guides.new_zeros(*sources.shape, 2, *guides.shape[2:]))
 
 
@@ -117,7 +116,7 @@ def align(matches: Matches, guides: Tensor, references: list[Tensor]) -> None:
         error = guides[:, None] - drawn
         down, across = torch.gradient(drawn, dim=(3, 4))
         products = (across * across, down * down, across * down, across * error, down * error)
-        xx, yy, xy, xe, ye = blur(torch.stack([each.sum(2) for each in products]), FLOW_SIGMA)
+        xx, yy, xy, xe, ye = blur(torch.stack([product.sum(2) for product in products]), FLOW_SIGMA)
         xx = xx + FLOW_DAMPING
         yy = yy + FLOW_DAMPING
         step = torch.stack([yy * xe - xy * ye, xx * ye - xy * xe], 2) / (xx * yy - xy * xy)[:, :, None]

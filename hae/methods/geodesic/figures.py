@@ -60,11 +60,9 @@ def one_edit(
     z = method.points(references)
     partners = method.partners(3, stream(seed, "partners"))
     strengths = [max(step + more, 0) for more in (-1, 0, 1)]
-    made = method.render(
-        torch.stack([perturb(z[:, None], partners, radius, s, method.hyperbolic) for s in strengths], 2)
-    )
-    rows = [[reference[None], *strips] for reference, strips in zip(references, made, strict=True)]
-    steps = ", ".join(f"{each:g}" for each in strengths)
+    edited = torch.stack([perturb(z[:, None], partners, radius, length, method.hyperbolic) for length in strengths], 2)
+    rows = [[reference[None], *strips] for reference, strips in zip(references, method.render(edited), strict=True)]
+    steps = ", ".join(f"{length:g}" for length in strengths)
     return sheet(rows, names, ["Reference", *(f"Edit {name}, steps {steps}" for name in "ABC")])
 
 

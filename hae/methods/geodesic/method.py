@@ -38,7 +38,7 @@ class MissingNetworkError(HaeError, AttributeError):
 
 
 class Geodesic(Method):
-    """Its own functions take and give CPU tensors. `seen_codes` holds the codes that edits move towards, if any."""
+    """The paper's method. Its functions take and give CPU tensors. `seen_codes` are those that edits move towards."""
 
     Config = GeodesicConfig
     seen_codes: Tensor
@@ -158,9 +158,11 @@ class Geodesic(Method):
 
     def transfer(self, photo: Photo, start: Photo, end: Photo, strength: float, options: Options) -> Tensor:
         """The difference is added in the tangent space at the centre, which is what the decoder reads."""
-        z, ends = (
-            ball.log0(each) if self.hyperbolic else each for each in (self._codes(photo), self._codes(start, end))
-        )
+        z = self._codes(photo)
+        ends = self._codes(start, end)
+        if self.hyperbolic:
+            z = ball.log0(z)
+            ends = ball.log0(ends)
         return next(self._outputs(shrink(z + strength * ends.diff(dim=0), options["radius"], self.hyperbolic), photo))
 
     def relatives(self, photo: Photo, n: int, seed: int, parent_radius: float, options: Options) -> Iterable[Tensor]:
@@ -194,7 +196,7 @@ class Geodesic(Method):
 
 
 class _Centring(nn.Module):
-    """In the autoencoder's place: a code is W+ itself, less its mean."""
+    """A stand-in for the autoencoder, in which a code is W+ itself, less its mean."""
 
     hyperbolic = False
 

@@ -39,7 +39,7 @@ def unshrunk(relatives: Tensor, parent_radius: float, hyperbolic: bool) -> Tenso
 
 
 def interpolate(start: Tensor, end: Tensor, count: int, radius: float, hyperbolic: bool = True) -> Tensor:
-    """From one code [dim] to another: [count, dim], on the pushed-out geodesic, evenly spaced."""
+    """Evenly spaced codes [count, dim] from one code [dim] to another, on the pushed-out geodesic."""
     share = torch.linspace(0, 1, count, device=start.device, dtype=start.dtype)[:, None]
     if not hyperbolic:
         return torch.lerp(start, end, share) * (radius / ball.BOUNDARY)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 
 class _UnitConv(nn.Conv2d):
-    """Its filters have a fixed length, which bounds its slope without a penalty or a running estimate."""
+    """A convolution whose filters have a fixed length, which bounds its slope with no penalty or running estimate."""
 
     def forward(self, x: Tensor) -> Tensor:
         filters = self.weight * (0.7 / self.weight.flatten(1).norm(dim=1))[:, None, None, None]
@@ -28,5 +28,5 @@ class PatchDiscriminator(nn.Module):
 
 
 def logistic_loss(logits: list[Tensor], real: bool) -> Tensor:
-    """Of calling them all real, or all fake."""
-    return torch.stack([F.softplus(-each if real else each).mean() for each in logits]).mean()
+    """The loss of calling every patch real, or every patch fake."""
+    return torch.stack([F.softplus(-head if real else head).mean() for head in logits]).mean()

@@ -184,7 +184,8 @@ class Warp(Method):
         code = self.codes(photo.pixels)
         far = self.seen_codes[torch.randint(len(self.seen_codes), (n,), generator=draw)]
         turned = code.norm() * ball.turn(code, far, ball.relatives_angle(parent_radius))
-        return self.edited(photo, turned - code + torch.cat([self.edits(each, 1, strength, draw) for each in turned]))
+        edits = torch.cat([self.edits(relative, 1, strength, draw) for relative in turned])
+        return self.edited(photo, turned - code + edits)
 
     def neighbourhood(self, photo: Photo) -> Neighbourhood:
         nearest = self.neighbours(self.codes(photo.pixels)[0])

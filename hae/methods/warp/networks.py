@@ -152,7 +152,8 @@ class Warped:
         sides = self.pose.new_tensor(extent)
         corners = _posed(self.pose, *(torch.eye(2, 3, device=sides.device) * sides[:, None]))[:, 0].mT / sides[:, None]
         affines = torch.cat([corners[..., :2] - corners[..., 2:], corners[..., 2:]], 2)
-        layers = ([Layer(*each)] for each in zip(affines, self.bend / sides[:, None, None], strict=True))
+        flows = self.bend / sides[:, None, None]
+        layers = ([Layer(affine, flow)] for affine, flow in zip(affines, flows, strict=True))
         return map(Field, layers, self.tint + self.shade, self.light)
 
 
@@ -161,10 +162,11 @@ def _posed(pose: Tensor, x: Tensor, y: Tensor) -> Tensor:
     turn, zoom, stretch, shear, right, down = pose[..., None, None].unbind(1)
     stretch = 0.15 * stretch
     shear = 0.15 * shear
-    x, y = x * stretch.exp() + y * shear, y * (-stretch).exp() + x * shear
+    across = x * stretch.exp() + y * shear
+    along = y * (-stretch).exp() + x * shear
     cos = turn.cos() * (zoom / 2).exp()
     sin = turn.sin() * (zoom / 2).exp()
-    return torch.stack([cos * x - sin * y + 0.7 * right, sin * x + cos * y + 0.7 * down], -1)
+    return torch.stack([cos * across - sin * along + 0.7 * right, sin * across + cos * along + 0.7 * down], -1)
 
 
 def _sources(pose: Tensor, bend: Tensor, side: int, extent: tuple[float, float]) -> Tensor:

@@ -19,11 +19,10 @@ def sections(method: Warp, inputs: ReportInputs) -> list[Section]:
     references = torch.stack([pair[0] for pair in pairs])
     photos = as_photos(references)
     ends = [(Photo(pair[:1]), Photo(pair[-1:])) for pair in pairs]
-    frames = [[torch.stack([*method.interpolate(*each, FRAMES, {})])] for each in ends]
-    carried = [[references[:0], references]] + [
-        [pair, torch.stack([method.transfer(photo, *each, 1.0, {}) for photo in photos])]
-        for pair, each in zip(pairs, ends, strict=True)
-    ]
+    frames = [[torch.stack([*method.interpolate(start, end, FRAMES, {})])] for start, end in ends]
+    carried = [[references[:0], references]]
+    for pair, (start, end) in zip(pairs, ends, strict=True):
+        carried.append([pair, torch.stack([method.transfer(photo, start, end, 1.0, {}) for photo in photos])])
     return [
         *strength_sections(method, inputs),
         Section(

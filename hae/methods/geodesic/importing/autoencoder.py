@@ -14,8 +14,10 @@ BRANCHES = ("low", "mid", "high")
 
 
 def autoencoder_name(key: str) -> str:
-    if layer := re.fullmatch(r"(encoder|decoder)s\.(\d)\.(\d+)\.(\w+)", key):
-        return f"mlp_{layer[1]}.{layer[1]}_{BRANCHES[int(layer[2])]}.fc{int(layer[3]) // 2 + 1}.{layer[4]}"
+    layer = re.fullmatch(r"(encoder|decoder)s\.(\d)\.(\d+)\.(\w+)", key)
+    if layer:
+        half, branch, place, leaf = layer.groups()
+        return f"mlp_{half}.{half}_{BRANCHES[int(branch)]}.fc{int(place) // 2 + 1}.{leaf}"
     return key.replace("to_code.", "hyperbolic_linear.")
 
 

@@ -47,7 +47,7 @@ class Imported:
 
     @property
     def networks(self) -> tuple[Part, ...]:
-        """Those of a model that it holds."""
+        """The names of those of a model's networks that the file holds."""
         names: tuple[Part, ...] = ("generator", "encoder", "autoencoder")
         return tuple(name for name in names if getattr(self, name))
 
@@ -71,7 +71,7 @@ def _named(part: Part, weights: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _state_dict(what: str, state: Any) -> Stored:
-    """Without the `module` that DataParallel puts into names."""
+    """A state dict, without the `module` that DataParallel puts into names."""
     require(isinstance(state, dict), OTHER_KIND)
     return Stored(what, {re.sub(r"(^|(?<=\.))module\.", "", str(key)): tensor for key, tensor in state.items()})
 

@@ -13,16 +13,19 @@ from hae.methods.geodesic.networks.encoder import COARSE_ROWS, MEDIUM_ROWS, Enco
 
 
 def encoder_name(key: str, config: EncoderConfig) -> str:
-    if head := re.fullmatch(r"heads\.(\d+)\.(\d+)\.(\w+)", key):
+    head = re.fullmatch(r"heads\.(\d+)\.(\d+)\.(\w+)", key)
+    if head:
+        row, place, leaf = head.groups()
         # Convolutions have the even places in a head, and its linear layer is the only odd one with weights.
-        return f"styles.{head[1]}.{'linear' if int(head[2]) % 2 else f'convs.{head[2]}'}.{head[3]}"
+        layer = "linear" if int(place) % 2 else f"convs.{place}"
+        return f"styles.{row}.{layer}.{leaf}"
     return "latent_avg" if key == "w_mean" else arcface.public_name(key.replace("laterals.", "latlayer"), config.units)
 
 
 def read_encoder(
     stored: Stored, latent_avg: Tensor | None, rows: int, width: int
 ) -> tuple[EncoderConfig, int, dict[str, Tensor]]:
-    """Its config, the side of the images that it reads, and its weights. `latent_avg` is added to its output."""
+    """The encoder's config, the side of the images that it reads, and its weights. `latent_avg` joins its output."""
     require(
         "styles.0.linear.weight" in stored and "latlayer1.weight" in stored,
         "its encoder is not pSp's GradualStyleEncoder, the only kind that is supported",

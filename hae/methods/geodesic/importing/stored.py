@@ -25,7 +25,7 @@ class Stored:
         }
 
     def under(self, what: str, *roots: str) -> "Stored":
-        """Those whose names begin with one of the roots, which they keep."""
+        """The tensors whose names begin with one of the roots, which they keep."""
         return Stored(what, {key: t for key, t in self.tensors.items() if key.partition(".")[0] in roots})
 
     def inside(self, what: str, root: str) -> "Stored":
@@ -66,14 +66,14 @@ class Stored:
         return weights
 
     def _fitted(self, name: str, like: Tensor) -> Tensor:
-        """The layouts differ only in axes of length 1."""
+        """A stored tensor in the shape and type of ours. The layouts differ only in axes of length 1."""
         if name.endswith("num_batches_tracked") and name not in self:
             return torch.zeros((), dtype=like.dtype)
-        found = self[name].detach()
+        tensor = self[name].detach()
         require(
-            found.squeeze().shape == like.squeeze().shape,
-            f"its {self.what} has {name} of shape {list(found.shape)}, where the rest calls for {list(like.shape)}",
+            tensor.squeeze().shape == like.squeeze().shape,
+            f"its {self.what} has {name} of shape {list(tensor.shape)}, where the rest calls for {list(like.shape)}",
         )
-        found = found.to(like.dtype).reshape(like.shape).contiguous()
-        require(found.isfinite().all(), f"its {self.what} has values in {name} that are not finite")
-        return found
+        tensor = tensor.to(like.dtype).reshape(like.shape).contiguous()
+        require(tensor.isfinite().all(), f"its {self.what} has values in {name} that are not finite")
+        return tensor

@@ -57,8 +57,10 @@ def generator_name(key: str, layout: Layout) -> str:
     nvidia = layout == "nvidia"
     if key == "constant":
         return "synthesis.b4.const" if nvidia else "input.input"
-    if layer := re.fullmatch(r"mapping\.(\d+)\.(\w+)", key):
-        return f"mapping.fc{layer[1]}.{layer[2]}" if nvidia else f"style.{int(layer[1]) + 1}.{layer[2]}"
+    layer = re.fullmatch(r"mapping\.(\d+)\.(\w+)", key)
+    if layer:
+        depth, leaf = layer.groups()
+        return f"mapping.fc{depth}.{leaf}" if nvidia else f"style.{int(depth) + 1}.{leaf}"
     leaf, index = _look_up(GENERATOR_NAMES, key, layout)
     conv = key.startswith("convs")
     if nvidia and conv:
@@ -110,7 +112,7 @@ def read_generator(stored: Stored, layout: Layout) -> ReadGenerator:
 
 
 def read_discriminator(stored: Stored, layout: Layout, size: int) -> tuple[tuple[int, ...], dict[str, Tensor]]:
-    """Its feature maps at 4, 8... `size` px, and its weights."""
+    """The discriminator's feature maps at 4, 8... `size` px, and its weights."""
     biases = ["conv.bias", *(f"blocks.{index}.conv.bias" for index in reversed(range(size.bit_length() - 3)))]
     channels = tuple(stored.size(discriminator_name(key, layout, size)) for key in biases)
     weights = stored.transfer(lambda: Discriminator(channels, size), lambda key: discriminator_name(key, layout, size))

@@ -28,19 +28,20 @@ def _refusal(name: str) -> HaeError:
 
 
 def _torch_load(stream: BinaryIO) -> Any:
-    """By PyTorch's own restricted loader. rosinality's files hold their options as a Namespace."""
+    """Load with PyTorch's own restricted loader. rosinality's files hold their options as a Namespace."""
     try:
         with torch.serialization.safe_globals([argparse.Namespace]):
             return torch.load(stream, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
+        named = re.search(r"GLOBAL (\S+)", str(error))
         # A name that is cut off by the file's end is reported in the same words.
-        if (named := re.search(r"GLOBAL (\S+)", str(error))) and (stream.read(1) or zipfile.is_zipfile(stream)):
+        if named and (stream.read(1) or zipfile.is_zipfile(stream)):
             raise _refusal(named[1]) from None
         raise
 
 
 class _Record(dict):
-    """In the place of an object that is a dict, or that nothing reads. It keeps items, and drops all else."""
+    """A stand-in for an object that is a dict, or that nothing reads. It keeps items, and drops all else."""
 
     def __init__(self, *_: Any) -> None:
         super().__init__()
@@ -72,7 +73,7 @@ STAND_INS: dict[str, Callable[..., Any]] = {
 
 
 class _NvidiaUnpickler(pickle.Unpickler):
-    """Each name on the list gets a stand-in of ours. A module becomes the dict of its attributes."""
+    """An unpickler that gives each listed name a stand-in of ours. A module becomes the dict of its attributes."""
 
     def find_class(self, module: str, name: str) -> Any:
         path = f"{module}.{name}"

@@ -21,8 +21,10 @@ UNIT_PARTS = {
 
 def public_name(key: str, units: Sequence[int]) -> str:
     """What ArcFace's and pSp's files call a weight of our stem or stages. They number the units through all stages."""
-    if unit := re.fullmatch(r"stages\.(\d)\.(\d+)\.(body|shortcut|gate\.\d)\.(.+)", key):
-        return f"body.{sum(units[: int(unit[1])]) + int(unit[2])}.{UNIT_PARTS[unit[3]]}.{unit[4]}"
+    unit = re.fullmatch(r"stages\.(\d)\.(\d+)\.(body|shortcut|gate\.\d)\.(.+)", key)
+    if unit:
+        stage, place, part, leaf = unit.groups()
+        return f"body.{sum(units[: int(stage)]) + int(place)}.{UNIT_PARTS[part]}.{leaf}"
     return re.sub(r"^stem\.", "input_layer.", key)
 
 
@@ -31,9 +33,9 @@ def _fill(network: nn.Module, units: Sequence[int], file: Path) -> None:
     for key, ours in network.state_dict().items():
         if not key.endswith("num_batches_tracked"):
             name = public_name(key, units)
-            found = state.get(name)
+            theirs = state.get(name)
             require(
-                isinstance(found, Tensor) and found.squeeze().shape == ours.squeeze().shape,
+                isinstance(theirs, Tensor) and theirs.squeeze().shape == ours.squeeze().shape,
                 f"the file given as the arcface weights has no {name} of shape {list(ours.shape)}",
             )
             ours.copy_(state[name].reshape(ours.shape))

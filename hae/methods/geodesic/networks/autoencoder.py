@@ -85,6 +85,6 @@ class Autoencoder(nn.Module):
         return self.decode_tangent(ball.log0(z) if self.hyperbolic else z)
 
     def decode_tangent(self, tangent: Tensor) -> Tensor:
-        """From log0 of a point of the ball, or from a Euclidean code."""
+        """W+ from log0 of a point of the ball, or from a Euclidean code."""
         parts = zip(self.decoders, (tangent / self.scale).split(self.shares, 1), strict=True)
         return torch.cat([branch(part) for branch, part in parts], 1).unflatten(1, self.shape)

@@ -137,14 +137,15 @@ class _Lean(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, y, style, scale, bias, noise = ctx.saved_tensors
-        whole = _sum_over_pixels(spare := y * grad)
+        spare = y * grad
+        whole = _sum_over_pixels(spare)
         grad = torch.ops.aten.leaky_relu_backward(grad, y, 0.2, True, grad_input=spare)
         from_noise = (noise.flatten(2) @ grad.flatten(2).mT).mT[..., None]
-        of_scale = (whole - bias * _sum_over_pixels(grad) - from_noise) / scale
+        grad_scale = (whole - bias * _sum_over_pixels(grad) - from_noise) / scale
         del spare
         grad = ctx.layer.convolve_back(grad.mul_(scale))
-        of_style = _sum_over_pixels(grad * x)
-        return grad.mul_(style), of_style, of_scale, None, None, None
+        grad_style = _sum_over_pixels(grad * x)
+        return grad.mul_(style), grad_style, grad_scale, None, None, None
 
 
 def _sum_over_pixels(x: Tensor) -> Tensor:
@@ -211,7 +212,7 @@ class Generator(nn.Module):
         return self.pool(self.draw(w_plus, noise, lean))
 
     def pool(self, drawn: Tensor) -> Tensor:
-        """From `size` to `resolution`."""
+        """Average images from `size` down to `resolution`."""
         return drawn if self.size == self.resolution else F.adaptive_avg_pool2d(drawn, self.resolution)
 
     def at_size(self, images: Tensor) -> Tensor:

@@ -23,11 +23,12 @@ class Moco(nn.Module):
         self.network = resnet50()
         self.network.fc = nn.Identity()
         stored = pretrained.read_weights(file)
-        state = inner if isinstance(inner := stored.get("state_dict"), dict) else stored
+        nested = stored.get("state_dict")
+        state = nested if isinstance(nested, dict) else stored
         pretrained.fill(self.network, {key.removeprefix("module.encoder_q."): state[key] for key in state}, "moco")
 
     def forward(self, images: Tensor) -> Tensor:
-        """As pSp calls it: on the nearest pixels, and without ImageNet's standardisation."""
+        """The features as pSp takes them: of the nearest pixels, and without ImageNet's standardisation."""
         return self.network(F.interpolate(images, 224))
 
 

@@ -31,13 +31,16 @@ class PspSettings(StageConfig):
 
 
 def _adversary(job: Job[PspSettings], size: int) -> Adversary:
-    """The GAN stage's. Where that is skipped, the imported discriminator, or a new one."""
+    """The GAN stage's discriminator. Where that stage is skipped, the imported one, or a new one."""
     with seeded(job.config.seed, "adversary"):
         adversary = Adversary(job.config.stylegan2.adversary, size)
-    if weights := networks.network_in(job, "stylegan2", "adversary"):
-        adversary.load_state_dict(weights)
-    elif weights := networks.network_in(job, "stylegan2", "discriminator"):
-        adversary.discriminator.load_state_dict(weights)
+    trained = networks.network_in(job, "stylegan2", "adversary")
+    if trained:
+        adversary.load_state_dict(trained)
+        return adversary
+    imported = networks.network_in(job, "stylegan2", "discriminator")
+    if imported:
+        adversary.discriminator.load_state_dict(imported)
     return adversary
 
 

@@ -36,11 +36,13 @@ def train(job: Job[GanSettings]) -> Training:
     state = stylegan2.start(config, job.config.data.resolution, seed, compute)
     nets = state.networks
     average = state.networks.average
-    if weights := networks.network_in(job, ORIGIN, "generator"):
-        nets.generator.load_state_dict(weights)
-        average.load_state_dict(weights)
-    if weights := networks.network_in(job, ORIGIN, "discriminator"):
-        nets.adversary.discriminator.load_state_dict(weights)
+    generator_weights = networks.network_in(job, ORIGIN, "generator")
+    if generator_weights:
+        nets.generator.load_state_dict(generator_weights)
+        average.load_state_dict(generator_weights)
+    discriminator_weights = networks.network_in(job, ORIGIN, "discriminator")
+    if discriminator_weights:
+        nets.adversary.discriminator.load_state_dict(discriminator_weights)
     z = torch.randn(2 * PICTURED, average.width, generator=stream(seed, "picture")).to(compute.device)
 
     data = training_images(job)

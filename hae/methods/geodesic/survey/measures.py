@@ -59,7 +59,7 @@ def compare_spaces(spaces: dict[str, Tensor], images: Tensor, labels: Tensor) ->
     """
     classes = int(labels.max()) + 1
     kept = [labels % MOST_FOLDS != fold for fold in range(min(classes, MOST_FOLDS) if classes > 2 else 0)]
-    found = {
+    measured = {
         name: [_separation(matrix[rows][:, rows], images[rows][:, rows], labels[rows]) for rows in [labels >= 0, *kept]]
         for name, matrix in spaces.items()
     }
@@ -67,11 +67,11 @@ def compare_spaces(spaces: dict[str, Tensor], images: Tensor, labels: Tensor) ->
     def estimate(values: list[float]) -> tuple[float | None, ...]:
         return astuple(jackknife(values[0], values[1:])) if kept else (values[0], None, None)
 
-    first = next(iter(found.values()))
+    first = next(iter(measured.values()))
     return {
         name: {
             measure: {
-                "estimate": estimate([each[measure]["value"] for each in samples]),
+                "estimate": estimate([sample[measure]["value"] for sample in samples]),
                 "gain": estimate(
                     [a[measure]["value"] - b[measure]["value"] for a, b in zip(samples, first, strict=True)]
                 ),
@@ -79,7 +79,7 @@ def compare_spaces(spaces: dict[str, Tensor], images: Tensor, labels: Tensor) ->
             }
             for measure, whole in samples[0].items()
         }
-        for name, samples in found.items()
+        for name, samples in measured.items()
     }
 
 
@@ -111,10 +111,8 @@ class Survey:
         ways: dict[str, tuple[Decode, Tensor]] = {"straight": (self.image, straight)}
         if self.model.hyperbolic:
             share = torch.linspace(0, 1, finer + 1, dtype=torch.float64)[:, None]
-            ways["poincare"] = (
-                self.image,
-                self.tangents(ball.geodesic(ends[:, :1].double(), ends[:, 1:].double(), share)),
-            )
+            geodesic = ball.geodesic(ends[:, :1].double(), ends[:, 1:].double(), share)
+            ways["poincare"] = self.image, self.tangents(geodesic)
             pushed = torch.stack([interpolate(a, b, finer + 1, ball.BOUNDARY) for a, b in ends.double()])
             ways["rim"] = self.image, self.tangents(pushed)
         ways["w_plus"] = self.image_of_w, decoded(self.w_plus, straight)
@@ -124,21 +122,20 @@ class Survey:
         lengths = {way: path_length(decode, path, finer, batch=self.batch) for way, (decode, path) in ways.items()}
         lengths["chord"] = path_length(self.image, straight, batch=self.batch)
         half = len(ends) // 2
-        found = dict[str, dict[str, Any]]()
+        by_way = dict[str, dict[str, Any]]()
         for way, length in lengths.items():
             ratios = (length / lengths["straight"]).nan_to_num(1).tolist()
             groups = {"within": ratios[:half], "between": ratios[half:], "all": ratios}
-            found[way] = {name: astuple(mean_of(each)) for name, each in groups.items()} | {
-                "length": float(length.mean())
-            }
-        found["optimised"]["converged"] = int(solved.converged.sum())
+            by_way[way] = {name: astuple(mean_of(group)) for name, group in groups.items()}
+            by_way[way]["length"] = float(length.mean())
+        by_way["optimised"]["converged"] = int(solved.converged.sum())
 
         def frames(way: str) -> Tensor:
             points = resampled(ways[way][1][half, None], FRAMES - 1)[0]
             w_plus = points.unflatten(1, self.model.autoencoder.shape) if way == "w_plus" else self.w_plus(points)
             return self.model.pictures(w_plus)
 
-        return found, {way: frames(way) for way in ways}
+        return by_way, {way: frames(way) for way in ways}
 
     def steps(self, z: Tensor, partners: Tensor) -> list[dict[str, float]]:
         """How far the image moves per unit of the model's own distance, across a code's ray and along it.
@@ -174,7 +171,8 @@ class Survey:
         real = to_signed(pixels).split(self.batch)
         images = euclidean_distances(torch.cat([self.features(part.to(model.device)).cpu() for part in real]))
         spaces = {"w_plus": euclidean_distances(model.invert(pixels))}
-        spaces |= {"ball": ball.distances(z)} if model.hyperbolic else {}
+        if model.hyperbolic:
+            spaces["ball"] = ball.distances(z)
         spaces |= {"tangent": euclidean_distances(self.tangents(z)), "images": images}
         lengths, frames = self.paths(z[pairs_of(sample, self.config.pairs)])
         stepped = z[:: math.ceil(len(z) / STEPPED)]

@@ -7,7 +7,7 @@ from hae.figures.sections import Cell, Section, Table, text, verdict
 from hae.intervals import Estimate
 from hae.methods.geodesic.survey.measures import linear_step
 
-Found = Mapping[str, Any]
+Results = Mapping[str, Any]
 
 SPACES = {"w_plus": "W+", "ball": "The ball", "tangent": "The ball's log0", "images": "The images themselves"}
 WAYS = {
@@ -32,24 +32,24 @@ def way_label(way: str, hyperbolic: bool) -> str:
     return WAYS[way] if hyperbolic or way != "straight" else "Straight in the code"
 
 
-def summary(found: Found) -> list[str]:
+def summary(survey: Results) -> list[str]:
     """Three tests of whether the model's own geometry is the generator's."""
-    own, name = ("ball", "The ball") if found["hyperbolic"] else ("tangent", "The Euclidean code")
-    gains = {measure: Estimate(*found["spaces"][own][measure]["gain"]) for measure in ("neighbour", "f_score")}
+    space, name = ("ball", "The ball") if survey["hyperbolic"] else ("tangent", "The Euclidean code")
+    gains = {measure: Estimate(*survey["spaces"][space][measure]["gain"]) for measure in ("neighbour", "f_score")}
     lines = [
         f"{name} beats W+ on {what}: {verdict(gains[measure])}, {text(gains[measure])}."
         for measure, what in (("neighbour", "nearest-neighbour accuracy"), ("f_score", "clustering"))
     ]
-    if found["hyperbolic"]:
-        ratio, low, high = found["paths"]["poincare"]["all"]
+    if survey["hyperbolic"]:
+        ratio, low, high = survey["paths"]["poincare"]["all"]
         lines.append(
             f"Poincaré geodesics decode shorter than straight lines: "
             f"{verdict(Estimate(1 - ratio, 1 - high, 1 - low))}, "
             f"at {text(Estimate(ratio, low, high))} times their length."
         )
-    across = [row["across"] for row in found["steps"]]
+    across = [row["across"] for row in survey["steps"]]
     spread = max(across) / max(min(across), 1e-30)
-    null = [linear_step(row["radius"], found["hyperbolic"]) for row in found["steps"]]
+    null = [linear_step(row["radius"], survey["hyperbolic"]) for row in survey["steps"]]
     return [
         *lines,
         f"A step changes the image alike at every radius, within a factor of {AGREEING:g}: "
@@ -58,12 +58,12 @@ def summary(found: Found) -> list[str]:
     ]
 
 
-def spaces_table(surveys: Mapping[str, Found]) -> Table:
+def spaces_table(surveys: Mapping[str, Results]) -> Table:
     """A Euclidean model adds one row: W+ and the images are shared."""
     rows: dict[str, Mapping[str, Any]] = {}
-    for found in surveys.values():
-        for space, measures in found["spaces"].items():
-            rows[SPACES[space] if found["hyperbolic"] or space != "tangent" else "The Euclidean code"] = measures
+    for survey in surveys.values():
+        for space, measures in survey["spaces"].items():
+            rows[SPACES[space] if survey["hyperbolic"] or space != "tangent" else "The Euclidean code"] = measures
     table: list[dict[str, Cell]] = []
     for space, measures in sorted(rows.items(), key=lambda row: row[0] == SPACES["images"]):
         row: dict[str, Cell] = {"Space": space}
@@ -75,29 +75,29 @@ def spaces_table(surveys: Mapping[str, Found]) -> Table:
     return Table(table)
 
 
-def paths_table(surveys: Mapping[str, Found]) -> Table:
+def paths_table(surveys: Mapping[str, Results]) -> Table:
     return Table(
         [
             {
                 "Model": label,
-                "Path": way_label(way, found["hyperbolic"]),
+                "Path": way_label(way, survey["hyperbolic"]),
                 "Mean length": Estimate(lengths["length"]),
                 "Within a class": Estimate(*lengths["within"]),
                 "Between classes": Estimate(*lengths["between"]),
-                "Converged": f"{lengths['converged']} of {found['pairs']}" if way == "optimised" else "",
+                "Converged": f"{lengths['converged']} of {survey['pairs']}" if way == "optimised" else "",
             }
-            for label, found in surveys.items()
-            for way, lengths in found["paths"].items()
+            for label, survey in surveys.items()
+            for way, lengths in survey["paths"].items()
         ]
     )
 
 
-def sections(surveys: Mapping[str, Found], pictures: Mapping[str, bytes]) -> list[Section]:
-    """Both are by the model's label."""
+def sections(surveys: Mapping[str, Results], pictures: Mapping[str, bytes]) -> list[Section]:
+    """The page's sections. The surveys and the pictures are keyed by the model's label."""
     from hae.methods.geodesic.survey.plots import radii_plot, steps_plot  # matplotlib is slow to load.
 
     first = next(iter(surveys.values()))
-    balls = [found["radii"] for found in surveys.values() if found["hyperbolic"]]
+    balls = [survey["radii"] for survey in surveys.values() if survey["hyperbolic"]]
     return [
         Section(
             "Do the classes lie apart?",

@@ -35,9 +35,9 @@ def _features(job: Job[SurveySettings]) -> Callable[[Tensor], Tensor]:
 
 
 def survey(job: Job[SurveySettings], model: Geodesic) -> tuple[dict[str, Any], Image.Image]:
-    found, frames = Survey(model, job.config.survey, _features(job)).run(Dataset(job.input("data")), job.config.seed)
+    results, frames = Survey(model, job.config.survey, _features(job)).run(Dataset(job.input("data")), job.config.seed)
     labels = [way_label(way, model.hyperbolic) for way in frames]
-    return found, sheet([[strip] for strip in frames.values()], labels, ["From one class to another"])
+    return results, sheet([[strip] for strip in frames.values()], labels, ["From one class to another"])
 
 
 def _survey_stored(job: Job[SurveySettings]) -> tuple[dict[str, Any], Image.Image]:
@@ -46,14 +46,14 @@ def _survey_stored(job: Job[SurveySettings]) -> tuple[dict[str, Any], Image.Imag
 
 
 def run(job: Job[SurveySettings], out: Path) -> None:
-    found, picture = job.on_worker(_survey_stored)
-    (out / "geometry.json").write_text(json.dumps(found, indent=1))
-    label = "Hyperbolic" if found["hyperbolic"] else "Euclidean"
+    results, picture = job.on_worker(_survey_stored)
+    (out / "geometry.json").write_text(json.dumps(results, indent=1))
+    label = "Hyperbolic" if results["hyperbolic"] else "Euclidean"
     page = render(
         SECTIONS,
         title="HAE: the geometry of its latent space",
-        summary=summary(found),
-        sections=sections({label: found}, {label: png(picture)}),
+        summary=summary(results),
+        sections=sections({label: results}, {label: png(picture)}),
         settings=asdict(job.config.survey),
     )
     (out / "report.html").write_text(page, "utf-8")
