@@ -40,7 +40,7 @@ class Annotation:
 
 @dataclass(frozen=True)
 class _Name:
-    """`key` is the same for an image and its annotations. `marked` says that the name is like an annotation's."""
+    """A parsed file name. An image and its annotations share a `key`. `marked` says that it is like an annotation's."""
 
     key: tuple[str, ...]
     marked: bool

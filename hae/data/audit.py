@@ -57,7 +57,7 @@ class Audit:
 
     @classmethod
     def of(cls, listing: Listing, watch: Callable[[Iterable[Any]], Iterable[Any]] = iter) -> "Audit":
-        """`watch` may wrap the work in a progress bar."""
+        """Read every image of a listing. `watch` may wrap the work in a progress bar."""
         reader = partial(read_thumbnail, listing.config.range)
         results = dict(watch(listing.each(lambda name: listing.read(name, reader))))
         thumbnails, sides, depths = zip(*results.values(), strict=True)

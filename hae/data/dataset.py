@@ -64,7 +64,7 @@ def write_dataset(
     train_on_validation: bool = False,
     describe: Callable[[Shards], dict[str, Any]] = lambda _: {},
 ) -> None:
-    """`skipped` holds the ids of unreadable images, and may grow while `images` is drawn.
+    """Write a data set's folder. `skipped` holds the ids of unreadable images, and may grow while `images` is read.
 
     `describe` gives the entries of classes.json that depend on the pixels.
     """
@@ -92,7 +92,7 @@ class TrainingImages:
     side: int | None = None
 
     def __len__(self) -> int:
-        return len(self.rows) * (1 + self.mirror)
+        return len(self.rows) * (2 if self.mirror else 1)
 
     def pixels(self, items: Tensor) -> Tensor:
         """uint8 [N, 3, H, W]."""

@@ -44,7 +44,7 @@ def is_data_name(name: str) -> bool:
 
 
 def require_within_limits(source: Path, name: str, count: int) -> None:
-    """`name` is the source's `count`th file."""
+    """Refuse a source that is past a limit at `name`, its `count`th file."""
     require(count <= MOST_FILES, f"{source} holds over {MOST_FILES:,} files, which is the limit")
     require(name.count("/") <= DEEPEST, f"{source} has folders over {DEEPEST} deep, which is the limit: {name[:200]}")
 

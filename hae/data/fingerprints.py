@@ -31,7 +31,7 @@ ROWS_AT_ONCE = 4096
 
 
 def signatures(pixels: Tensor) -> Tensor:
-    """[N, D] from uint8 [N, 3, H, W]: a grey thumbnail relative to its contrast, and each quarter's mean colour."""
+    """Signatures [N, D] of uint8 [N, 3, H, W]: a grey thumbnail over its contrast, and each quarter's mean colour."""
     thumbnails = resize(pixels, SIDE, SIDE).float()
     grey = torch.einsum("nchw,c->nhw", thumbnails, torch.tensor([0.299, 0.587, 0.114])).flatten(1)
     pattern = (grey - grey.mean(1, keepdim=True)) / (grey.std(1, keepdim=True) + CONTRAST_FLOOR)

@@ -33,7 +33,7 @@ class Labelled:
 
 
 class Holdout:
-    """Classes of under four images take no part.
+    """A data set, split by image. Classes of under four images take no part.
 
     Attributes:
         training: Most of each seen class.
@@ -50,16 +50,18 @@ class Holdout:
             return rows.tensor_split([min(max(count, 2), len(rows) - 2)])
 
         parts = {name: split(name) for name, rows in data.rows.items() if len(rows) >= LEAST_IMAGES}
-        seen, unseen = ([name for name in parts if data.roles[name] == role] for role in ("seen", "unseen"))
+        seen = [name for name in parts if data.roles[name] == "seen"]
+        unseen = [name for name in parts if data.roles[name] == "unseen"]
         measured = unseen or seen
         self.data = data
         self.training = Labelled([parts[name][1] for name in seen])
         self.names = [measured[place] for place in torch.randperm(len(measured), generator=stream(seed, "classes"))]
-        self.held_out, self.fitted = (Labelled([parts[name][part] for name in self.names]) for part in (0, 1))
+        self.held_out = Labelled([parts[name][0] for name in self.names])
+        self.fitted = Labelled([parts[name][1] for name in self.names])
         self.resolution = data.images.arrays[0].shape[1]
         images = (data.pixels(rows) for rows in torch.arange(len(data.ids)).split(256))
         self.channels = 1 if all((pixels == pixels[:, :1]).all() for pixels in images) else 3
 
     def images(self, rows: Tensor, device: torch.device) -> Tensor:
-        """[N, channels, H, W] in [0, 1]."""
+        """The rows' images [N, channels, H, W], in [0, 1]."""
         return self.data.pixels(rows)[:, : self.channels].to(device) / 255

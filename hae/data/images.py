@@ -96,7 +96,10 @@ def fit_image(image: Image.Image, size: int, fit: Fit = "crop", levels: Range | 
     if fit == "crop":
         return ImageOps.fit(image, (size, size), Image.Resampling.LANCZOS).convert("RGB")
     # Not ImageOps.pad, which fails where a thin strip rounds to no pixels.
-    width, height = (max(round(size * side / max(image.size)), 1) if fit == "pad" else size for side in image.size)
+    width = height = size
+    if fit == "pad":
+        width = max(round(size * image.width / max(image.size)), 1)
+        height = max(round(size * image.height / max(image.size)), 1)
     square = Image.new("RGB", (size, size), BACKGROUND)
     square.paste(image.resize((width, height), Image.Resampling.LANCZOS), ((size - width) // 2, (size - height) // 2))
     return square

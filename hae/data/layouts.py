@@ -181,7 +181,7 @@ def read_single_file(source: Path, config: SourceConfig) -> Contents:
 
 
 def read_files(files: Files, config: SourceConfig, known: Collection[str] | None = None) -> Contents:
-    """No image is opened. `known` is as in `by_names`."""
+    """List a source's images and labels, opening no image. `known` is as in `by_names`."""
     contents = _detect_layout(files, config, known)
     kinds = Counter(suffix(name) or "no suffix" for name in files.names if not is_data_name(name))
     ignored = [f"{count} {kind}" for kind, count in kinds.most_common() if kind not in (".txt", ".md")]

@@ -31,7 +31,10 @@ def mirror_gap(thumbnails: Tensor, axis: int) -> float:
 
 
 def may_mirror(read: Callable[[Tensor], Tensor], rows: Tensor, seed: int, axis: int = -1) -> bool:
-    """`read` gives uint8 [N, 3, H, W] for some of the rows. The axis is -1 for left and right, -2 for up and down."""
+    """Whether a mirrored image looks like one of the data's own.
+
+    `read` gives uint8 [N, 3, H, W] for some of the rows. The axis is -1 for left and right, -2 for up and down.
+    """
     sample = shuffled(rows, seed, "mirror")[:MOST_COMPARED]
     thumbnails = torch.cat([resize(read(part), SIDE, SIDE) for part in sample.split(64)])
     return mirror_gap(thumbnails.float(), axis) < LARGEST_GAP

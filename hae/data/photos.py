@@ -21,7 +21,7 @@ def resize(pixels: Tensor, height: int, width: int) -> Tensor:
 
 
 def as_frame(pixels: Tensor) -> Tensor:
-    """[1, C, H, W], with one channel if all are equal."""
+    """An image as a frame [1, C, H, W], with one channel if all are equal."""
     # A few pixels settle it for most colour photos.
     grey = all(torch.equal(sample[:, :-1], sample[:, 1:]) for sample in (pixels[..., ::16, ::16], pixels))
     return pixels[:, :1].contiguous() if grey else pixels
@@ -55,7 +55,7 @@ class Photo:
 
     @property
     def source(self) -> Tensor:
-        """[1, C, H, W], at the size of its outputs."""
+        """The pixels [1, C, H, W] that edits read, at the size of the outputs."""
         return self.pixels if self.frame is None else self.frame
 
     @property

@@ -21,7 +21,7 @@ _PARTS: dict[str, Part] = {
 
 @dataclass(frozen=True)
 class Record:
-    """`name` opens the image. One of the training part lacks a label only where the config allows it."""
+    """An image, which `name` opens. One of the training part lacks a label only where the config allows it."""
 
     name: str
     label: str | None

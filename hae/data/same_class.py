@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class SameClassSampler:
-    """`groups` [N] has each item's class, from 0."""
+    """Draws another item of an item's class. `groups` [N] has each item's class, from 0."""
 
     def __init__(self, groups: Tensor) -> None:
         self._order = groups.argsort(stable=True)

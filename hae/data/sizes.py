@@ -39,7 +39,9 @@ def require_readable(width: int, height: int) -> None:
 def scaled(width: int, height: int, size: Size) -> tuple[int, int]:
     """The width and height of an output that shows the whole frame."""
     if isinstance(size, int):
-        width, height = (round(side * size / min(width, height)) for side in (width, height))
+        shorter = min(width, height)
+        width = round(width * size / shorter)
+        height = round(height * size / shorter)
     require(
         width * height <= MOST_PIXELS,
         f"an output of {width} × {height} px is over {MOST_PIXELS // 10**6} megapixels: ask for a smaller size",

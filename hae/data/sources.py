@@ -72,7 +72,7 @@ class Listing:
         self.skipped: dict[str, str] = {}
 
     def read(self, name: str, reader: Callable[[IO[bytes], str], Result]) -> Result:
-        """`reader` is given a record's file, and what to call it in a message."""
+        """What `reader` makes of a record's file. It is also given what to call the file in a message."""
         with self._open(name) as file:
             return reader(file, f"{name} in {self.path}")
 
@@ -111,7 +111,7 @@ class Listing:
 def open_source(
     source: Path, config: SourceConfig | None = None, known: Collection[str] | None = None
 ) -> Iterator[Listing]:
-    """`known` names the classes to expect in flat file names."""
+    """List a source, which stays open inside the block. `known` names the classes to expect in flat file names."""
     config = config or SourceConfig()
     with ExitStack() as opened:
         files = open_files(source, opened)

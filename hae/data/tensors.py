@@ -41,7 +41,7 @@ def require_image(images: Tensor) -> None:
 
 
 def as_array(image: Tensor) -> np.ndarray:
-    """[H, W, C] from an image [C, H, W]. Floats become float32 from 0 to 1."""
+    """An array [H, W, C] of an image [C, H, W]. Floats become float32 from 0 to 1."""
     image = image.detach().cpu()
     if image.is_floating_point():
         image = image.float().clamp(0, 1)

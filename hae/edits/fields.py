@@ -72,7 +72,7 @@ class Field:
         )
 
     def relit(self, log_gain: Tensor, offset: Tensor) -> "Field":
-        """Followed by another gain and offset, each [3, 1, 1] or of one value."""
+        """This field, followed by another gain and offset, each [3, 1, 1] or of one value."""
         log_gain = log_gain.to(self.offset.device)
         offset = offset.to(self.offset.device)
         return replace(self, log_gain=self.log_gain + log_gain, offset=self.offset * log_gain.exp() + offset)
@@ -119,7 +119,7 @@ def blur(maps: Tensor, sigma: float) -> Tensor:
 
 @lru_cache(maxsize=64)
 def _bicubic(source: int, target: int, device: torch.device) -> Tensor:
-    """[target, source]."""
+    """The matrix [target, source] that resizes one axis bicubically."""
     identity = torch.eye(source, device=device)[None, None]
     return F.interpolate(identity, (target, source), mode="bicubic", antialias=target < source)[0, 0]
 
@@ -162,7 +162,7 @@ def _prefiltered(layer: Layer, frame: Tensor, height: int, width: int) -> Tensor
 
 
 def _sample(source: Tensor, grid: Tensor, mode: str) -> Tensor:
-    """[C, N] at the points [N, 2]. On a CPU, grid_sample shares out only its batch among the threads."""
+    """The source's values [C, N] at the points [N, 2]. On a CPU, grid_sample shares only its batch among threads."""
     count = len(grid)
     parts = torch.get_num_threads()
     grid = (F.pad(grid, (0, 0, 0, -count % parts)) if count % parts else grid).view(parts, 1, -1, 2)
@@ -223,12 +223,12 @@ def apply_field(field: Field, *frames: Tensor) -> Tensor:
 
 
 def layer_points(layer: Layer, height: int, width: int) -> Tensor:
-    """[H, W, 2]: where the layer reads each output pixel."""
+    """The points [H, W, 2] at which the layer reads each output pixel."""
     return _Points(layer, height, width)[:]
 
 
 def layer_shares(field: Field, height: int, width: int) -> Tensor:
-    """[layers, H, W]: 1 for the layer that shows most at each output pixel, and 0 for the others."""
+    """Masks [layers, H, W]: 1 for the layer that shows most at each output pixel, and 0 for the others."""
     if field.scores is None:
         return field.offset.new_ones(1, height, width)
     shown = _Upsampled(field.scores, height, width)[:].argmax(0)
@@ -236,6 +236,6 @@ def layer_shares(field: Field, height: int, width: int) -> Tensor:
 
 
 def read_points(field: Field, height: int, width: int) -> Tensor:
-    """[H, W, 2] on the CPU: where each output pixel comes from, in the layer that shows most there."""
+    """The point that each output pixel comes from, in the layer that shows most there: [H, W, 2], on the CPU."""
     points = torch.stack([layer_points(layer, height, width) for layer in field.layers])
     return (points * layer_shares(field, height, width)[..., None]).sum(0).cpu()

@@ -49,7 +49,7 @@ class SurveyConfig:
         require(edges <= MOST_EDGES, "images gives too many pairs for memory: lower it, or set few neighbours")
 
     def solve(self, decode: Decode, ends: Tensor, batch: int | None = None) -> Geodesics:
-        """`ends` is [B, 2, d]."""
+        """The geodesics between ends [B, 2, d]."""
         limits = {"tolerance": self.tolerance, "iterations": self.iterations, "batch": batch}
         return geodesic(decode, ends[:, 0], ends[:, 1], self.segments, **limits)  # type: ignore[arg-type]
 
@@ -57,7 +57,7 @@ class SurveyConfig:
 def some_of(groups: Sequence[Tensor], images: int) -> Labelled:
     """The first rows of the first classes: at least two classes, and no more than `images` rows."""
     per_class = max(images // len(groups), LEAST_PER_CLASS)
-    taken = list[Tensor]()
+    taken: list[Tensor] = []
     for rows in groups:
         if sum(map(len, taken)) + len(rows[:per_class]) <= images:
             taken.append(rows[:per_class])
@@ -65,7 +65,7 @@ def some_of(groups: Sequence[Tensor], images: int) -> Labelled:
 
 
 def pairs_of(sample: Labelled, count: int) -> Tensor:
-    """[count, 2] places in the sample's rows: first those within a class, then as many between neighbouring classes."""
+    """Pairs [count, 2] of places in the sample: first those within a class, then as many between adjacent classes."""
     classes = len(sample.groups)
     firsts = sample.counts.cumsum(0) - sample.counts
     turn = torch.cat([torch.arange(count // 2), torch.arange(count - count // 2)])

@@ -62,7 +62,7 @@ def gradient(output: Tensor, at: Tensor, weights: Tensor | None = None, again: b
 
 @torch.no_grad()
 def points_per_call(decode: Decode, point: Tensor, batch: int | None = None) -> int:
-    """`batch`, or as many as give half a million values, which keeps a small network within the caches."""
+    """The points to decode together: `batch`, or as many as give half a million values, which fits a CPU's caches."""
     if batch is not None:
         require_at_least(1, batch=batch)
         return batch

@@ -34,7 +34,7 @@ class Distances:
 
 
 def euclidean_distances(points: Tensor) -> Tensor:
-    """[N, ...] to [N, N], in float64 on the CPU."""
+    """The distances [N, N] between points [N, ...], in float64 on the CPU."""
     require(len(points) <= MOST_POINTS, f"too many pairs for memory: {len(points)} points, of at most {MOST_POINTS}")
     flat = points.detach().flatten(1).cpu().double()
     return torch.cdist(flat, flat, compute_mode="donot_use_mm_for_euclid_dist")

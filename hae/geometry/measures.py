@@ -22,7 +22,7 @@ MOST_TANGENTS = 128
 
 @dataclass(frozen=True)
 class Measure:
-    """`null` is what the measure gives where there is nothing to find. Read `value` against it, never against 0."""
+    """A measure's `value`, and the `null` that it gives where there is nothing to find. Compare those, never with 0."""
 
     value: float
     null: float
@@ -101,7 +101,7 @@ def clustering_f_score(distances: Tensor, labels: Labels) -> Measure:
 
 
 def _mean_angle(spans: Sequence[Tensor], dimensions: int) -> float:
-    """Between the leading directions of each two sets of vectors [n, D]."""
+    """The mean angle between the leading directions of each two sets of vectors [n, D]."""
     bases = torch.stack([torch.linalg.svd(span, full_matrices=False).Vh[:dimensions] for span in spans])
     first, second = torch.triu_indices(len(bases), len(bases), 1)
     overlaps = torch.einsum("aid,bjd->abij", bases, bases)[first, second]

@@ -85,7 +85,7 @@ def likeness(references: Iterable[Tensor], outputs: Iterable[Tensor], real: Iter
 def calibrate(
     method: Method, features: Callable[[Tensor], Tensor], data: Dataset, config: CalibrateConfig, seed: int
 ) -> Calibration:
-    """`features` is the evaluator. It scores whole strengths, and never sees an output that a user gets."""
+    """Measure each strength's retention by `features`, which never sees an output that a user gets."""
     from sklearn.isotonic import isotonic_regression
 
     rows, real_rows = calibration_rows(data, config.references, config.classes, config.real_images, seed)

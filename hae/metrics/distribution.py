@@ -17,7 +17,7 @@ BLOCK = 500
 
 
 class RowBuffer:
-    """`count` rows, added in batches to one tensor. A list of small tensors would fragment the heap."""
+    """One tensor of `count` rows, filled in batches. A list of small tensors would fragment the heap."""
 
     def __init__(self, count: int, dtype: torch.dtype = torch.float32) -> None:
         self.rows = torch.empty(count, 0, dtype=dtype)

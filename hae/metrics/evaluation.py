@@ -155,7 +155,7 @@ class Evaluation:
         real = [evaluator.features(self.real.read(files, self.size)) for files in self.held_out.values()]
         scorers = cache(partial(Scorer, config, real, [len(files) for files in self.held_out.values()]))
         scores = {}
-        baselines = dict[str, Any]()
+        baselines: dict[str, Any] = {}
         if mirror in (None, "auto"):
             files = [file for class_files in self.held_out.values() for file in class_files]
             mirror = may_mirror(

@@ -11,7 +11,7 @@ LARGEST_SVD = 1024
 
 @dataclass(frozen=True)
 class Gaussian:
-    """`root` is R, with R^T R equal to the covariance, and at most min(N, D) rows."""
+    """A mean and a covariance. `root` is R, with R^T R equal to the covariance, and at most min(N, D) rows."""
 
     mean: Tensor
     root: Tensor
@@ -26,7 +26,7 @@ class Moments:
 
     def __init__(self, parts: int) -> None:
         self.counts = torch.zeros(parts)
-        self._rows = list[tuple[Tensor, Tensor]]()
+        self._rows: list[tuple[Tensor, Tensor]] = []
         self._products = torch.empty(0)
 
     def add(self, features: Tensor, parts: Tensor) -> None:
@@ -42,7 +42,8 @@ class Moments:
             self._sums = self._shift.new_zeros(len(self.counts), width)
             self._upper = torch.ones(width, width, dtype=torch.bool).triu().flatten().nonzero()[:, 0].int()
             self._products = self._shift.new_zeros(len(self.counts), len(self._upper))
-        features, parts = map(torch.cat, zip(*self._rows, strict=True))
+        features = torch.cat([rows for rows, _ in self._rows])
+        parts = torch.cat([numbers for _, numbers in self._rows])
         square = self._shift.new_empty(width, width)
         for part, (total, product) in enumerate(zip(self._sums, self._products, strict=True)):
             rows = features[parts == part].double() - self._shift

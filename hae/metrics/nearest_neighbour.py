@@ -14,7 +14,7 @@ MOST_EMBEDDED = 48
 
 
 def nearest_neighbour_scores(method: Inverter, data: Dataset, role: Role, seed: int) -> dict[str, float]:
-    """In each of its spaces: how often an image's nearest, among one image of each class, is of its own class.
+    """How often, in each of the method's spaces, an image's nearest among one of each class is of its own class.
 
     Nearness is the cosine about the mean of all, and each score comes with its interval's ends.
     """
@@ -22,7 +22,7 @@ def nearest_neighbour_scores(method: Inverter, data: Dataset, role: Role, seed: 
     count = min(MOST_EMBEDDED, *(len(data.rows[name]) for name in names))
     rows = [shuffled(data.rows[name], seed, "nearest", name)[:count] for name in names]
     classes = [method.codes_by_space(data.pixels(class_rows)) for class_rows in rows]
-    scores = dict[str, float]()
+    scores: dict[str, float] = {}
     for space in classes[0]:
         codes = torch.stack([by_space[space] for by_space in classes])
         codes = F.normalize(codes - codes.mean((0, 1)), dim=2)

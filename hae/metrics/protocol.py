@@ -84,7 +84,7 @@ class HeldOut:
 
 
 def held_out(data: Dataset, role: Role, generate: ReferencesConfig, metrics: MetricsConfig, seed: int) -> list[HeldOut]:
-    """No real image is anyone's reference."""
+    """The scored classes of a role. No real image is anyone's reference."""
     standard = metrics.protocol == "standard"
     classes = []
     for name in data.scored(role):

@@ -29,7 +29,7 @@ class ReferencesConfig:
 
 
 def reference_rows(data: Dataset, name: str, count: int, seed: int) -> Tensor:
-    """`count` rows of a class, or half of them if that is fewer."""
+    """A class's references: `count` of its rows, or half of them if that is fewer."""
     rows = data.rows[name]
     return shuffled(rows, seed, "references", name)[: max(min(count, len(rows) // 2), 1)]
 

@@ -17,7 +17,7 @@ from hae.metrics.references import reference_rows
 
 @dataclass(frozen=True)
 class Reference:
-    """`group` is rare, validation or unseen; `row` is the image's place in the data set."""
+    """An image that outputs come from. `group` is rare, validation or unseen; `row` is its place in the data set."""
 
     group: str
     name: str

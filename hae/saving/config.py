@@ -15,7 +15,9 @@ MODEL_FORMAT = 3
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """`methods` has the config of each method. `method`, `options` and `size` are the defaults of `generate`.
+    """What config.json holds.
+
+    `methods` has the config of each method. `method`, `options` and `size` are the defaults of `generate`.
 
     `fit` and `range` say how training read its images.
     """

@@ -68,7 +68,7 @@ def _at_size(options: Options, factor: int, store: Store, folder: Path) -> dict[
     recipe = _grown(options.recipe, factor)
     images = _write_files(folder, options.recipe, factor)
     source = read_source(str(folder), None, recipe.data, recipe.seed)
-    built = dict[str, Artifact]()
+    built: dict[str, Artifact] = {}
     rows = {}
     for stage in stages_for("metrics", recipe):
         inputs = {name: built[name] for name in stage.needs}

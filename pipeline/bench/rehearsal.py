@@ -83,7 +83,7 @@ def _report(rows: dict[str, dict[str, float]], device: str) -> None:
 
 
 def rehearse(options: Options, source: Source, display: Display) -> None:
-    """`source` is the real data, which gives only its numbers of images."""
+    """Time a short run, and project the real one's. `source` is the real data, of which only the counts are used."""
     require(not (options.origin or options.redo), "rehearse trains from nothing: leave out --from, --init and --redo")
     real = options.recipe
     stages = stages_for("all", options.recipe)

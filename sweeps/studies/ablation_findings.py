@@ -82,7 +82,7 @@ class Comparison:
         groups = self.groups
         ours = self.ours
         names = self.names
-        gains = dict[str, Estimate | None]()
+        gains: dict[str, Estimate | None] = {}
         if ours not in groups:
             return Table([])
         # Without the copy, at strength 0, against which any edit would bear these out.

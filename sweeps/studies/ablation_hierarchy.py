@@ -94,7 +94,7 @@ def _scores(job: StoreJob, method: Geodesic, role: Role, names: list[str], paren
 
 def measure(job: StoreJob, method: Geodesic, parents: Mapping[str, str]) -> Outcome:
     data = dataset_of(job)
-    values = dict[str, float]()
+    values: dict[str, float] = {}
     for role in ROLES:
         names = _with_siblings(data, role, parents)
         if names:

@@ -102,9 +102,8 @@ class LatentAnalysis:
         pairs = pairs_of(self.sample, self.config.pairs)
         finer = 4 * self.config.segments
         solved = self.config.solve(self.decode, self.points[pairs])
-        shortest, straight = (
-            float(path_length(self.decode, p, finer).sum()) for p in (solved.points, self.points[pairs])
-        )
+        shortest = float(path_length(self.decode, solved.points, finer).sum())
+        straight = float(path_length(self.decode, self.points[pairs], finer).sum())
         return {
             "geodesic_ratio": shortest / straight,
             "graph_detour": float(riemannian[pairs[:, 0], pairs[:, 1]].sum()) / shortest,

@@ -64,11 +64,11 @@ def second_moments(maps: Tensor) -> Tensor:
 
 
 def principal_axes(moments: Tensor) -> Tensor:
-    """[DIM, WIDTH]."""
+    """The leading eigenvectors [DIM, WIDTH] of the features' second moments."""
     return torch.linalg.eigh(moments).eigenvectors[:, -DIM:].T.float().contiguous()
 
 
 def compact(maps: Tensor, axes: Tensor) -> Tensor:
-    """[N, DIM, h, w], each with cells of mean square length 1. A cell's own length says how much it stands out."""
+    """Maps [N, DIM, h, w] along the axes. Cells have mean square length 1, and a longer one stands out more."""
     reduced = torch.einsum("nchw,dc->ndhw", maps, axes)
     return reduced * (reduced.square().sum(1, keepdim=True).mean((2, 3), keepdim=True) + 1e-6).rsqrt()

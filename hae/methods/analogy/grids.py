@@ -12,8 +12,10 @@ def half_sides(maps: Tensor) -> Tensor:
 
 
 def positions(maps: Tensor, fineness: int = 1) -> Tensor:
-    """[h, w, 2]: those of the cells, or of `fineness`² points in each."""
-    y, x = (centres(fineness * side, maps.device) for side in maps.shape[-2:])
+    """The positions [h, w, 2] of a map's cells, or of `fineness`² points in each."""
+    height, width = maps.shape[-2:]
+    y = centres(fineness * height, maps.device)
+    x = centres(fineness * width, maps.device)
     return torch.stack(torch.meshgrid(x, y, indexing="xy"), -1) * half_sides(maps)
 
 
@@ -24,7 +26,7 @@ def read(maps: Tensor, at: Tensor, padding: str = "reflection") -> Tensor:
 
 
 def upsample(maps: Tensor, factor: float) -> Tensor:
-    """[N, ..., h, w]."""
+    """Enlarge maps [N, ..., h, w] bilinearly."""
     flat = F.interpolate(maps.flatten(1, -3), scale_factor=factor, mode="bilinear")
     return flat.view(*maps.shape[:-2], *flat.shape[-2:])
 
@@ -38,7 +40,7 @@ def similarity(angle: Tensor, log_scale: Tensor, mirrored: Tensor) -> Tensor:
 
 
 def uniform(draw: torch.Generator, *shape: int) -> Tensor:
-    """Between -1 and 1, on the CPU."""
+    """Random values between -1 and 1, on the CPU."""
     return 2 * torch.rand(shape, generator=draw) - 1
 
 

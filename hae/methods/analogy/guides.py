@@ -34,7 +34,7 @@ class AnalogyConfig:
 
 @torch.no_grad()
 def fit_guides(network: FeatureNetwork, data: TrainingImages, count: int, seed: int) -> Weights:
-    """`guides` of up to `count` seen images, the `descriptors` by which they are found, and the guides' `axes`."""
+    """The weights: `guides` of up to `count` seen images, the `descriptors` that find them, and their `axes`."""
     items = torch.randperm(len(data.rows), generator=stream(seed, "guides"))[:count]
     pixels = map(data.pixels, items.split(GUIDES_PER_BATCH))
     batches = (network(part, (GRID, GRID)) for part in pixels)

@@ -39,7 +39,10 @@ REARRANGED = Standard(of_small=0.7, of_texture=0.3, repeated=0.5)
 
 @dataclass(frozen=True)
 class AnalogyModelConfig:
-    """`mirror` says whether a mirrored image keeps its class. `variation` shapes the edits that use no guide."""
+    """What a model stores of `analogy`.
+
+    `mirror` says whether a mirrored image keeps its class. `variation` shapes the edits that use no guide.
+    """
 
     guides: int
     mirror: bool
@@ -64,7 +67,10 @@ class _Reference:
 
 
 class Analogy(Method):
-    """`guides`, `descriptors` and `axes` are those of `fit_guides`. With no guides, `axes` is empty."""
+    """The method that rearranges a photo's own patches, after a seen image's layout or with no guide.
+
+    `guides`, `descriptors` and `axes` are those of `fit_guides`. With no guides, `axes` is empty.
+    """
 
     Config = AnalogyModelConfig
     guides: Tensor

@@ -96,7 +96,7 @@ class Mover:
 
     @cached_property
     def _headroom(self) -> Tensor:
-        """[MAP_CELLS, MAP_CELLS]: the logarithm of the gain that each part of the photo bears before it clips."""
+        """The log gain [MAP_CELLS, MAP_CELLS] that each part of the photo bears before it clips."""
         brightest = F.max_pool2d(self.subject.view.amax(0, keepdim=True), VIEW // MAP_CELLS)
         nearby = F.max_pool2d(brightest, 7, stride=1, padding=3)[0]
         return 0.05 - blur(nearby.clamp_min(0.05).log(), 2.0)

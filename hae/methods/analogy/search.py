@@ -39,7 +39,7 @@ class Matches:
     flow: Tensor
 
     def points(self, fineness: int = 1) -> Tensor:
-        """[N, K, fineness · h, fineness · w, 2]."""
+        """Where each match reads its reference, [N, K, fineness · h, fineness · w, 2]."""
         flow = F.interpolate(self.flow.flatten(0, 1), scale_factor=fineness, mode="bilinear").unflatten(
             0, self.flow.shape[:2]
         )
@@ -59,7 +59,7 @@ class Matches:
 
 
 def _patches(maps: Tensor, dilation: int) -> tuple[Tensor, Tensor]:
-    """Around each cell of a map [C, h, w]: its patch [h · w, C, PATCH²], and which of its taps lie outside."""
+    """Each cell's patch [h · w, C, PATCH²] of a map [C, h, w], and which of its taps lie outside."""
     margin = [dilation * (PATCH // 2)] * 4
     values = F.unfold(F.pad(maps[None], margin, mode="replicate"), PATCH, dilation)[0]
     outside = F.unfold(F.pad(torch.zeros_like(maps[None, :1]), margin, value=1.0), PATCH, dilation)[0]
@@ -75,7 +75,9 @@ def _best(guides: Tensor, references: list[Tensor], anchors: Tensor, poses: Tens
     weights = weights / weights.sum(-1, keepdim=True).clamp_min(1e-6)
     wanted = read(guides, at, "border").movedim(1, 3)
 
-    patches, outside = map(torch.cat, zip(*(_patches(maps, dilation) for maps in references), strict=True))
+    per_reference = [_patches(maps, dilation) for maps in references]
+    patches = torch.cat([values for values, _ in per_reference])
+    outside = torch.cat([beyond for _, beyond in per_reference])
     weighted = wanted * weights[..., None, :]
     costs = (weighted * wanted).sum((3, 4))[..., None] - 2 * weighted.flatten(3) @ patches.flatten(1).T
     costs += weights @ (patches.square().sum(1) + OUTSIDE_COST * outside).T

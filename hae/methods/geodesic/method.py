@@ -26,7 +26,7 @@ NEAREST = 6
 
 @dataclass(frozen=True)
 class GeodesicConfig:
-    """An imported model may lack the encoder and the autoencoder."""
+    """The three networks' configs. An imported model may lack the encoder and the autoencoder."""
 
     generator: GeneratorConfig
     encoder: EncoderConfig | None
@@ -55,10 +55,8 @@ class Geodesic(Method):
             self.register_buffer("seen_codes", torch.empty(len(weights["seen_codes"]), config.autoencoder.dim))
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("encoder", "autoencoder", "seen_codes", "hyperbolic") and name not in (
-            *self._modules,
-            *self._buffers,
-        ):
+        optional = name in ("encoder", "autoencoder", "seen_codes", "hyperbolic")
+        if optional and name not in self._modules and name not in self._buffers:
             raise MissingNetworkError(
                 f"this model was imported without an {'encoder' if name == 'encoder' else 'autoencoder'}: "
                 "train what it lacks with `python -m pipeline.run all --preset gpu --from CHECKPOINT --data SOURCE`"
@@ -90,22 +88,25 @@ class Geodesic(Method):
         return values.float().to(self.device)
 
     def invert(self, pixels: Tensor) -> Tensor:
+        """The W+ of uint8 images."""
         return torch.cat([self.encoder(to_signed(part.to(self.device))).cpu() for part in pixels.split(self.batch)])
 
     def points(self, pixels: Tensor) -> Tensor:
+        """The codes [N, dim] of uint8 images."""
         return self.autoencoder.encode(self.invert(pixels).to(self.device)).cpu()
 
     def decode(self, z: Tensor) -> Tensor:
         return self.autoencoder.decode(self._accept(z, self.seen_codes.shape[1:], "z")).cpu()
 
     def synthesize(self, w_plus: Tensor, pooled: bool = True) -> Tensor:
-        """Floats, at the model's resolution if `pooled`, and else at the generator's own size."""
+        """The images of W+ as floats, at the model's resolution if `pooled`, and else at the generator's own size."""
         generator = self.generator
         w_plus = self._accept(w_plus, (generator.rows, generator.width), "w_plus")
         parts = w_plus.split(self._batch(generator.size))
         return torch.cat([(generator(part) if pooled else generator.draw(part)).cpu() for part in parts]).contiguous()
 
     def pictures(self, w_plus: Tensor) -> Tensor:
+        """The images of W+ in uint8."""
         return quantise(self.synthesize(w_plus))
 
     def inversions(self, pixels: Tensor) -> Tensor:
@@ -163,14 +164,14 @@ class Geodesic(Method):
         if self.hyperbolic:
             z = ball.log0(z)
             ends = ball.log0(ends)
-        return next(self._outputs(shrink(z + strength * ends.diff(dim=0), options["radius"], self.hyperbolic), photo))
+        edited = shrink(z + strength * ends.diff(dim=0), options["radius"], self.hyperbolic)
+        return next(self._outputs(edited, photo))
 
     def relatives(self, photo: Photo, n: int, seed: int, parent_radius: float, options: Options) -> Iterable[Tensor]:
         far = self.partners(n, reference_stream([photo], seed))
         angle = ball.relatives_angle(parent_radius)
-        z = unshrunk(
-            turned(self._codes(photo), far, parent_radius, angle, self.hyperbolic), parent_radius, self.hyperbolic
-        )
+        relatives = turned(self._codes(photo), far, parent_radius, angle, self.hyperbolic)
+        z = unshrunk(relatives, parent_radius, self.hyperbolic)
         partners = self.partners(n, stream(seed, "relatives", photo.pixels.numpy().tobytes()))
         return self._outputs(perturb(z, partners, options["radius"], options["step"], self.hyperbolic), photo)
 

@@ -28,7 +28,7 @@ PIXELS_PER_BATCH = 1 << 17
 
 @dataclass(frozen=True)
 class WarpModelConfig:
-    """`classes` names the seen classes."""
+    """What a model stores of `warp`. `classes` names the seen classes."""
 
     network: WarpNetworkConfig
     calibration: Calibration | None = None
@@ -82,7 +82,7 @@ class Warp(Method):
         return F.normalize(codes) * radii.sinh()[:, None], radii.cosh(), SameClassSampler(self.seen_groups.cpu())
 
     def codes(self, pixels: Tensor) -> Tensor:
-        """[N, dim], on the networks' device."""
+        """The images' codes [N, dim], on the networks' device."""
         return torch.cat([self.coder(self._read(part)) for part in pixels.split(self.batch)])
 
     def points(self, pixels: Tensor) -> Tensor:
@@ -101,7 +101,7 @@ class Warp(Method):
         return strength_of(options, self.config.calibration)
 
     def edits(self, code: Tensor, n: int, strength: float, draw: torch.Generator) -> Tensor:
-        """[n, dim] for a code [dim]: each leads from one of its neighbours to another image of that one's class.
+        """Edits [n, dim] for a code [dim]: each leads from one of its neighbours to another image of that one's class.
 
         The strength scales them. Below 1 it also skips those with the highest predicted error, keeping the share
         strength² of all. So a reference that shows little, such as a face in the dark, is changed less.

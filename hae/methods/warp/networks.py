@@ -92,7 +92,7 @@ class WarpEncoder(nn.Module):
         channels = config.channels[: resolution.bit_length() - 2]
         self.side = 2 << len(channels)
         self.radius = config.radius
-        layers = list[nn.Module]()
+        layers: list[nn.Module] = []
         for a, b in pairwise((3, *channels[-2::-1])):
             layers += [nn.Conv2d(a, b, 4, 2, 1, bias=False), nn.BatchNorm2d(b), nn.LeakyReLU(LEAK)]
         self.layers = nn.Sequential(
@@ -110,7 +110,7 @@ class WarpEncoder(nn.Module):
 
 
 class ErrorPredictor(nn.Module):
-    """From a code and edits [..., dim], the decoder's perceptual error [...]: how much it would have to invent."""
+    """Predicts the decoder's perceptual error [...] for a code and edits [..., dim]: how much it would invent."""
 
     def __init__(self, config: WarpNetworkConfig) -> None:
         super().__init__()
@@ -143,7 +143,7 @@ class Warped:
 
     @cached_property
     def images(self) -> Tensor:
-        """[N, 3, H, W], unclamped."""
+        """The edited images [N, 3, H, W], unclamped."""
         side = self.moved.shape[-1]
         return (self.moved + 1) * (self.tint + resized(self.shade, side)).exp() - 1 + resized(self.light, side)
 
@@ -221,7 +221,7 @@ class WarpDecoder(nn.Module):
                     nn.init.zeros_(layer.bias)
 
     def forward(self, images: Tensor, codes: Tensor, edits: Tensor, extent: tuple[float, float] = SQUARE) -> Warped:
-        """`images` are square. If they were stretched to that, `extent` is that of their own frame."""
+        """Apply edits to square images. If they were stretched to that, `extent` is that of their own frame."""
         images = images.contiguous(memory_format=torch.channels_last)
         skips = [_leaky(self.stem(resized(images, self.side)))]
         for layer in self.down:

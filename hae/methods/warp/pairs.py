@@ -47,7 +47,8 @@ class Pairs:
     def __init__(self, data: TrainingImages) -> None:
         every = torch.arange(len(data))
         self.data = data
-        self.groups = 2 * data.classes(every) + (every >= len(data.rows))
+        is_mirror = every >= len(data.rows)
+        self.groups = 2 * data.classes(every) + is_mirror.long()
         self.same_class = SameClassSampler(self.groups)
         self.items = every[self.same_class.sizes > 1]
         require(len(self.items), "the warp method learns from pairs, and no seen class has two images")

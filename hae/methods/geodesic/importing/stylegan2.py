@@ -49,7 +49,8 @@ DISCRIMINATOR_NAMES = [
 def _look_up(table: list[tuple[str, str, str]], key: str, layout: Layout) -> tuple[str, int]:
     """The table's entry for a key of ours, and the number of the key's layer, or 0."""
     number = re.search(r"\.(\d+)", key)
-    (row,) = (row for row in table if row[0] == re.sub(r"\.\d+", "", key))
+    unnumbered = re.sub(r"\.\d+", "", key)
+    (row,) = [row for row in table if row[0] == unnumbered]
     return row[1 if layout == "rosinality" else 2], int(number[1]) if number else 0
 
 

@@ -122,7 +122,7 @@ class TileShortcut(nn.Module):
         self.register_buffer("axes", torch.zeros(width // 16, 3 * self.TILE**2))
 
     def tiles(self, images: Tensor) -> Tensor:
-        """[N, 16, 192], each tile pooled to 8 px."""
+        """Each image's 16 tiles, pooled to 8 px: [N, 16, 192]."""
         return F.pixel_unshuffle(F.adaptive_avg_pool2d(images, 4 * self.TILE), self.TILE).flatten(2).mT
 
     def forward(self, images: Tensor) -> Tensor:

@@ -33,7 +33,8 @@ def _encoder(job: Job[LatentsSettings]) -> Callable[[list[int]], np.ndarray]:
 def run(job: Job[LatentsSettings], out: Path) -> None:
     dataset = Dataset(job.input("data"))
     data = dataset.training()
-    ids = [dataset.ids[row] + mark for mark in ("", " mirrored")[: 1 + data.mirror] for row in data.rows.tolist()]
+    marks = ("", " mirrored") if data.mirror else ("",)
+    ids = [dataset.ids[row] + mark for mark in marks for row in data.rows.tolist()]
     batches = list(batched(range(len(data)), BATCH))
     write_shards(out / "w_plus", zip(ids, chain.from_iterable(job.map(_encoder, batches)), strict=True))
 

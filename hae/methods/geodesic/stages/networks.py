@@ -26,7 +26,7 @@ def generator_from(job: Job[Any], stage: str) -> Generator:
 
 
 def inverter(job: Job[Any], config: EncoderConfig) -> Callable[[Tensor], Tensor]:
-    """From training items to their W+, on the device. In float32, as the finished model inverts."""
+    """A function from training items to their W+, on the device. It works in float32, as the finished model does."""
     weights = load_file(job.input("psp") / "encoder.safetensors")
     encoder = Encoder(config, job.config.data.resolution, *weights["w_mean"].shape).eval()
     encoder.load_state_dict(weights)

@@ -84,7 +84,7 @@ def compare_spaces(spaces: dict[str, Tensor], images: Tensor, labels: Tensor) ->
 
 
 class Survey:
-    """`features` takes images in [-1, 1] to the space in which they are measured."""
+    """The measures of one model's geometry. `features` takes images in [-1, 1] to where they are measured."""
 
     def __init__(self, model: Geodesic, config: SurveyConfig, features: Callable[[Tensor], Tensor]) -> None:
         self.model = model
@@ -122,7 +122,7 @@ class Survey:
         lengths = {way: path_length(decode, path, finer, batch=self.batch) for way, (decode, path) in ways.items()}
         lengths["chord"] = path_length(self.image, straight, batch=self.batch)
         half = len(ends) // 2
-        by_way = dict[str, dict[str, Any]]()
+        by_way: dict[str, dict[str, Any]] = {}
         for way, length in lengths.items():
             ratios = (length / lengths["straight"]).nan_to_num(1).tolist()
             groups = {"within": ratios[:half], "between": ratios[half:], "all": ratios}
@@ -162,7 +162,7 @@ class Survey:
 
     @torch.no_grad()
     def run(self, data: Dataset, seed: int) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        """On the unseen classes: plain values, and the frames of each way between two classes."""
+        """Measure the unseen classes. Return plain values, and the frames of each way between two classes."""
         groups = [shuffled(data.rows[name], seed, "survey") for name in data.scored("unseen")]
         sample = some_of(groups, self.config.images)
         pixels = data.pixels(sample.rows)

@@ -1,8 +1,8 @@
 """Start an encoder and a generator as an autoencoder of the image's 4 x 4 tiles.
 
-A style scales whole channels, so a generator must learn, for every direction of W+ apart, what to
-draw and where. If each channel of its constant is lit at one place only, an entry of row 0 speaks
-of one tile, and whatever the later layers learn at one tile holds at all sixteen.
+A style scales whole channels, so a generator must learn, for every direction of W+ apart, what to draw and where.
+Here the 4 x 4 constant starts as one-hot maps, so that entry 16 * k + t of row 0 controls only tile t. What the later
+layers learn at one tile then holds at all sixteen.
 """
 
 from collections.abc import Iterable
@@ -24,7 +24,9 @@ def start_from_tiles(encoder: Encoder, generator: Generator, images: Iterable[Te
     width = generator.width
     assert shortcut is not None
     tiles = torch.cat([shortcut.tiles(batch).flatten(0, 1) for batch in images]).double()
-    variances, axes = (part.flip(-1)[..., : width // TILES] for part in torch.linalg.eigh(tiles.T.cov()))
+    ascending = torch.linalg.eigh(tiles.T.cov())
+    variances = ascending.eigenvalues.flip(-1)[: width // TILES]
+    axes = ascending.eigenvectors.flip(-1)[:, : width // TILES]
     spreads = variances.clamp_min(1e-6).sqrt()
     shortcut.mean.copy_(tiles.mean(0))
     # Half-whitened, to unit mean square: whole whitening would magnify noise, and none would bury detail.
