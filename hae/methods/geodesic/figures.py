@@ -24,7 +24,7 @@ def perturbations(
 ) -> Image.Image:
     """Figs. 4, 5 and 18: one reference [3, H, W] moves towards the same three seen images in every cell."""
     z = method.points(reference[None])
-    partners = method.partners(3, stream(seed, "partners"))
+    partners = method.sample_partners(3, stream(seed, "partners"))
 
     def cell(radius: float, step: float) -> Tensor:
         return method.render(perturb(z, partners, radius, step, method.hyperbolic))
@@ -41,7 +41,7 @@ def interpolations(method: Geodesic, ends: Tensor, radii: Sequence[float]) -> Im
     if method.hyperbolic:
         paths["geodesic"] = method.render(ball.geodesic(start.double(), end.double(), share.double()))
     start, end = method.invert(ends)
-    paths["W+"] = method.pictures(torch.lerp(start, end, share[..., None]))
+    paths["W+"] = method.render_w_plus(torch.lerp(start, end, share[..., None]))
     return sheet([[ends[:1], path, ends[1:]] for path in paths.values()], list(paths), ["From", "In equal steps", "To"])
 
 
@@ -58,7 +58,7 @@ def one_edit(
 ) -> Image.Image:
     """Fig. 10: each column turns every reference towards one seen image, in three strengths about `step`."""
     z = method.points(references)
-    partners = method.partners(3, stream(seed, "partners"))
+    partners = method.sample_partners(3, stream(seed, "partners"))
     strengths = [max(step + more, 0) for more in (-1, 0, 1)]
     edited = torch.stack([perturb(z[:, None], partners, radius, length, method.hyperbolic) for length in strengths], 2)
     rows = [[reference[None], *strips] for reference, strips in zip(references, method.render(edited), strict=True)]
@@ -69,7 +69,7 @@ def one_edit(
 def children(method: Geodesic, references: Tensor, names: Sequence[str], seed: int) -> Image.Image:
     """Appendix F: shrink to a parent, perturb it into relatives, and move each back out to children on the boundary."""
     z = method.points(references)
-    partners = method.partners(RELATIVES * 3, stream(seed, "partners")).unflatten(0, (RELATIVES, 3))
+    partners = method.sample_partners(RELATIVES * 3, stream(seed, "partners")).unflatten(0, (RELATIVES, 3))
     parents = shrink(z, PARENT_RADIUS, method.hyperbolic)
     relatives = turned(
         z[:, None], partners[:, 0], PARENT_RADIUS, ball.relatives_angle(PARENT_RADIUS), method.hyperbolic

@@ -18,7 +18,9 @@ from hae.seeding import stream
 
 import geoopt  # isort: skip  # Only after hae.ball, which imports it without TorchScript.
 
-NEIGHBOURS, NEGATIVES, STEPS = 15, 5, 400
+NEIGHBOURS = 15
+NEGATIVES = 5
+STEPS = 400
 
 
 def _graph(distances: Tensor, seed: int) -> tuple[Tensor, Tensor, float, float]:
@@ -33,8 +35,11 @@ def _graph(distances: Tensor, seed: int) -> tuple[Tensor, Tensor, float, float]:
         numba.config.DISABLE_JIT = True  # type: ignore[attr-defined]
         from umap.umap_ import find_ab_params, fuzzy_simplicial_set
 
-        count, state = min(NEIGHBOURS, len(distances) - 1), np.random.RandomState(seed % 2**32)
-        near, places = (each.numpy() for each in distances.float().topk(count, largest=False))
+        count = min(NEIGHBOURS, len(distances) - 1)
+        state = np.random.RandomState(seed % 2**32)
+        nearest = distances.float().topk(count, largest=False)
+        near = nearest.values.numpy()
+        places = nearest.indices.numpy()
         graph = fuzzy_simplicial_set(distances.numpy(), count, state, "precomputed", {}, places, near)[0].tocoo()
         a, b = find_ab_params(spread=1.0, min_dist=0.1)
     return torch.tensor(np.stack([graph.row, graph.col])).long(), torch.tensor(graph.data), float(a), float(b)
@@ -44,7 +49,8 @@ def _graph(distances: Tensor, seed: int) -> tuple[Tensor, Tensor, float, float]:
 def layout(distances: Tensor, on_disk: bool, seed: int) -> np.ndarray:
     """Points [N, 2] for the distances [N, N], in the plane or inside the unit disk, that minimise UMAP's loss."""
     (heads, tails), weights, a, b = _graph(distances, seed)
-    draw, squared = stream(seed, "layout"), distances.double().square()
+    draw = stream(seed, "layout")
+    squared = distances.double().square()
     start = torch.linalg.eigh(squared.mean(0) + squared.mean(1)[:, None] - squared - squared.mean())[1][:, -2:]
     # Steps are measured on the disk itself: steps in flat coordinates would strand points among other classes.
     space = geoopt.PoincareBall() if on_disk else geoopt.Euclidean(1)
@@ -68,8 +74,9 @@ def layout(distances: Tensor, on_disk: bool, seed: int) -> np.ndarray:
 
 
 def maps_plot(codes: Tensor, w_plus: Tensor, labels: Tensor, names: Sequence[str], hyperbolic: bool, seed: int) -> Plot:
-    """One colour for each of up to 20 classes."""
-    z, w = codes.double(), w_plus.flatten(1).double()
+    """UMAP's maps of the codes and of W+, with one colour for each of up to 20 classes."""
+    z = codes.double()
+    w = w_plus.flatten(1).double()
     between_codes = ball.distances(z) if hyperbolic else torch.cdist(z, z)
     panels = [
         ("Codes, on the Poincaré disk" if hyperbolic else "Euclidean codes", between_codes, hyperbolic),

@@ -105,17 +105,17 @@ class Geodesic(Method):
         parts = w_plus.split(self._batch(generator.size))
         return torch.cat([(generator(part) if pooled else generator.draw(part)).cpu() for part in parts]).contiguous()
 
-    def pictures(self, w_plus: Tensor) -> Tensor:
+    def render_w_plus(self, w_plus: Tensor) -> Tensor:
         """The images of W+ in uint8."""
         return quantise(self.synthesize(w_plus))
 
     def inversions(self, pixels: Tensor) -> Tensor:
-        return self.pictures(self.invert(pixels))
+        return self.render_w_plus(self.invert(pixels))
 
     def render(self, z: Tensor) -> Tensor:
         """Codes [..., dim] to uint8 [..., 3, H, W]."""
         parts = z.reshape(-1, z.shape[-1]).split(self.batch)
-        return torch.cat([self.pictures(self.decode(part)) for part in parts]).unflatten(0, z.shape[:-1])
+        return torch.cat([self.render_w_plus(self.decode(part)) for part in parts]).unflatten(0, z.shape[:-1])
 
     def _outputs(self, z: Tensor, *photos: Photo) -> Iterator[Tensor]:
         """Codes drawn for the photos in turn. For a whole frame, the generator's detail is not pooled away first."""
@@ -125,7 +125,7 @@ class Geodesic(Method):
             for drawn in quantise(self.synthesize(self.decode(part), pooled)):
                 yield next(turns).conform(drawn)
 
-    def partners(self, n: int, draw: torch.Generator) -> Tensor:
+    def sample_partners(self, n: int, draw: torch.Generator) -> Tensor:
         """Codes of n random seen images."""
         require(
             len(self.seen_codes),
@@ -138,14 +138,14 @@ class Geodesic(Method):
         return self.points(torch.cat([photo.pixels for photo in photos]))
 
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
-        partners = self.partners(n, draw)
+        partners = self.sample_partners(n, draw)
         z = self._codes(*photos)[torch.arange(n) % len(photos)]
         return self._outputs(perturb(z, partners, options["radius"], options["step"], self.hyperbolic), *photos)
 
     def generate_each(
         self, pixels: Tensor, counts: Sequence[int], draws: Sequence[torch.Generator], options: Options
     ) -> list[Tensor]:
-        partners = torch.cat([self.partners(n, draw) for n, draw in zip(counts, draws, strict=True)])
+        partners = torch.cat([self.sample_partners(n, draw) for n, draw in zip(counts, draws, strict=True)])
         z = self.points(pixels).repeat_interleave(torch.tensor(counts), 0)
         edited = perturb(z, partners, options["radius"], options["step"], self.hyperbolic)
         return list(self.render(edited).split(list(counts)))
@@ -168,11 +168,11 @@ class Geodesic(Method):
         return next(self._outputs(edited, photo))
 
     def relatives(self, photo: Photo, n: int, seed: int, parent_radius: float, options: Options) -> Iterable[Tensor]:
-        far = self.partners(n, reference_stream([photo], seed))
+        far = self.sample_partners(n, reference_stream([photo], seed))
         angle = ball.relatives_angle(parent_radius)
         relatives = turned(self._codes(photo), far, parent_radius, angle, self.hyperbolic)
         z = unshrunk(relatives, parent_radius, self.hyperbolic)
-        partners = self.partners(n, stream(seed, "relatives", photo.pixels.numpy().tobytes()))
+        partners = self.sample_partners(n, stream(seed, "relatives", photo.pixels.numpy().tobytes()))
         return self._outputs(perturb(z, partners, options["radius"], options["step"], self.hyperbolic), photo)
 
     def neighbourhood(self, photo: Photo) -> Neighbourhood:

@@ -18,15 +18,16 @@ from hae.metrics.references import pictured_references
 CLASSES_MAPPED = 10
 
 
-def _maps(method: Geodesic, data: Dataset, each: int, seed: int) -> list[Section]:
+def _maps(method: Geodesic, data: Dataset, per_class: int, seed: int) -> list[Section]:
     """The UMAP figure, where it is asked for and its optional package is installed."""
-    if not each or not find_spec("umap"):
+    if not per_class or not find_spec("umap"):
         return []
     from hae.methods.geodesic.maps import maps_plot
 
     names = data.scored("unseen")[:CLASSES_MAPPED]
-    rows = [data.rows[name][:each] for name in names]
-    pixels, labels = data.pixels(torch.cat(rows)), labels_of(rows)
+    rows = [data.rows[name][:per_class] for name in names]
+    pixels = data.pixels(torch.cat(rows))
+    labels = labels_of(rows)
     section = Section(
         "maps of the codes",
         "UMAP of unseen classes' images (Figs. 9, 13, 15 and 16). It keeps neighbours together. A point's distance "

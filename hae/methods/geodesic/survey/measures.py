@@ -133,7 +133,7 @@ class Survey:
         def frames(way: str) -> Tensor:
             points = resampled(ways[way][1][half, None], FRAMES - 1)[0]
             w_plus = points.unflatten(1, self.model.autoencoder.shape) if way == "w_plus" else self.w_plus(points)
-            return self.model.pictures(w_plus)
+            return self.model.render_w_plus(w_plus)
 
         return by_way, {way: frames(way) for way in ways}
 
@@ -185,5 +185,5 @@ class Survey:
             "spaces": compare_spaces(spaces, images, sample.labels),
             "radii": (ball.radius(z.double()) if model.hyperbolic else z.norm(dim=1)).tolist(),
             "paths": lengths,
-            "steps": self.steps(stepped, model.partners(len(stepped), stream(seed, "partners"))),
+            "steps": self.steps(stepped, model.sample_partners(len(stepped), stream(seed, "partners"))),
         }, frames
