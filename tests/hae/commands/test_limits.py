@@ -122,7 +122,7 @@ def test_too_many_outputs_and_nested_aliases_are_refused(photos, tmp_path, capsy
     assert "at most 100,000" in capsys.readouterr().err
     lines = ["a0: &a0 {x: 1}", *(f"a{n + 1}: &a{n + 1} {{x: *a{n}, y: *a{n}}}" for n in range(40))]
     (tmp_path / "a.yaml").write_text("\n".join(lines))
-    with pytest.raises(HaeError, match="over 10,000 values"):
+    with pytest.raises(HaeError, match="80 aliases, and the limit is 10"):
         parse_options(["all", "--config", str(tmp_path / "a.yaml")])
 
 
