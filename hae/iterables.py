@@ -20,3 +20,12 @@ def grouped(pairs: Iterable[tuple[Key, Item]]) -> dict[Key, list[Item]]:
     for key, item in pairs:
         groups.setdefault(key, []).append(item)
     return groups
+
+
+def by_unique_name(pairs: Iterable[tuple[str, Item]], what: str) -> dict[str, Item]:
+    """A name may come twice only for the same thing, so that one method cannot replace what another declares."""
+    table: dict[str, Item] = {}
+    for name, item in pairs:
+        if table.setdefault(name, item) is not item:
+            raise ValueError(f"two different {what} are named {name}")
+    return table

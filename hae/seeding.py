@@ -27,3 +27,11 @@ def seeded(*parts: int | str | bytes) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(*parts))
         yield
+
+
+def seed_device(device: torch.device, *parts: int | str | bytes) -> None:
+    """Seed one device's global generator. `torch.manual_seed` seeds every kind, which takes 0.2 ms."""
+    if device.type == "cpu":
+        torch.default_generator.manual_seed(derive_seed(*parts))
+    else:
+        torch.get_device_module(device).manual_seed(derive_seed(*parts))

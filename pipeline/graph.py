@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from hae.geometry.disentangling import stage as disentangle
+from hae.iterables import by_unique_name
 from hae.methods import METHODS
 from hae.recipes.recipe import Recipe
 from hae.training.job import ORIGIN
@@ -14,7 +15,8 @@ _METHOD_STAGES = [stage for declaration in METHODS.values() for stage in declara
 _SCORING_STAGES = [generate.STAGE, metrics.STAGE, classify.STAGE, report.STAGE]
 
 # Each comes after those that it needs.
-EVERY_STAGE = {stage.name: stage for stage in (data.STAGE, *_METHOD_STAGES, *_SCORING_STAGES, disentangle.STAGE)}
+_ORDERED = (data.STAGE, *_METHOD_STAGES, *_SCORING_STAGES, disentangle.STAGE)
+EVERY_STAGE = by_unique_name(((stage.name, stage) for stage in _ORDERED), "stages")
 # Those that `all` may build.
 STAGES = {name: stage for name, stage in EVERY_STAGE.items() if stage.role != "optional"}
 # Those outside `all` that a user may ask for.

@@ -61,3 +61,10 @@ def browser():
 def page(browser):
     with browser.new_page() as page:
         yield page
+
+
+@pytest.fixture
+def kernel_cache(monkeypatch, tmp_path):
+    """Compiled kernels go to `tmp_path / "cache"`, and not to the user's own."""
+    monkeypatch.setattr("os.environ", {name: value for name, value in os.environ.items() if "INDUCTOR" not in name})
+    monkeypatch.setenv("HAE_CACHE", str(tmp_path / "cache"))

@@ -91,7 +91,7 @@ def measure(name: str, bench: Workbench, batch: int | None, seconds: float) -> d
             return _measure_training(name, bench, seconds)
         return _measure_model(name, bench, batch, seconds)
     except (Restart, RuntimeError) as error:
-        if is_out_of_memory(error.__cause__ or error):
+        if is_out_of_memory(error):
             raise HaeError(f"{name} does not fit in the device's memory: pass a smaller --batch") from None
         if isinstance(error, Restart):
             raise HaeError(f"{name}: {error}. Pass --no-compile to time those") from None

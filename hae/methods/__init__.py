@@ -6,6 +6,7 @@ from typing import Any
 
 from hae.edits.options import Edit, Option
 from hae.errors import require
+from hae.iterables import by_unique_name
 from hae.methods import analogy, auto, geodesic, warp
 from hae.methods.declaration import Declaration
 
@@ -25,7 +26,8 @@ def is_builtin(source: object) -> bool:
 
 def declared_options() -> dict[str, Option]:
     """Methods may share an option."""
-    return {option.name: option for declaration in METHODS.values() for option in declaration.options}
+    options = (option for declaration in METHODS.values() for option in declaration.options)
+    return by_unique_name(((option.name, option) for option in options), "options")
 
 
 def taking(*options: str) -> list[str]:

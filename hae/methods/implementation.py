@@ -19,7 +19,8 @@ Findings = dict[str, Any]
 class MethodSettings(StageConfig):
     """The sections of the recipe that a method's outputs depend on. A subclass's new fields join the recipe.
 
-    Its `__post_init__` is the place to refuse sections that do not fit together.
+    A mixture may also have the field `mixable`, which is no section: the recipe fills it with the methods that edit
+    pixels. `__post_init__` is the place to refuse sections that do not fit together.
     """
 
     data: DataConfig

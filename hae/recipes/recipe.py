@@ -9,6 +9,7 @@ from hae.errors import require, require_at_least
 from hae.figures.config import ReportConfig
 from hae.geometry.config import SurveyConfig
 from hae.geometry.disentangling.training import DisentangleConfig
+from hae.iterables import by_unique_name
 from hae.methods import METHODS, PAPERS_METHOD, require_method
 from hae.methods.geodesic.importing.origin import Origin
 from hae.methods.implementation import ConfiguredMethod
@@ -19,10 +20,11 @@ from hae.recipes.generate import GenerateConfig
 
 
 def _method_sections() -> type:
-    sections: dict[str, type] = {}
+    declared: list[tuple[str, type]] = []
     for declaration in METHODS.values():
         types = get_type_hints(declaration.implementation.settings)
-        sections |= {name: types[name] for name in declaration.implementation.sections}
+        declared += [(name, types[name]) for name in declaration.implementation.sections]
+    sections = by_unique_name(declared, "sections")
     fields = [(name, kind, field(default_factory=kind)) for name, kind in sections.items()]
     return make_dataclass("MethodSections", fields, frozen=True, kw_only=True)
 

@@ -1,5 +1,6 @@
 """When phases are compiled and captured, when they are checked, and what happens if a check fails."""
 
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -9,11 +10,11 @@ from torch import Tensor
 
 from hae.compute import Compute
 from hae.errors import one_line
-from hae.training.compiling import compiling, keep_kernels_across_restarts
+from hae.training.compiling import compiling, configure_compiler
 from hae.training.graphs import CudaGraphs, Work
 from hae.training.loop import Loop
 from hae.training.phases import PhaseRunner
-from hae.training.restarts import Restart, is_out_of_memory
+from hae.training.restarts import Restart, causes, is_out_of_memory
 from hae.training.verification import Comparison, Snapshot
 
 # The steps that must be left to repay a capture, which takes seconds, and compiling, which takes minutes.
@@ -24,6 +25,10 @@ PLAIN_STEPS = 8
 STEPS_TO_SETTLE = 49
 # Steps between checks. The gap grows fourfold each time, up to the longest.
 FIRST_GAP, LONGEST_GAP = 100, 10_000
+
+
+def plain_restart(reason: str) -> Restart:
+    return Restart(f"{reason}; it goes on with plain steps, which are slower", {"compiles": False})
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class Accelerator:
     """Gives each phase its fast form, and lets it be used only while it does what the plain one does.
 
     Attributes:
+        has_begun: Whether it has started on any phase.
         last_change: The step at which a phase last changed its form. Only later steps show the stage's pace.
     """
 
@@ -63,6 +69,7 @@ class Accelerator:
     ) -> None:
         self.acceleration = acceleration
         self.compute = compute
+        self.has_begun = False
         self.last_change = first_step
         self._probe = torch.zeros(4, device=compute.device)
         self._gaps: dict[PhaseRunner, int] = {}
@@ -70,7 +77,7 @@ class Accelerator:
         wanted = acceleration.compiles or acceleration.capture
         self._next_review = dict.fromkeys(runners, first_step + PLAIN_STEPS) if wanted else {}
         if acceleration.compiles:
-            keep_kernels_across_restarts()
+            configure_compiler()
 
     def due(self, step: int) -> list[PhaseRunner]:
         """The phases to speed up or check before a step. Each has run plainly, so all its tensors exist."""
@@ -96,14 +103,20 @@ class Accelerator:
             return None
         return f"differs from the plain one in {wrong[0]}" + (f" and {len(wrong) - 1} more" if wrong[1:] else "")
 
+    def _fallback(self, runner: PhaseRunner, step: int, fault: str) -> Restart:
+        reason = f"at step {step}, the fast form of its phase `{runner.phase.name}` {fault}"
+        if runner in self._last_review:
+            reason += f", having passed its check at step {self._last_review[runner]}"
+        return plain_restart(reason)
+
     def review(
         self, runner: PhaseRunner, step: int, tensors: Mapping[str, Tensor], prepare: Callable[[int], None]
     ) -> None:
         """Speed a phase up if it is still plain, and check it.
 
         `tensors` are all that the phase may change, and are left as they were. `prepare` loads a step's first pass.
-        A failure ends the process's training, as a capture that broke off leaves CUDA's generator unusable.
         """
+        self.has_begun = True
         snapshot = Snapshot(tensors)
         # The trials use other steps' examples, rates and noise than the capture did, so that frozen ones show.
         comparison = Comparison(runner, snapshot, lambda trial: prepare(step + 1 + trial), self.compute.bfloat16)
@@ -117,11 +130,12 @@ class Accelerator:
         except Exception as error:
             if is_out_of_memory(error):
                 raise
-            fault = f"cannot be built ({type(error).__name__}: {one_line(error)[:200]})"
+            *_, first_cause = causes(error)
+            where = traceback.extract_tb(first_cause.__traceback__)[-1]
+            cause = f"{type(first_cause).__name__} in {where.name} of {where.filename}: {one_line(first_cause)[:200]}"
+            raise self._fallback(runner, step, f"cannot be built ({cause})") from error
         if fault is not None:
-            doubt = "" if is_new else f", having passed its check at step {self._last_review[runner]}"
-            reason = f"at step {step}, the fast form of its phase `{runner.phase.name}` {fault}{doubt}"
-            raise Restart(f"{reason}; it goes on with plain steps, which are slower", {"compiles": False})
+            raise self._fallback(runner, step, fault)
         snapshot.restore()
         self._gaps[runner] = FIRST_GAP if is_new else min(4 * self._gaps[runner], LONGEST_GAP)
         self._last_review[runner] = step

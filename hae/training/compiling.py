@@ -30,12 +30,15 @@ def compilable(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
     return call
 
 
-def keep_kernels_across_restarts() -> None:
-    """Unless the user has chosen a folder. torch's own choice is a temporary one, which ends with a Slurm job."""
+def configure_compiler() -> None:
+    """Keep kernels across restarts, unless the user has chosen their folder. torch's own ends with a Slurm job."""
+    from torch._inductor import config as inductor
     from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
     if os.environ.get("TORCHINDUCTOR_CACHE_DIR", default_cache_dir()) == default_cache_dir():
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(node_cache() / "kernels")
+    # By default each of a node's workers would start a process for every core.
+    inductor.compile_threads = min(inductor.compile_threads or 1, torch.get_num_threads())
 
 
 @contextmanager

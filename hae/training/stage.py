@@ -1,7 +1,7 @@
 """What a stage is. Running one needs neither Ray nor MLflow."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -112,6 +112,11 @@ class Stage:
     caption: str = ""
     work: Callable[[Any, Census], float] = lambda *_: 1
     summary: Callable[[Path], list[str]] | None = None
+
+    def __post_init__(self) -> None:
+        assert (self.run is None) != (self.train is None), f"{self.name} needs either run or train"
+        sections = [field.name for field in fields(self.config)]
+        assert self.run or self.name in sections, f"{self.name} trains, so its config needs a section of that name"
 
     def config_from(self, recipe: Any) -> Any:
         return part_of(recipe, self.config)

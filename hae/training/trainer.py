@@ -9,8 +9,8 @@ from torch import Tensor
 
 from hae.compute import Compute
 from hae.errors import NonFiniteError
-from hae.seeding import derive_seed
-from hae.training.acceleration import Acceleration, Accelerator
+from hae.seeding import seed_device
+from hae.training.acceleration import Acceleration, Accelerator, plain_restart
 from hae.training.distributed import ProcessGroup
 from hae.training.feed import Batch, Feed
 from hae.training.loop import Loop, Schedule
@@ -86,7 +86,7 @@ class Trainer:
     def _load(self, runner: PhaseRunner, step: int, number: int, batch: Batch) -> None:
         """A pass's noise depends neither on which worker takes it, nor on where a run was resumed."""
         self.feed.load(batch)
-        torch.manual_seed(derive_seed(self.seed, step, number, runner.phase.name))
+        seed_device(self.compute.device, self.seed, step, number, runner.phase.name)
 
     def _prepare_trial(self, runner: PhaseRunner, step: int) -> None:
         number = self.feed.passes[0]
@@ -103,6 +103,7 @@ class Trainer:
 
     def _step(self, step: int) -> None:
         for runner in self.accelerator.due(step):
+            self.state.require_finite()  # Or the fast form would be blamed for it.
             self.accelerator.review(runner, step, self._changeable(runner), partial(self._prepare_trial, runner))
         self._set_schedules(step)
         batches = self.feed.step(step)
@@ -125,10 +126,14 @@ class Trainer:
             with self.compute.training(self.searches):
                 self._step(self.state.step)
         except RuntimeError as error:
-            if not is_out_of_memory(error) or config.batch_norm or self.pass_size == config.least_pass:
+            if not is_out_of_memory(error):
                 raise
-            reason = f"a pass of {self.pass_size} images does not fit in memory, so it is split"
-            raise Restart(reason, {"largest_pass": self.pass_size // 2}) from error
+            if self.pass_size > config.least_pass and not config.batch_norm:
+                reason = f"a pass of {self.pass_size} images does not fit in memory, so it is split"
+                raise Restart(reason, {"largest_pass": self.pass_size // 2}) from error
+            if self.accelerator.has_begun:  # A check needs about twice the memory of a plain step.
+                raise plain_restart("its plain steps fit in memory, but the checks of its fast ones do not") from error
+            raise
         self.state.step += 1
 
     def synchronise(self) -> dict[str, tuple[float, int]]:

@@ -1,6 +1,7 @@
 """Compare a compiled or captured phase with the plain one, from the same state, examples and noise."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,8 +15,8 @@ PASS_TOLERANCE, UPDATE_TOLERANCE = 0.02, 1e-3
 # of disturbing the weights in their last bit.
 ROUNDING_ALLOWANCE = 2
 LAST_BIT = {"bfloat16": 2**-8, "float32": 2**-20}
-# A fault shows in every trial. Bad luck in rounding does not.
-TRIALS = 6
+# A fault shows in every trial. By bad luck in rounding, a gradient of one number fails up to a third of them.
+TRIALS = 16
 
 Changes = dict[str, Tensor]
 
@@ -68,22 +69,27 @@ class Comparison:
         work()
         return self.snapshot.changes()
 
-    def _disturbed_pass(self) -> None:
+    def _disturbed_pass(self, trial: int) -> None:
+        # A generator of its own, so that the pass draws the noise that it would have drawn.
+        generator = torch.Generator(self.runner.feed.device).manual_seed(trial)
         with torch.no_grad():
             for descent in self.runner.descents.values():
                 for weight in descent.parameters:
-                    # Its own generator, so that the pass draws the noise that it would have drawn.
-                    noise = torch.randn(weight.shape, generator=torch.Generator().manual_seed(weight.numel()))
-                    weight *= 1 + self.last_bit * noise.to(weight.device)
+                    weight *= torch.empty_like(weight).normal_(1, self.last_bit, generator=generator)
         self.runner.plain_accumulate()
 
     def _wrong_after_pass(self, accumulate: Work, trial: int) -> list[str]:
         plain = self._changes(self.runner.plain_accumulate, trial)
-        errors = _distances(plain, self._changes(accumulate, trial))
+        fast = self._changes(accumulate, trial)
+        errors = _distances(plain, fast)
+        vanished = plain.keys() - fast.keys()
+        del fast
         if not _beyond(PASS_TOLERANCE, plain, errors, {}):
             return []
-        rounding = _distances(plain, self._changes(self._disturbed_pass, trial))
-        return _beyond(PASS_TOLERANCE, plain, errors, {name: ROUNDING_ALLOWANCE * e for name, e in rounding.items()})
+        rounding = _distances(plain, self._changes(partial(self._disturbed_pass, trial), trial))
+        # No rounding makes a whole gradient exactly zero.
+        slack = {name: ROUNDING_ALLOWANCE * error for name, error in rounding.items() if name not in vanished}
+        return _beyond(PASS_TOLERANCE, plain, errors, slack)
 
     def wrong_after_pass(self, accumulate: Work) -> list[str]:
         """The gradients and other tensors that differ in every trial."""

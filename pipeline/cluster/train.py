@@ -5,8 +5,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from functools import reduce
 
 import ray
 from ray import train
@@ -64,7 +63,9 @@ def _fit(cluster: Cluster, assignment: Assignment, workers: int, cpus: int) -> A
         trainer = TorchTrainer(
             # Not train_loop_config, which Train's controller would unpickle, with all of our imports.
             lambda: train_in_group(assignment, hang_seconds),
-            torch_config=TorchConfig(backend="nccl" if cluster.gpu else "gloo"),
+            torch_config=TorchConfig(
+                backend="nccl" if cluster.gpu else "gloo", timeout_s=int(hang_seconds * (PATIENCE_AT_THE_ENDS + 1))
+            ),
             scaling_config=train.ScalingConfig(
                 num_workers=workers, use_gpu=cluster.gpu, resources_per_worker={"CPU": cpus}
             ),
@@ -133,8 +134,7 @@ def run_training(cluster: Cluster, stage: str, most_workers: int, assign: Callab
     default = room(live_nodes(), config.cpus_per_worker or 1, gpus=1) if cluster.gpu else 1
     workers = min(config.workers or max(default, 1), most_workers)
     failures, furthest = 0, -1
-    # What the workers have found that the job must do differently.
-    changes: dict[str, Any] = {}
+    requested: list[Restart] = []
     while True:
         workers = _workers_left(cluster, stage, workers, config.cpus_per_worker or 1)
         share = _free_share(cluster, stage, workers)
@@ -143,8 +143,7 @@ def run_training(cluster: Cluster, stage: str, most_workers: int, assign: Callab
         if share is None:
             continue  # Ray has only now noticed a lost node.
         workers, cpus = share
-        assignment = assign()
-        assignment = replace(assignment, job=replace(assignment.job, **changes))
+        assignment = reduce(Assignment.after, requested, assign())
         step = assignment.checkpoint.step if assignment.checkpoint else 0
         failures, furthest = (0, step) if step > furthest else (failures, furthest)
         log.info("%s: training on %d worker(s) with %d CPU(s) each", stage, workers, cpus)
@@ -156,7 +155,7 @@ def run_training(cluster: Cluster, stage: str, most_workers: int, assign: Callab
             errors = list(getattr(error, "worker_failures", {}).values()) or [error]
             if restart := requested_restart(errors):
                 log.warning("%s: %s", stage, restart)
-                changes |= restart.changes
+                requested.append(restart)
                 continue
             for each in errors:
                 if final := final_error(each, stage, trains=True):

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from hae.errors import require
 from hae.training.distributed import ProcessGroup
-from hae.training.restarts import Restart
+from hae.training.graphs import BrokenCapture
+from hae.training.restarts import Restart, causes
 from hae.training.stage import Training
 from pipeline.execution.job import StoreJob
 from pipeline.execution.plan import Plan
@@ -26,8 +28,12 @@ def _train_here(plan: Plan, assignment: Assignment, after_step: Callable[[Traini
         try:
             return train_stage(assignment, ProcessGroup(), after_step=after_step)
         except Restart as restart:
+            require(
+                not any(isinstance(cause, BrokenCapture) for cause in causes(restart)),
+                f"{plan.stage.name}: {restart}, but not in a trial's own process: pass --cluster.compile false",
+            )
             log.warning("%s: %s", plan.stage.name, str(restart))
-            assignment = replace(assignment, job=replace(assignment.job, **restart.changes))
+            assignment = assignment.after(restart)
         gc.collect()  # The failed attempt's tensors and graphs lie in reference cycles.
 
 

@@ -4,12 +4,13 @@ import json
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
+from hae.training.restarts import Restart
 from hae.training.stage import Training
 from hae.training.trainer import Trainer
 from pipeline.execution.job import StoreJob
@@ -34,6 +35,11 @@ class Assignment:
     facts: dict[str, Any]
     checkpoint: Checkpoint | None = None
     checkpoint_seconds: float = 60.0
+
+    def after(self, restart: Restart) -> "Assignment":
+        """The attempt as a restart asks for it. The stage's result will say what happened."""
+        warnings = [*self.facts.get("warnings", ()), str(restart)]
+        return replace(self, job=replace(self.job, **restart.changes), facts=self.facts | {"warnings": warnings})
 
 
 class Timing(NamedTuple):
@@ -118,6 +124,7 @@ class Recorder(ExitStack):
         self.training.picture().save(out / "picture.png")
         (out / "curves.json").write_text(json.dumps(self.record.curves))
         self.record.write(self.status, self.attempt)
-        facts = facts | self.pace | {"warnings": self.training.warnings(self.record.curves)}
+        warnings = [*facts.get("warnings", ()), *self.training.warnings(self.record.curves)]
+        facts = facts | self.pace | {"warnings": warnings}
         with transferring():
             return self.store.stage_outputs(self.attempt, out, facts)

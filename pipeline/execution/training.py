@@ -75,8 +75,10 @@ def _resume(assignment: Assignment, training: Training, scratch: Path, transferr
 
 def _take_step(trainer: Trainer, meetings: Meetings, recorder: Recorder | None) -> bool:
     """Take a step, and log and save what is due. Return whether the workers have voted to stop."""
+    # After a step that may compile, a quick worker waits here for the others, while its watchdog is still patient.
+    may_compile = trainer.may_compile
     trainer.step()
-    meeting = meetings.due()
+    meeting = may_compile or meetings.due()
     if meeting:
         totals = trainer.synchronise()
         if recorder:

@@ -50,7 +50,7 @@ def trainer_of(loop, fast=CAPTURED, compute=None):
 
 
 @pytest.fixture(autouse=True)
-def early_capture(monkeypatch):
+def early_capture(monkeypatch, kernel_cache):
     monkeypatch.setattr(acceleration, "PLAIN_STEPS", 2)
 
 
@@ -118,9 +118,8 @@ def test_a_replay_that_repeats_its_noise_is_refused(built):
 
 
 @pytest.fixture
-def traced(monkeypatch, tmp_path):
+def traced(monkeypatch):
     """torch.compile traces and differentiates as ever, but runs torch's own kernels, which saves minutes."""
-    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "kernels"))
     real_compile = torch.compile
     traces = []
 
@@ -161,6 +160,12 @@ def check_compiled_gradients(built, stage):
 def test_compiled_gradients_are_the_plain_ones(built, traced, stage):
     check_compiled_gradients(built, stage)
     assert traced
+
+
+@pytest.mark.slow
+def test_kernels_that_are_really_compiled_pass_the_check_and_are_kept(built, tmp_path):
+    check_compiled_gradients(built, "hae")
+    assert any((tmp_path / "cache/kernels").rglob("*.so"))
 
 
 def test_a_gradient_that_compiles_to_zero_ends_in_plain_training(built, traced, monkeypatch, caplog, tmp_path):

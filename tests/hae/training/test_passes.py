@@ -2,10 +2,12 @@
 
 import json
 import logging
+import pickle
 from dataclasses import replace
 
 import pytest
 import torch
+from ray.exceptions import RayTaskError
 
 from hae.errors import HaeError
 from hae.methods.geodesic.networks.autoencoder import Autoencoder
@@ -14,10 +16,13 @@ from hae.recipes.presets import GPU, PAPER, SMOKE
 from hae.training.batches import LoopConfig
 from hae.training.feed import READERS, Feed, shuffled_range
 from hae.training.loop import Column, Examples
+from hae.training.restarts import Restart
 from pipeline.cli.options import parse_options
 from pipeline.cluster.failures import final_error
 from pipeline.cluster.resources import idle_gpu_warning
+from pipeline.cluster.train import requested_restart
 from pipeline.execution import training as driver
+from pipeline.execution.inline import build_here
 from tests.helpers import changed
 
 
@@ -116,7 +121,7 @@ def test_reading_the_losses_seldom_gives_the_same_curves(built, tmp_path, monkey
     monkeypatch.setattr(driver, "MOST_STEPS_UNSEEN", {"cpu": 50})
     monkeypatch.setattr(driver, "MEETING_SECONDS", 1e6)
     seldom = curves_and_readings(tmp_path / "seldom")
-    assert (every_step[1], seldom[1]) == (30, 4)
+    assert (every_step[1], seldom[1]) == (30, 5)
     assert seldom[0] == [pytest.approx(row, rel=1e-5) for row in every_step[0]]
 
 
@@ -128,3 +133,23 @@ def test_a_batch_that_leaves_gpus_idle_is_named_with_flags_that_use_them():
     wider = parse_options(["all", "--preset", "paper", *warning.partition(", pass ")[2].split()]).recipe
     assert idle_gpu_warning({name: getattr(wider, name) for name in stages}, 8) is None
     assert wider.psp.steps * wider.psp.batch == PAPER.psp.steps * PAPER.psp.batch
+
+
+def test_a_stage_that_fits_but_for_the_checks_trains_plainly(built, tmp_path, monkeypatch, kernel_cache):
+    def no_room(*_):
+        raise RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")
+
+    monkeypatch.setattr("hae.training.acceleration.PLAIN_STEPS", 2)
+    monkeypatch.setattr("hae.training.acceleration.Snapshot", no_room)
+    fork = built.fork(tmp_path)
+    recipe = changed(SMOKE, "warp.steps", 3)
+    artifact = build_here(fork.plan("warp", recipe), replace(fork.job("warp", recipe), compiles=True))
+    assert "the checks of its fast ones do not; it goes on with plain steps" in artifact.facts["warnings"][0]
+
+
+def test_one_workers_restart_is_found_among_the_failures_of_all():
+    restart = pickle.loads(pickle.dumps(Restart("it is split", {"largest_pass": 8})))
+    peer = RuntimeError("Connection closed by peer")
+    assert requested_restart([peer, restart]).changes == {"largest_pass": 8}
+    assert requested_restart([RayTaskError("train_alone", "", restart)]).changes == {"largest_pass": 8}
+    assert requested_restart([peer]) is None
