@@ -109,7 +109,7 @@ def test_a_whole_hae_is_kept_as_it_is_with_seen_codes_from_the_data(built, files
     built.artifacts["report"] = built.build("report")
     weights = load_file(built.folder("report") / "model/model.safetensors")
     codes, imported = weights.pop("seen_codes"), hae.methods.geodesic.importing.read_checkpoint(files["hae"])
-    del weights["data.fingerprints"]
+    weights = {key: tensor for key, tensor in weights.items() if not key.startswith("data.")}
     assert_same(weights, imported.weights)
     data = Dataset(built.folder("data")).training()
     seen = to_pil(data.pixels(partner_items(len(data), 0)))
