@@ -77,7 +77,7 @@ class Mover:
         knots = uniform(draw, 1, 2, KNOTS, KNOTS)
         flow = F.interpolate(knots, (MAP_CELLS, MAP_CELLS), mode="bicubic")[0]
         fade = 1 - centres(MAP_CELLS, flow.device) ** 4
-        size = BEND * min(strength, 1.5) * self.variation.movement * self.subject.suppleness
+        size = BEND * min(strength, 1.5) * self.variation.movement * self.variation.bend * self.subject.suppleness
         return size * flow * fade * fade[:, None] / torch.tensor(self.subject.extent)[:, None, None]
 
     def _moved(self, strength: float, draw: torch.Generator) -> Field:

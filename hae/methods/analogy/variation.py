@@ -24,11 +24,13 @@ class Variation:
 
     Attributes:
         movement: A factor on turns, shifts and bends. It is lowest where all subjects lie in one place.
+        bend: A further factor on bends. A data set's classes may differ in being straight, so its edits have none.
         step_back: The mean logarithm of the factor by which a subject shrinks.
         light: The greatest change in the gain's logarithm from the frame's centre to its side.
     """
 
     movement: float = 1.0
+    bend: float = 1.0
     step_back: float = 0.0
     light: float = USUAL_LIGHT
 
@@ -47,6 +49,7 @@ def measure_variation(pixels: Tensor) -> Variation:
     slopes = log_grey.mean(1) @ line / (line @ line)
     return Variation(
         movement=round(min(max(MOST_MOVEMENT * looseness, LEAST_MOVEMENT), MOST_MOVEMENT), 2),
+        bend=0.0,
         step_back=STEP_BACK,
         light=round(min(max(float(slopes.std()), USUAL_LIGHT), STRONGEST_LIGHT), 2),
     )
