@@ -85,6 +85,7 @@ def test_a_new_report_of_old_results_has_the_same_weights_and_every_score(stores
     for stage in ("metrics", "report"):
         now.artifacts[stage] = now.plan(stage).reusable() or now.build(stage)
     before, after = (load_file(each.folder("report") / "model/model.safetensors") for each in (old, now))
+    before.pop("data.fingerprints", None)  # A new model has other hashes of the same images.
     assert_close({name: after[name] for name in before}, before, atol=0, rtol=0)
 
     before, after = (json.loads((each.folder("report") / "metrics.json").read_text()) for each in (old, now))
