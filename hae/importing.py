@@ -6,7 +6,9 @@ from pathlib import Path
 import torch
 
 from hae.compute import Compute, DeviceName
-from hae.edits.method import Weights
+from hae.edits.method import Method, Weights
+from hae.errors import require
+from hae.methods import METHODS, PAPERS_METHOD
 from hae.methods.geodesic.importing.checkpoint import Imported, read_checkpoint
 from hae.methods.geodesic.method import GeodesicConfig
 from hae.model import Model, load
@@ -29,13 +31,28 @@ def import_checkpoint(path: str | os.PathLike[str], device: DeviceName = "auto")
     return Model(*model_parts(read_checkpoint(path)), compute.device)
 
 
-def read_imported(path: Path) -> Imported:
-    """The networks of a checkpoint file, or those of a model folder as if a checkpoint held them."""
-    if not path.is_dir():
-        return read_checkpoint(path)
-    model = load(path, "cpu")
-    config, weights = model.geodesic.config, model.geodesic.state_dict()
+def _as_imported(model: Model) -> Imported:
+    """The paper's networks of a model, as if a checkpoint held them."""
+    config = model.geodesic.config
+    weights = model.geodesic.state_dict()
     weights.pop("seen_codes", None)
     return Imported(
         "model", model.resolution, config.generator, weights, config.encoder, config.autoencoder, fit=model.fit
     )
+
+
+def read_reusable(path: Path) -> tuple[Imported | None, dict[str, Method]]:
+    """What a run can start from, of a checkpoint file or a model folder: the paper's networks, and whole methods."""
+    if not path.is_dir():
+        return read_checkpoint(path), {}
+    model = load(path, "cpu")
+    reusable = [name for name, declaration in METHODS.items() if declaration.implementation.fixed_by_weights]
+    methods = {name: model.method(name) for name in reusable if name in model.methods}
+    if PAPERS_METHOD in model.methods:
+        return _as_imported(model), methods
+    require(
+        methods,
+        f"--from and --init take {' or '.join([PAPERS_METHOD, *reusable])}, "
+        f"and this model has only {' and '.join(model.methods)}",
+    )
+    return None, methods

@@ -10,8 +10,9 @@ from hae.methods import METHODS, PAPERS_METHOD, declared_options, with_mixed
 from hae.methods.implementation import Implementation
 from hae.networks.pretrained import Pretrained
 from hae.recipes.recipe import Recipe
+from hae.training.job import ORIGIN
 from hae.training.stage import Stage
-from pipeline.graph import STAGES, stages_for
+from pipeline.graph import STAGES, skipped, stages_for
 
 
 def focused_on(recipe: Recipe, method: str) -> Recipe:
@@ -49,7 +50,8 @@ class Studied:
     @property
     def own(self) -> tuple[str, ...]:
         """The stages that each seed or variant builds for itself, with those of the methods that it mixes."""
-        return _distinct(method.named(role) for role in ("learns", "calibrates") for method in self._with_mixed)
+        named = _distinct(method.named(role) for role in ("learns", "calibrates") for method in self._with_mixed)
+        return tuple(name for name in named if name not in skipped(self.recipe))
 
     @property
     def shared(self) -> tuple[str, ...]:
@@ -59,8 +61,13 @@ class Studied:
 
     @property
     def trains(self) -> str:
-        """The first of the method's own stages. Empty for a method that has none."""
-        return next(iter(self.implementation.named("learns", "calibrates")), "")
+        """The first of the method's own stages. Empty for a method that has none, or that --from brings whole."""
+        return next((name for name in self.implementation.named("learns", "calibrates") if name in self.own), "")
+
+    @property
+    def fine_tunes(self) -> bool:
+        """Whether one of its own stages reads the networks of --init."""
+        return any(ORIGIN in STAGES[name].under(self.recipe).needs for name in self.own)
 
     @property
     def has_losses(self) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from hae.configs import with_settings
 from hae.data.dataset import write_dataset
@@ -26,6 +27,16 @@ from hae.training.stage import Stage, Training
 CLASSES = 16
 # torchvision's name for a pretrained network's architecture, where that is not its own.
 ARCHITECTURES = {"moco": "resnet50"}
+
+
+def _untrained(name: str) -> nn.Module:
+    """A pretrained network's architecture."""
+    import timm
+    from torchvision.models import get_model
+
+    if name == "dinov2":
+        return timm.create_model("vit_small_patch14_dinov2")
+    return get_model(ARCHITECTURES.get(name, name))
 
 
 def training_stages(recipe: Recipe) -> dict[str, Stage]:
@@ -69,8 +80,6 @@ class Workbench:
         return self._job_with(stage.config_from(self.recipe), stage.inputs(self.recipe))
 
     def _build(self, name: str, out: Path) -> None:
-        from torchvision.models import get_model
-
         stages = {stage.name: stage for method in self.recipe.model.values() for stage in method.implementation.stages}
         if name == "data":
             glyphs = read_glyphs(CLASSES, self.images_each, self.recipe.data.resolution)
@@ -78,7 +87,7 @@ class Workbench:
             write_dataset(out, glyphs, roles, rare_below=0, mirror=False)
         elif name not in stages:
             with seeded(name):
-                save_weights(get_model(ARCHITECTURES.get(name, name)), out / "weights.safetensors")
+                save_weights(_untrained(name), out / "weights.safetensors")
         elif (run := stages[name].run) is not None:
             run(self._stage_job(stages[name]), out)
         else:

@@ -43,7 +43,7 @@ def flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("--fine-tune-steps", type=int, default=150, metavar="N", help="default: %(default)s")
 
 
-def _report(copy: "DatasetCopy", out: Path) -> None:
+def _report(copy: "DatasetCopy", out: Path, drawn_side: int | None) -> None:
     originals = copy.originals
     added = sum(originals.added.values())
     side = copy.resolution if copy.size == "resolution" else copy.size
@@ -63,10 +63,16 @@ def _report(copy: "DatasetCopy", out: Path) -> None:
     if copy.other_entries:
         print(f"{len(copy.other_entries)} test or unlabelled images were copied too, and nothing was made from them.")
     problems = originals.problems + copy.problems
-    if isinstance(side, int) and originals.usual_side > FAR_LARGER * side:
+    if drawn_side and (originals.usual_side if side == "original" else side) > drawn_side:
+        problems.append(
+            f"the new images are enlarged from {drawn_side} px and the real ones are sharp, so a classifier may learn "
+            "that blur means a rare class: leave out --size"
+        )
+    elif isinstance(side, int) and originals.usual_side > FAR_LARGER * side:
+        cure = "use a --method that edits pixels" if drawn_side else "pass --size original"
         problems.append(
             f"the photos are about {originals.usual_side} px, and the copies are {side} px. They have lost that "
-            "detail, so a classifier may do better on the originals: pass --size original"
+            f"detail, so a classifier may do better on the originals: {cure}"
         )
     for problem in problems:
         print(f"warning: {printable(problem)}", file=sys.stderr)
@@ -74,14 +80,14 @@ def _report(copy: "DatasetCopy", out: Path) -> None:
 
 def _require_carried(originals: "Originals", writer: "OutputWriter") -> None:
     """Refuse a size or a method under which the copy would lose what comes with the images."""
-    if writer.size != "original":
-        originals.require_resizable()
     if originals.placed_annotations:
         require(
             writer.moves_annotations,
             f"{writer.edit.method} cannot move masks or boxes such as {originals.placed_annotations[0]}: "
             "use builtin or another --method, or pass --no-annotations",
         )
+    if writer.size != "original":
+        originals.require_resizable()
 
 
 def run(options: argparse.Namespace) -> None:
@@ -99,7 +105,9 @@ def run(options: argparse.Namespace) -> None:
     )
     model = hae.load(options.model, options.device)
     edit = asked_edit(model, options)
-    size = model.output_size(options.size)
+    drawn_side = model.method(edit.method).drawn_side
+    # Beside sharp photos, the blur of an enlarged drawing would tell a classifier which classes were rare.
+    size = model.output_size(drawn_side if options.size is None else options.size)
     config = build(SourceConfig, {"range": model.range} | source_settings(options), "data.")
     with ExitStack() as opened:
         originals = Originals(options.dataset, config, opened, options.count, not options.no_annotations)
@@ -120,6 +128,6 @@ def run(options: argparse.Namespace) -> None:
                 print(f"going on after the {kept} new images of an earlier run")
             list(progress(write_all(writer, tasks), "filling", len(tasks)))
             results = compare.run(copy) if compare else []
-    _report(copy, options.out)
+    _report(copy, options.out, drawn_side)
     for line in results:
         print(printable(line))

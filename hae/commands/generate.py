@@ -1,7 +1,8 @@
 """Make new images of each image's class."""
 
 import argparse
-from itertools import chain
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import hae
 from hae.commands.editing import asked_edit, edit_flags, given_options, model_argument
@@ -10,6 +11,9 @@ from hae.commands.outputs import out_flags, require_free
 from hae.data.sizes import require_count
 from hae.methods.geodesic import require_radius
 from hae.progress import progress
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def flags(command: argparse.ArgumentParser) -> None:
@@ -38,8 +42,8 @@ def run(options: argparse.Namespace) -> None:
     require_count(options.n)
     paths, stems = find_images(options.images, options.out)
     endings = [f"{index:03}" for index in range(options.n)] + ["inversion"] * options.inversions
-    targets = [[options.out / f"{stem}-{ending}.png" for ending in endings] for stem in stems]
-    require_free((file for files in targets for file in files), options.overwrite, paths)
+    files = [options.out / f"{stem}-{ending}.png" for stem in stems for ending in endings]
+    require_free(files, options.overwrite, paths)
 
     model = hae.load(options.model, options.device)
     if options.parent_radius is not None:
@@ -47,13 +51,19 @@ def run(options: argparse.Namespace) -> None:
         if not (options.method or given_options(options)):
             options.method = model.methods[0]  # The paper's, if the model holds it.
     method = model.method((edit := asked_edit(model, options)).method)
-    work = zip(paths, read_photos(model, paths, options.size), targets, strict=True)
-    for path, photo, files in progress(work, "generating", len(paths)):
-        if options.parent_radius is None:
-            made = model.sample([photo], options.n, options.seed, edit)
-        else:
-            space = latent_space(method, "make related classes")
-            made = space.relatives(photo, options.n, options.seed, options.parent_radius, edit.options)
-        check_inversion(path, photo, method, report=options.inversions)
-        write_pngs(chain(made, [unedited(method, photo)] if options.inversions else []), files)
+    photos = read_photos(model, paths, options.size)
+
+    def outputs() -> Iterator["Tensor"]:
+        for path, photo in zip(paths, photos, strict=True):
+            if options.parent_radius is None:
+                made = model.sample([photo], options.n, options.seed, edit)
+            else:
+                space = latent_space(method, "make related classes")
+                made = space.relatives(photo, options.n, options.seed, options.parent_radius, edit.options)
+            check_inversion(path, photo, method, report=options.inversions)
+            yield from made
+            if options.inversions:
+                yield unedited(method, photo)
+
+    write_pngs(progress(outputs(), "generating", len(files)), files)
     print(f"wrote {len(paths) * options.n} images to {options.out}")

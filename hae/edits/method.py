@@ -53,6 +53,7 @@ class Method(nn.Module):
     Attributes:
         Config: The frozen dataclass that a model stores for it.
         side: Of the square that its networks read. A photo's `pixels` need be no larger.
+        drawn_side: Of its drawings, if it makes them at one size, whatever the model's resolution, and then resizes.
     """
 
     Config: ClassVar[type]
@@ -63,6 +64,7 @@ class Method(nn.Module):
         self.config = config
         self.resolution = resolution
         self.side = resolution
+        self.drawn_side: int | None = None
 
     @classmethod
     def restored(cls, config: Any, resolution: int, weights: Weights, device: torch.device) -> Self:

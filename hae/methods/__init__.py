@@ -7,13 +7,14 @@ from typing import Any
 from hae.edits.options import Edit, Option
 from hae.errors import require
 from hae.iterables import by_unique_name
-from hae.methods import analogy, auto, geodesic, warp
+from hae.methods import analogy, auto, diffusion, geodesic, warp
 from hae.methods.declaration import Declaration
 
 METHODS: dict[str, Declaration] = {
     "geodesic": geodesic.DECLARATION,
     "warp": warp.DECLARATION,
     "analogy": analogy.DECLARATION,
+    "diffusion": diffusion.DECLARATION,
     "auto": auto.DECLARATION,
 }
 PAPERS_METHOD = "geodesic"

@@ -60,6 +60,9 @@ class Implementation:
         loaders: For each pretrained network that it alone reads, a function that loads its file, or raises.
         bench: Dotted settings that `hae bench` changes, as it has no pretrained files.
         inversion_cure: For a method that inverts: what to do where that alone loses the class.
+        fixed_by_weights: For a method that --from and --init can take from a model: from its stored config, the dotted
+            settings that its weights fix. The weights are then NAME.safetensors in the input ORIGIN, and its stages
+            are `skipped_by` its NAME.
     """
 
     method: type[Method]
@@ -76,6 +79,7 @@ class Implementation:
     loaders: Mapping[str, Callable[[Path], object]] = field(default_factory=dict)
     bench: Mapping[str, Any] = field(default_factory=dict)
     inversion_cure: str = "train for longer"
+    fixed_by_weights: Callable[[Any], dict[str, Any]] | None = None
 
     @property
     def inverts(self) -> bool:

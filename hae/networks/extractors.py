@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from hae.networks import pretrained
 
 BATCH = 64
 INCEPTION_SIDE = 299
+DINOV2_PATCH, DINOV2_WIDTH, DINOV2_DEPTH = 14, 384, 12
 _DINOV2_BLOCK_PARTS = {
     "norm1": "norm1",
     "norm2": "norm2",
@@ -44,22 +46,35 @@ def require_patches(judge_size: int) -> None:
     require(judge_size > 0 and judge_size % 14 == 0, f"judge_size must be a multiple of 14, not {judge_size}")
 
 
+def dinov2_network(size: int, depth: int = DINOV2_DEPTH) -> Any:
+    """timm's DINOv2-S, or its first blocks, for squares of `size` px. Its weights are not set."""
+    from timm.models.vision_transformer import vit_small_patch14_dinov2
+
+    return vit_small_patch14_dinov2(img_size=size, depth=depth, weight_init="skip")
+
+
+def fill_dinov2(network: Any, file: Path) -> None:
+    """Set and freeze the weights of a `dinov2_network`, from a file with transformers' names or timm's."""
+    from timm.layers import resample_abs_pos_embed
+
+    state = pretrained.read_weights(file)
+    try:
+        if "pos_embed" not in state:
+            state = _dinov2_for_timm(state, len(network.blocks))
+    except KeyError as error:
+        raise HaeError(f"the file given as the dinov2 weights has no {error}") from error
+    state["pos_embed"] = resample_abs_pos_embed(state["pos_embed"], list(network.patch_embed.grid_size))
+    pretrained.fill(network, state, "dinov2")
+
+
 class Dinov2(nn.Module):
     """DINOv2-S's class token, [N, 384], for images resized to `size`, a multiple of 14."""
 
     def __init__(self, file: Path, size: int) -> None:
-        from timm.layers import resample_abs_pos_embed
-        from timm.models.vision_transformer import vit_small_patch14_dinov2
-
         super().__init__()
         self.size = size
-        self.net = vit_small_patch14_dinov2(img_size=size, weight_init="skip")
-        try:
-            state = _dinov2_for_timm(pretrained.read_weights(file), len(self.net.blocks))
-        except KeyError as error:
-            raise HaeError(f"the file given as the dinov2 weights has no {error}") from error
-        state["pos_embed"] = resample_abs_pos_embed(state["pos_embed"], [size // 14, size // 14])
-        pretrained.fill(self.net, state, "dinov2")
+        self.net = dinov2_network(size)
+        fill_dinov2(self.net, file)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.net(pretrained.imagenet_input(to_signed(pixels), self.size, "bicubic"))

@@ -98,10 +98,13 @@ PHOTOS = Recipe(
     **_own_sections("photos"),
 )
 
+PHOTOS_GPU = replace(PHOTOS, methods=("warp", "analogy", "diffusion", "auto"), **_own_sections("photos-gpu"))
+
 PRESETS = {
     "smoke": SMOKE,
     "demo": DEMO,
     "photos": PHOTOS,
+    "photos-gpu": PHOTOS_GPU,
     "cpu": CPU,
     "gpu": GPU,
     "paper": PAPER,

@@ -68,7 +68,7 @@ class Recipe(MethodSections):
             f"generate.method is {self.generate.method}, which is not among the methods {list(self.trained)}",
         )
         require(
-            not self.origin or PAPERS_METHOD in self.trained,
+            not self.origin or {PAPERS_METHOD, *self.origin.networks} & set(self.trained),
             f"--from and --init need {PAPERS_METHOD} among the methods",
         )
         for name in self.trained:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hae.errors import require
-from hae.importing import read_imported
+from hae.importing import read_reusable
 from hae.recipes.recipe import Recipe
 from hae.recipes.start import Start
 from hae.saving.folder import MODEL_FILES
@@ -36,9 +36,9 @@ def _on_disk(address: str) -> Iterator[Path]:
 
 def read_start(address: str, tuned: bool) -> Start:
     with _on_disk(address) as path:
-        imported = read_imported(path)
+        imported, methods = read_reusable(path)
         files = [path / name for name in MODEL_FILES] if path.is_dir() else [path]
-        return Start(imported, digest_of(list(map(sha256, files)))[:16], tuned)
+        return Start(imported, methods, digest_of(list(map(sha256, files)))[:16], tuned)
 
 
 def stored_origin(store: Store, recipe: Recipe) -> Artifact | None:

@@ -10,6 +10,7 @@ from hae.configs import with_settings
 from hae.errors import require
 from hae.networks.pretrained import Pretrained
 from hae.recipes.recipe import Recipe
+from hae.training.job import ORIGIN
 from hae.training.stage import Stage
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
@@ -81,7 +82,8 @@ class Sweep:
         return f"sweeps/{self.study}"
 
     def job(self, recipe: Recipe, inputs: Mapping[str, Artifact], networks: set[Pretrained]) -> StoreJob:
-        return StoreJob(recipe, {**inputs, **{name: self.weights[name] for name in networks}}, self.lease.store)
+        names = [*networks, ORIGIN] if Studied(recipe).fine_tunes else [*networks]
+        return StoreJob(recipe, {**inputs, **{name: self.weights[name] for name in names}}, self.lease.store)
 
     def _scheduler(
         self, stages: list[Stage], options: Options, source: Source, given: Mapping[str, Artifact]

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 
-import torch.nn.functional as F
 from torch import Tensor
 
-from hae.data.photos import resize
-from hae.edits.fields import blur, centres
+from hae.edits.fields import centres
+from hae.edits.registration import SIDE, log_grey, looseness
 
-SIDE = 32
 # Between these values of `registration`, the movement falls from the most to the least. Even the most is less than a
 # lone photo gets: a data set is for a classifier, whose own augmentation comes on top.
 LOOSE, REGISTERED = 0.15, 0.25
@@ -35,20 +33,12 @@ class Variation:
     light: float = USUAL_LIGHT
 
 
-def registration(log_grey: Tensor) -> float:
-    """The mean correlation of each image's detail [N, H, W] with the mean of the other images' detail."""
-    detail = F.normalize((log_grey - blur(log_grey, 2.0)).flatten(1))
-    return float(F.cosine_similarity(detail, detail.sum(0) - detail).mean())
-
-
 def measure_variation(pixels: Tensor) -> Variation:
     """From uint8 images [N, 3, H, W]."""
-    log_grey = (resize(pixels, SIDE, SIDE).float().mean(1) + 8).log()
-    looseness = (REGISTERED - registration(log_grey)) / (REGISTERED - LOOSE)
     line = centres(SIDE, pixels.device)
-    slopes = log_grey.mean(1) @ line / (line @ line)
+    slopes = log_grey(pixels).mean(1) @ line / (line @ line)
     return Variation(
-        movement=round(min(max(MOST_MOVEMENT * looseness, LEAST_MOVEMENT), MOST_MOVEMENT), 2),
+        movement=round(max(MOST_MOVEMENT * looseness(pixels, LOOSE, REGISTERED), LEAST_MOVEMENT), 2),
         bend=0.0,
         step_back=STEP_BACK,
         light=round(min(max(float(slopes.std()), USUAL_LIGHT), STRONGEST_LIGHT), 2),

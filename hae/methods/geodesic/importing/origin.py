@@ -12,7 +12,7 @@ class Origin:
 
     Attributes:
         digest: Of the files' bytes.
-        networks: Those that it holds, of generator, encoder and autoencoder.
+        networks: Those that it holds, of generator, encoder and autoencoder, and the methods that it holds whole.
         tuned: Whether training goes on from them. If not, they are kept as they are.
         encoder: Its encoder's size, if it has one.
         hae: Where the autoencoder is kept, its section, which a study must then not vary.
