@@ -48,6 +48,7 @@ OLD_VALUES: dict[str, Any] = {
     "generate.keep": 0.9,
     "generate.strength": None,
     "generate.mirror": None,
+    "generate.drawn": None,
     "generate.size": "resolution",
     "classify.combined": False,
     "classify.trivial": False,
@@ -64,6 +65,9 @@ OLD_MODEL_VALUES: dict[str, Any] = {
     "range": None,
     "methods.warp.classes": [],
     "methods.analogy.variation": None,
+    "methods.auto.drawings": [],
+    "methods.auto.drawing_shares": [],
+    "methods.auto.drawn": 0.0,
 }
 
 # The places that hold a copy of a recipe's section, so that its rows in OLD_VALUES apply there too.

@@ -20,7 +20,8 @@ from hae.data.photos import Photo
 from hae.data.sizes import Size, as_size, require_count
 from hae.data.source_config import Fit, Range
 from hae.data.tensors import as_pil
-from hae.edits.method import Batched, Guidable, Method, Mixture, Weights, reference_stream
+from hae.edits.keep import USUAL_KEEP
+from hae.edits.method import Batched, DrawingMixture, Guidable, Method, Mixture, Weights, reference_stream
 from hae.edits.options import Edit, Value
 from hae.errors import HaeError, require
 from hae.methods import METHODS, PAPERS_METHOD, checked_edit, is_builtin, select
@@ -91,12 +92,13 @@ class Model:
         """A torchvision v2 transform that replaces an image, with probability p, by a new one of its size and kind.
 
         Masks and boxes move with it. The method and the options are those of `generate`. It computes on the CPU.
+        With no option, `auto` mixes in the drawings of `diffusion` that taught a classifier most; `drawn=0` stops that.
         """
         from hae.transform.random_edit import RandomEdit
 
         weights = {name: each.state_dict() for name, each in self._methods.items()}
         own = self if self.on_cpu else Model(self._config, weights, torch.device("cpu"))
-        edit = self.edit(method, **options)
+        edit = self.edit_for_classifier(method, **options)
         return RandomEdit(own.method(edit.method), edit, p, self.range)
 
     def reconstruct(self, images: Sequence[ImageLike]) -> list[Image.Image]:
@@ -165,6 +167,15 @@ class Model:
         given = {name: value for name, value in options.items() if value is not None}
         method = select(given, self._config.method, self.methods) if method is None else method
         return checked_edit(method, given, self._config.options)
+
+    def edit_for_classifier(self, method: str | None = None, **options: Value | None) -> Edit:
+        """As `edit`, but a mixture gets its best share of drawings, unless an option asks for what they cannot keep."""
+        edit = self.edit(method, **options)
+        mixture = self.method(edit.method)
+        is_chosen = any(value is not None for value in options.values()) or edit.options != {"keep": USUAL_KEEP}
+        if is_chosen or not isinstance(mixture, DrawingMixture) or not mixture.best_drawn_share:
+            return edit
+        return Edit(edit.method, edit.options | {"drawn": mixture.best_drawn_share})
 
     def output_size(self, size: Size | str | None = None) -> Size:
         return self._config.size if size is None else as_size(size)

@@ -5,7 +5,7 @@ All draw the same number of samples from each class. Each repeat draws the gener
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hae.augmentation.manifest import Entry, by_label
+from hae.augmentation.manifest import Entry, by_label, sampling_weights
 from hae.augmentation.training import FineTuning, WrittenImages
 from hae.compute import Compute
 from hae.iterables import batched
@@ -71,6 +71,12 @@ def _of_kind(entries: Sequence[Entry], kind: str) -> list[Entry]:
     return [entry for entry in entries if entry.kind == kind]
 
 
+def _chances(arm: str, entries: Iterable[Entry], weights: Mapping[Entry, float]) -> list[float] | None:
+    """Of generated images, for `random.choices`. None draws them equally often."""
+    chances = [weights[entry] for entry in entries]
+    return chances if arm == WEIGHTED and any(chances) else None
+
+
 class Probing:
     """A linear probe. Features are computed once, for a pool of samples of each class and kind."""
 
@@ -91,6 +97,7 @@ class Probing:
         self.augmentations = augmentations
         self.seed = seed
         self.classes = by_label(entries)
+        self.weights = dict(zip(entries, sampling_weights(entries), strict=True))
         self.count = min(max(SAMPLES // len(self.classes), FEWEST), MOST)
         rng = random.Random(seed)
         self.pools = {label: self._pools(members, rng) for label, members in self.classes.items()}
@@ -141,7 +148,8 @@ class Probing:
             members = self.classes[label]
             share = len(_of_kind(members, "generated")) / len(members) if arm == NEW_IMAGES else 0.5
             replaced = round(self.count * share)
-            samples[:replaced] = rng.choices(replacements, k=replaced)
+            chances = _chances(arm, (sample.entry for sample in replacements), self.weights)
+            samples[:replaced] = rng.choices(replacements, chances, k=replaced)
         return samples
 
     def hits(self, arm: str, left_out: set[str], tests: Sequence[Entry], repeat: int) -> Tensor:
@@ -166,6 +174,7 @@ class Tuning:
     def hits(self, arm: str, left_out: set[str], tests: Sequence[Entry], repeat: int) -> Tensor:
         seed = derive_seed(self.seed, repeat)
         rng = random.Random(seed)
+        weights = dict(zip(self.entries, sampling_weights(self.entries), strict=True))
         chosen = []
         for members in by_label(entry for entry in self.entries if entry.source not in left_out).values():
             real = _of_kind(members, "real")
@@ -174,7 +183,7 @@ class Tuning:
             if arm == WEIGHTED and generated:
                 count = max(count, len(real))
                 real = _cycled(real, count, rng)
-            chosen += real + rng.choices(generated, k=count)
+            chosen += real + rng.choices(generated, _chances(arm, generated, weights), k=count)
 
         def augment(pixels: Tensor, seed: int) -> Tensor:
             if arm == TRANSFORM:

@@ -37,20 +37,27 @@ class DatasetCopy:
     """The copy in `root`. If `size` is "resolution", its images are squares of `resolution` px, made as `fit` says.
 
     Attributes:
+        drawn_each: The drawings that a mixture adds to each class. All get as many, so that their look says nothing
+            of the class: the share `drawn` of the fewest new images that a class gets.
         entries: The training images, real and new, once `copy_real` has named them.
         other_entries: The images that are only copied.
         problems: What the user should be told.
     """
 
-    def __init__(self, originals: Originals, root: Path, size: Size, resolution: int, fit: Fit) -> None:
+    def __init__(
+        self, originals: Originals, root: Path, size: Size, resolution: int, fit: Fit, drawn: float = 0.0
+    ) -> None:
         self.originals = originals
         self.root = root
         self.size = size
         self.resolution = resolution
         self.fit = fit
+        self.drawn_each = round(drawn * min(originals.added.values()))
         self.entries: list[Entry] = []
         self.other_entries: list[Entry] = []
         self.problems: list[str] = []
+        if drawn and not self.drawn_each:
+            self.problems.append("a class gets too few new images for a drawing, so none gets drawings: raise --count")
         self._names = OutputNames(originals)
 
     def copy_real(self, seed: int) -> Iterator[list[Task]]:
@@ -111,9 +118,12 @@ class DatasetCopy:
         for place, reference in enumerate(references):
             count = len(range(place, added, len(references)))
             outputs = [self._names.generated(reference.file, number) for number in range(count)]
-            self.entries += [Entry(file, label, "generated", reference.source) for file in outputs]
+            drawn = len(range(place, self.drawn_each, len(references)))
+            self.entries += [
+                Entry(file, label, "generated", reference.source, number < drawn) for number, file in enumerate(outputs)
+            ]
             annotations = {}
             for annotation in self.originals.annotations.get(reference.source, ()):
                 copied = self.root / self._names.annotation(annotation, reference.file)
                 annotations[copied] = [self.root / self._names.annotation(annotation, file) for file in outputs]
-            yield Task(self.root / reference.file, [self.root / file for file in outputs], annotations)
+            yield Task(self.root / reference.file, [self.root / file for file in outputs], annotations, drawn)

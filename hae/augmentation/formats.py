@@ -111,6 +111,10 @@ class PillowReference:
     def picture(self) -> Image.Image:
         return eight_bits(self._image, self._levels)
 
+    @property
+    def has_only_colours(self) -> bool:
+        return not self._image.has_transparency_data
+
     def write_edited(self, change: Change, path: Path) -> None:
         self._write(edit_image(self._image, change, self._levels), path)
 
@@ -137,6 +141,10 @@ class RasterReference:
 
     def picture(self) -> Image.Image:
         return eight_bits(preview(self._values, self._raster.bands, self._levels))
+
+    @property
+    def has_only_colours(self) -> bool:
+        return not (self._raster.bands.alpha or self._raster.bands.data)
 
     def write_edited(self, change: Change, path: Path) -> None:
         self._write(edit_array(self._values, change, self._raster.bands, self._levels), path)

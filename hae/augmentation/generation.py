@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from torch import Tensor
 from torch.utils.data import DataLoader
 
 from hae.augmentation.formats import Reference, read_reference
@@ -32,11 +33,15 @@ LEAST_OUTPUTS_PER_WORKER = 32
 
 @dataclass(frozen=True)
 class Task:
-    """The outputs of one reference. `annotations` gives each of its masks and label files a path for each output."""
+    """The outputs of one reference. `annotations` gives each of its masks and label files a path for each output.
+
+    A mixture draws the first `drawn` outputs, and edits the rest.
+    """
 
     reference: Path
     outputs: list[Path]
     annotations: dict[Path, list[Path]]
+    drawn: int = 0
 
 
 def _read_annotation(path: Path, image: Reference) -> Reference | LabelFile:
@@ -66,11 +71,20 @@ class OutputWriter:
         """Whether the method's edits can be applied to masks and boxes."""
         return isinstance(self.model.method(self.edit.method), PixelEditor)
 
-    def _changes(self, photo: Photo, count: int, boxes: bool) -> Iterable[Change]:
+    def _images(self, photo: Photo, count: int, drawn: int) -> Iterator[Tensor]:
+        if "drawn" not in self.edit.options:
+            yield from self.model.sample([photo], count, self.seed, self.edit)
+            return
+        for share, number in ((1.0, drawn), (0.0, count - drawn)):
+            if number:
+                edit = Edit(self.edit.method, self.edit.options | {"drawn": share})
+                yield from self.model.sample([photo], number, self.seed, edit)
+
+    def _changes(self, photo: Photo, count: int, drawn: int, boxes: bool) -> Iterable[Change]:
         method = self.model.method(self.edit.method)
-        if isinstance(method, PixelEditor):
-            return method.fields(photo, count, reference_stream([photo], self.seed), self.edit.options, boxes)
-        return self.model.sample([photo], count, self.seed, self.edit)
+        if drawn or not isinstance(method, PixelEditor):
+            return self._images(photo, count, drawn)
+        return method.fields(photo, count, reference_stream([photo], self.seed), self.edit.options, boxes)
 
     def __call__(self, task: Task) -> None:
         count = len(task.outputs)
@@ -78,7 +92,7 @@ class OutputWriter:
             self._write_like_reference(task)
             return
         photo = self.model.photo(task.reference, self.size)
-        for index, pixels in enumerate(self.model.sample([photo], count, self.seed, self.edit)):
+        for index, pixels in enumerate(self._images(photo, count, task.drawn)):
             for caption, paths in task.annotations.items():
                 write_whole(paths[index], caption.read_bytes())
             with whole_file(task.outputs[index]) as draft:
@@ -91,7 +105,7 @@ class OutputWriter:
         has_boxes = any(not isinstance(annotation, Reference | Caption) for annotation in annotations.values())
         photo = self.model.photo(reference.picture(), self.size)
         count = len(task.outputs)
-        changes = self._changes(photo, count, has_boxes)
+        changes = self._changes(photo, count, task.drawn if reference.has_only_colours else 0, has_boxes)
         width, height = reference.size
         for index, (change, output) in enumerate(zip(changes, task.outputs, strict=True)):
             if output.exists():

@@ -19,12 +19,16 @@ COLUMNS = ("file", "label", "kind", "source", "weight")
 
 @dataclass(frozen=True)
 class Entry:
-    """A row of the manifest. `source` is the data set's file that it is a copy of, or was generated from."""
+    """A row of the manifest. `source` is the data set's file that it is a copy of, or was generated from.
+
+    `drawn` marks the drawings among a mixture's new images. It is no column.
+    """
 
     file: str
     label: str
     kind: Literal["real", "generated"]
     source: str
+    drawn: bool = False
 
 
 def by_label(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
@@ -32,10 +36,22 @@ def by_label(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 
 
 def sampling_weights(entries: Sequence[Entry]) -> list[float]:
-    """Weights that sum to 1 in each class. Its real images have half of that, if it has generated ones."""
+    """Weights that sum to 1 in each class. Its real images have half of that, if it has generated ones.
+
+    A mixture's drawings weigh alike in all classes, so that their look says nothing of the class.
+    """
     counts = Counter((entry.label, entry.kind) for entry in entries)
     kinds = Counter(label for label, _ in counts)
-    return [1 / (kinds[entry.label] * counts[entry.label, entry.kind]) for entry in entries]
+    drawings = Counter(entry.label for entry in entries if entry.drawn)
+    drawing_weight = 0.5 / min((counts[label, "generated"] for label in drawings), default=1)
+
+    def weight(entry: Entry) -> float:
+        if entry.drawn:
+            return drawing_weight
+        drawn = drawings[entry.label] if entry.kind == "generated" else 0
+        return (1 / kinds[entry.label] - drawn * drawing_weight) / (counts[entry.label, entry.kind] - drawn)
+
+    return list(map(weight, entries))
 
 
 def write_manifest(folder: Path, training: Sequence[Entry], others: Sequence[Entry]) -> None:

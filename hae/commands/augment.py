@@ -3,11 +3,12 @@
 import argparse
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import hae
-from hae.commands.editing import asked_edit, edit_flags, model_argument
+from hae.commands.editing import edit_flags, given_options, model_argument
 from hae.commands.source import DATA_HELP, source_flags, source_settings
 from hae.errors import require
 from hae.progress import progress
@@ -58,6 +59,8 @@ def _report(copy: "DatasetCopy", out: Path, drawn_side: int | None) -> None:
             "Only some classes got new images, so a classifier may learn that an edited look means those classes. "
             "With no --count, every class is edited."
         )
+    if copy.drawn_each:
+        print(f"In every class, {copy.drawn_each} of the new images are drawings. With --drawn 0 none is.")
     if originals.annotations:
         print(f"{len(originals.annotations)} images have masks or label files, and their new images have them too.")
     if copy.other_entries:
@@ -104,7 +107,7 @@ def run(options: argparse.Namespace) -> None:
         options.compare or not (options.fine_tune or options.input_size), "--fine-tune and --input-size need --compare"
     )
     model = hae.load(options.model, options.device)
-    edit = asked_edit(model, options)
+    edit = model.edit_for_classifier(options.method, **given_options(options))
     drawn_side = model.method(edit.method).drawn_side
     # Beside sharp photos, the blur of an enlarged drawing would tell a classifier which classes were rare.
     size = model.output_size(drawn_side if options.size is None else options.size)
@@ -113,6 +116,9 @@ def run(options: argparse.Namespace) -> None:
         originals = Originals(options.dataset, config, opened, options.count, not options.no_annotations)
         originals.require_apart(options.out)
         require_unused(options.out)
+        if edit.options.get("drawn") and originals.placed_annotations:
+            originals.problems.append("drawings cannot carry masks or boxes, so all new images are edits")
+            edit = replace(edit, options=edit.options | {"drawn": 0.0})
         compare = Compare(options, originals, model, edit) if options.compare else None
         model.guide(lambda: originals.squares(originals.sample(options.seed), model.resolution, "squash"))
         writer = OutputWriter(model, edit, size, options.seed, config.range)
@@ -120,7 +126,7 @@ def run(options: argparse.Namespace) -> None:
 
         request = derive_seed(hae.__version__, originals.digest(), model.digest(), repr((edit, size, options.seed)))
         with staged(options.out, str(request)) as root:
-            copy = DatasetCopy(originals, root, size, model.resolution, model.fit)
+            copy = DatasetCopy(originals, root, size, model.resolution, model.fit, edit.options.get("drawn", 0.0))
             classes = progress(copy.copy_real(options.seed), "copying", len(originals.classes))
             tasks = [task for class_tasks in classes for task in class_tasks]
             kept = sum(originals.added.values()) - sum(len(task.outputs) for task in tasks)

@@ -59,7 +59,8 @@ def speeds(options: argparse.Namespace) -> tuple[str, dict[str, dict[str, float]
     recipe = preset_named(preset)
     if options.method:
         require_method(options.method)
-        methods = with_mixed([options.method], METHODS)
+        editing = [name for name, declaration in METHODS.items() if declaration.implementation.mixable]
+        methods = with_mixed([options.method], editing)
         recipe = replace(recipe, methods=methods, generate=replace(recipe.generate, method=options.method))
     usual = [*training_stages(recipe), *(name for name, row in model_rows(recipe).items() if row.by_default)]
     known = [*training_stages(recipe), *model_rows(recipe)]

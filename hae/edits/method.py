@@ -112,6 +112,15 @@ class Mixture(Protocol):
 
 
 @runtime_checkable
+class DrawingMixture(Protocol):
+    """A pixel editor whose `generate` draws a share of its outputs anew: the option `drawn`. `fields` never does."""
+
+    @property
+    def best_drawn_share(self) -> float:
+        """The share with which a classifier was most accurate on held-out images."""
+
+
+@runtime_checkable
 class Guidable(Protocol):
     """A method that can adapt to a user's images with no training."""
 

@@ -39,7 +39,8 @@ def taking(*options: str) -> list[str]:
 def with_mixed(names: Collection[str], among: Collection[str]) -> tuple[str, ...]:
     """The methods, and those `among` a model's that they mix."""
     if any(METHODS[name].implementation.mixes for name in names):
-        names = [*names, *(name for name in among if METHODS[name].implementation.mixable)]
+        others = {name: METHODS[name].implementation for name in among}
+        names = [*names, *(name for name, other in others.items() if other.mixable or other.drawings)]
     return tuple(name for name in METHODS if name in names)
 
 

@@ -63,6 +63,7 @@ class Implementation:
         fixed_by_weights: For a method that --from and --init can take from a model: from its stored config, the dotted
             settings that its weights fix. The weights are then NAME.safetensors in the input ORIGIN, and its stages
             are `skipped_by` its NAME.
+        drawings: For a method that draws new images: the options at which a mixture tries it, for a classifier.
     """
 
     method: type[Method]
@@ -80,6 +81,7 @@ class Implementation:
     bench: Mapping[str, Any] = field(default_factory=dict)
     inversion_cure: str = "train for longer"
     fixed_by_weights: Callable[[Any], dict[str, Any]] | None = None
+    drawings: tuple[Options, ...] = ()
 
     @property
     def inverts(self) -> bool:
@@ -105,7 +107,7 @@ class Implementation:
     @property
     def sections(self) -> tuple[str, ...]:
         """The names of its settings' own sections."""
-        common = {"mixable", *(each.name for each in fields(MethodSettings))}
+        common = {"mixable", "drawing", *(each.name for each in fields(MethodSettings))}
         return tuple(each.name for each in fields(self.settings) if each.name not in common)
 
 

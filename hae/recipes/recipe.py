@@ -92,3 +92,8 @@ class Recipe(MethodSections):
     def mixable(self) -> dict[str, ConfiguredMethod]:
         """Those of them that edit pixels, for a mixture."""
         return {name: self._configured(name) for name in self.trained if METHODS[name].implementation.mixable}
+
+    @property
+    def drawing(self) -> dict[str, ConfiguredMethod]:
+        """Those of them that draw new images for a mixture."""
+        return {name: self._configured(name) for name in self.trained if METHODS[name].implementation.drawings}

@@ -46,6 +46,13 @@ def _channels(picture: Picture) -> int:
     return v2.functional.get_dimensions(picture)[0]
 
 
+def _has_only_colours(picture: Picture) -> bool:
+    """Whether it has no transparency and no extra band, which a drawing would not match."""
+    if isinstance(picture, Image.Image) and picture.has_transparency_data:
+        return False
+    return _channels(picture) in (1, 3)
+
+
 def _photos(pictures: list[Picture]) -> list[Picture]:
     """The pictures that are relit, led by the one that chooses the edit. The others are masks or depth maps."""
     if len(pictures) == 1:
@@ -86,6 +93,9 @@ class _Editor:
         """`carried` names what must move with the picture. None if the method cannot move that."""
         photo = self._photo(picture)
         generator = torch.Generator().manual_seed(int(torch.randint(2**62, ())))
+        drawn = self.edit.options.get("drawn")
+        if drawn and not carried and _has_only_colours(picture) and torch.rand((), generator=generator) < drawn:
+            return next(iter(self.method.generate([photo], 1, generator, self.edit.options | {"drawn": 1.0})))
         if isinstance(self.method, PixelEditor):
             fields = self.method.fields(photo, 1, generator, self.edit.options, carried == "boxes")
             return replace(next(iter(fields)), fast=True)

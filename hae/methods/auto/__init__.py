@@ -3,10 +3,21 @@
 from typing import TYPE_CHECKING
 
 from hae.edits.keep import PIXEL_OPTIONS
+from hae.edits.options import Option
+from hae.errors import require_between
 from hae.methods.declaration import Declaration
 
 if TYPE_CHECKING:
     from hae.methods.implementation import Implementation
+
+DRAWN = Option(
+    "drawn",
+    None,
+    (0, 1),
+    "The share of outputs that a model with diffusion draws anew, and which keep does not cover. By default none, "
+    "but in augment and the transform the share that taught a classifier most.",
+    lambda drawn: require_between(0, 1, drawn=drawn),
+)
 
 
 def _implement() -> "Implementation":
@@ -26,4 +37,4 @@ def _implement() -> "Implementation":
     )
 
 
-DECLARATION = Declaration("mixes the edits that suit the model's data", PIXEL_OPTIONS, _implement)
+DECLARATION = Declaration("mixes the edits that suit the model's data", (*PIXEL_OPTIONS, DRAWN), _implement)

@@ -1,7 +1,7 @@
 """Measure each edit on the validation images, and choose the mixtures. No output that a user gets is ever scored."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -12,12 +12,13 @@ from hae.data.mirroring import may_mirror
 from hae.data.photos import as_photos
 from hae.data.same_class import SameClassSampler
 from hae.edits.fields import apply_field
+from hae.edits.keep import USUAL_KEEP
 from hae.edits.method import Method, Weights
 from hae.errors import require, require_at_least, require_between
 from hae.methods.auto.crops import tones
 from hae.methods.auto.method import TONE_CHANGES, Auto, AutoModelConfig
-from hae.methods.auto.mixture import CROP, EXPOSURE, TURN, UPSIDE_DOWN, Component
-from hae.methods.auto.search import EACH, Pool, Search
+from hae.methods.auto.mixture import CROP, EXPOSURE, TURN, UPSIDE_DOWN, Component, Drawing
+from hae.methods.auto.search import EACH, Pool, Search, accuracies_with_drawings, best_drawings
 from hae.metrics.calibration import calibration_rows
 from hae.networks.extractors import require_patches
 from hae.seeding import stream
@@ -33,7 +34,8 @@ class AutoConfig:
     """How the `auto` method's mixture is chosen.
 
     Args:
-        edits: Those that it may mix. By default crop, turn, exposure, upside_down and the methods that edit pixels.
+        edits: Those that it may mix. By default crop, turn, exposure, upside_down the methods that edit pixels,
+            and diffusion.
         mirror: Whether it may mirror outputs or turn them upside down, where the data allows it.
         references: Of all validation classes together, and at most half of each.
         classes: The most validation classes. Seen ones make up this number for the measure of retention.
@@ -55,11 +57,16 @@ class AutoConfig:
         require_between(4, 4096, real_images=self.real_images)
         require_patches(self.judge_size)
 
-    def components(self, mixable: Iterable[str]) -> tuple[Component, ...]:
-        """`mixable` names the model's methods that edit pixels."""
-        known = [*STRENGTHS, *mixable]
+    def allows(self, name: str) -> bool:
+        return self.edits is None or name in self.edits
+
+    def components(self, mixable: Iterable[str], drawing: Iterable[str] = ()) -> tuple[Component, ...]:
+        """`mixable` names the model's methods that edit pixels, and `drawing` those that draw for a mixture."""
+        editing = [*STRENGTHS, *mixable]
+        known = [*editing, *drawing]
         require({*(self.edits or ())} <= {*known}, f"auto.edits may name only {', '.join(known)}")
-        names = [name for name in known if name in (self.edits or known)]
+        names = [name for name in editing if self.allows(name)]
+        require(names, "auto.edits needs an edit of the photo's own pixels")
         return tuple((name, strength) for name in names for strength in STRENGTHS.get(name, OTHER_STRENGTHS))
 
 
@@ -83,15 +90,38 @@ def _outputs(method: Auto, pixels: Tensor, seed: int) -> Tensor:
     return torch.stack(made).unflatten(0, (len(pixels), len(config.components), EACH))
 
 
+def _drawn_outputs(methods: Mapping[str, Method], drawings: Sequence[Drawing], pixels: Tensor, seed: int) -> Tensor:
+    """[references, drawings, EACH, 3, H, W]."""
+    outputs = []
+    for photo in as_photos(pixels):
+        for name, options in drawings:
+            draw = stream(seed, "auto", photo.pixels.numpy().tobytes(), name, repr(options))
+            outputs += methods[name].generate([photo], EACH, draw, options)
+    return torch.stack(outputs).unflatten(0, (len(pixels), len(drawings), EACH))
+
+
+def _features(networks: Sequence[Features], classes: Iterable[Tensor]) -> list[Tensor]:
+    """For each network, [classes, references, kinds, EACH, D], from each class's outputs."""
+    by_class = [[net(outputs.flatten(0, 2)).unflatten(0, outputs.shape[:3]) for net in networks] for outputs in classes]
+    return [torch.stack(features) for features in zip(*by_class, strict=True)]
+
+
 def calibrate(
-    others: Mapping[str, Method], networks: Sequence[Features], data: Dataset, config: AutoConfig, seed: int
+    others: Mapping[str, Method],
+    networks: Sequence[Features],
+    data: Dataset,
+    config: AutoConfig,
+    seed: int,
+    drawings: Sequence[Drawing] = (),
 ) -> tuple[AutoModelConfig, Weights, dict[str, Any]]:
-    """With the scores behind the choice. The first of the networks is DINOv2."""
+    """With the scores behind the choice. The first network is DINOv2. `others` has the methods of `drawings`."""
+    drawing = list(dict.fromkeys(name for name, _ in drawings))
+    mixable = [name for name in others if name not in drawing]
     seen = data.training()
     mirror, upside_down = (
         config.mirror and data.mirror and may_mirror(data.pixels, seen.rows, seed, axis) for axis in (-1, -2)
     )
-    components = tuple(each for each in config.components(list(others)) if upside_down or each[0] != UPSIDE_DOWN)
+    components = tuple(each for each in config.components(mixable, drawing) if upside_down or each[0] != UPSIDE_DOWN)
     require(components, "auto.edits names only upside_down, which this data does not allow")
     weights = {"tone_changes": _tone_changes(seen, seed)}
     method = Auto(AutoModelConfig(components, (), (), mirror), 0, weights)
@@ -103,22 +133,29 @@ def calibrate(
     rows, real_rows = calibration_rows(data, config.references, config.classes, each, seed, config.classes)
     references = [data.pixels(own[: min(map(len, rows))]) for own in rows]
     real_rows[classes:] = [own[: max(config.real_images // config.classes // 2, 2)] for own in real_rows[classes:]]
-    made = (_outputs(method, pixels, seed) for pixels in references)
-    outputs = zip(
-        *([net(own.flatten(0, 2)).unflatten(0, own.shape[:3]) for net in networks] for own in made), strict=True
-    )
-    found = Search(
-        [
-            Pool(torch.stack([*map(net, references)]), torch.stack(own), [net(data.pixels(r)) for r in real_rows])
-            for net, own in zip(networks, outputs, strict=True)
-        ]
-    )
-    front = found.front()
+    outputs = _features(networks, (_outputs(method, pixels, seed) for pixels in references))
+    pools = [
+        Pool(torch.stack([*map(net, references)]), features, [net(data.pixels(real)) for real in real_rows])
+        for net, features in zip(networks, outputs, strict=True)
+    ]
+    search = Search(pools)
+    front = search.front()
     mixtures = tuple(tuple(count / sum(counts) for count in counts) for counts in front)
-    retentions = tuple(round(found.scores(counts).retention, 4) for counts in front)
-    findings = {
-        "mixtures": [asdict(found.scores(counts)) for counts in front],
-        "components": [asdict(found.scores(tuple(row))) for row in (EACH * torch.eye(len(components))).long().tolist()],
+    retentions = tuple(round(search.scores(counts).retention, 4) for counts in front)
+    alone = (EACH * torch.eye(len(components))).long().tolist()
+    findings: dict[str, Any] = {
+        "mixtures": [asdict(search.scores(counts)) for counts in front],
+        "components": [asdict(search.scores(tuple(counts))) for counts in alone],
         "references": classes * len(references[0]),
     }
-    return AutoModelConfig(components, mixtures, retentions, mirror), weights, findings
+    chosen = AutoModelConfig(components, mixtures, retentions, mirror)
+    if drawings:
+        # They keep the class less often and look less real than edits do, so accuracy alone judges them.
+        usual = next((counts for counts in front if search.scores(counts).retention >= USUAL_KEEP), front[-1])
+        drawn_features = _features(networks, (_drawn_outputs(others, drawings, pixels, seed) for pixels in references))
+        accuracies = accuracies_with_drawings(pools, drawn_features, usual)
+        best, drawn = best_drawings(accuracies)
+        shares = tuple(count / sum(best) for count in best)
+        chosen = replace(chosen, drawings=tuple(drawings), drawing_shares=shares, drawn=drawn)
+        findings["drawings"] = [{"counts": counts, "one_shot": accuracy} for counts, accuracy in accuracies.items()]
+    return chosen, weights, findings

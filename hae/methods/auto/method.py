@@ -11,9 +11,9 @@ from hae.edits.fields import Field, apply_field, unchanged
 from hae.edits.keep import USUAL_KEEP, keep_scale
 from hae.edits.method import Method, Options, PixelEditor, Weights, in_turn
 from hae.edits.subjects import Subject, checked, redraws
-from hae.errors import require
+from hae.errors import require, require_between
 from hae.methods.auto.crops import crop, exposed, turn
-from hae.methods.auto.mixture import CROPS, EXPOSURE, TURN, UPSIDE_DOWN, Component, allot, shares_at
+from hae.methods.auto.mixture import CROPS, EXPOSURE, TURN, UPSIDE_DOWN, Component, Drawing, allot, shares_at
 
 # Of the crop that a new exposure comes with.
 GENTLE_CROP = 0.5
@@ -24,17 +24,23 @@ TONE_CHANGES = 256
 class AutoModelConfig:
     """Each of `mixtures` has a share for each of `components`. `retentions` are theirs, in rising order.
 
-    With `mirror`, half of the outputs are mirrored left to right.
+    With `mirror`, half of the outputs are mirrored left to right. `drawn` is the share of drawings with which
+    a classifier was most accurate, and `drawing_shares` divides it among `drawings`.
     """
 
     components: tuple[Component, ...]
     mixtures: tuple[tuple[float, ...], ...]
     retentions: tuple[float, ...]
     mirror: bool
+    drawings: tuple[Drawing, ...] = ()
+    drawing_shares: tuple[float, ...] = ()
+    drawn: float = 0.0
 
     def __post_init__(self) -> None:
         fitting = all(len(each) == len(self.components) and min(each) >= 0 < sum(each) for each in self.mixtures)
         require(fitting and len(self.mixtures) == len(self.retentions), "mixtures must fit components and retentions")
+        require(len(self.drawings) == len(self.drawing_shares), "drawing_shares must fit drawings")
+        require_between(0, 1, drawn=self.drawn)
 
 
 class Auto(Method):
@@ -48,9 +54,14 @@ class Auto(Method):
         self.register_buffer("tone_changes", torch.empty(TONE_CHANGES, 2))
 
     def link(self, methods: Mapping[str, Method]) -> None:
-        for name, _ in self.config.components:
+        for name, _ in (*self.config.components, *self.config.drawings):
             require(name in (*CROPS, *methods), f"auto mixes {name}, which this model lacks")
         self._others = {name: method for name, method in methods.items() if isinstance(method, PixelEditor)}
+        self._drawers = {name: methods[name] for name, _ in self.config.drawings}
+
+    @property
+    def best_drawn_share(self) -> float:
+        return self.config.drawn
 
     def _cropped(self, name: str, strength: float, photo: Photo, n: int, draw: torch.Generator) -> list[Field]:
         if name == EXPOSURE:
@@ -110,9 +121,24 @@ class Auto(Method):
                 field = field.flipped(-2)
             yield field.flipped(-1) if is_mirrored else field
 
-    def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
+    def _edited(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterator[Tensor]:
         def outputs(place: int, count: int) -> Iterable[Tensor]:
             photo = photos[place]
             return (apply_field(field, photo.source) for field in self.fields(photo, count, draw, options))
 
         return in_turn(len(photos), n, outputs)
+
+    def _with_drawings(self, photo: Photo, n: int, draw: torch.Generator, options: Options) -> Iterator[Tensor]:
+        drawn = options["drawn"]
+        shares = torch.tensor([1 - drawn, *(drawn * share for share in self.config.drawing_shares)])
+        chosen = allot(shares, n, draw).tolist()
+        made = [self._edited([photo], chosen.count(0), draw, options)]
+        for place, (name, drawing_options) in enumerate(self.config.drawings, 1):
+            made.append(iter(self._drawers[name].generate([photo], chosen.count(place), draw, drawing_options)))
+        return (next(made[place]) for place in chosen)
+
+    def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
+        if not options.get("drawn"):
+            return self._edited(photos, n, draw, options)
+        require(self.config.drawings, "drawn needs a model whose auto mixes in diffusion, as --preset photos-gpu gives")
+        return in_turn(len(photos), n, lambda place, count: self._with_drawings(photos[place], count, draw, options))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +10,8 @@ from torch import Tensor
 # An edit is a name and a strength. These four are crops, and need no network.
 CROP, TURN, EXPOSURE, UPSIDE_DOWN = CROPS = ("crop", "turn", "exposure", "upside_down")
 Component = tuple[str, float]
+# A method that draws new images, and its options.
+Drawing = tuple[str, dict[str, Any]]
 
 
 def shares_at(mixtures: Sequence[Sequence[float]], retentions: Sequence[float], keep: float) -> Tensor:

@@ -1,10 +1,10 @@
 """Score mixtures from features that were computed once for each component, and find the best."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
-from itertools import permutations
+from itertools import permutations, product
 
 import torch
 import torch.nn.functional as F
@@ -23,6 +23,10 @@ ACCURACY_WEIGHT = 5.0
 # A mixture is sought for each of these retentions.
 FLOORS = (0.0, 0.9, 0.95, 0.98, 1.0)
 RETENTION_WEIGHT = 10.0
+# The outputs that one kind of drawing may give. A mixture keeps some edits, which are sharp at any size.
+DRAWN_COUNTS, MOST_DRAWN = (0, 2, 4), 6
+# Drawings are slow, so they must add so much one-shot accuracy.
+LEAST_GAIN = 0.01
 
 Counts = tuple[int, ...]
 
@@ -79,6 +83,38 @@ class _OneShot:
         return float((scores.argmax(1) == self.labels).float().mean())
 
 
+def _chosen(counts: Counts) -> Tensor:
+    """The places of a mixture's outputs, among those of all components."""
+    return (torch.arange(EACH) < torch.tensor(counts)[:, None]).flatten().nonzero()[:, 0]
+
+
+def accuracies_with_drawings(pools: Sequence[Pool], drawings: Sequence[Tensor], edits: Counts) -> dict[Counts, float]:
+    """One-shot accuracy, for each count of each kind of drawing that may take the place of some of the `edits`.
+
+    `drawings` has features for each pool, [classes, references, kinds, EACH, D].
+    """
+    one_shots = [
+        _OneShot(replace(pool, outputs=torch.cat([pool.outputs, features], 2)))
+        for pool, features in zip(pools, drawings, strict=True)
+    ]
+    edited = _chosen(edits)
+    accuracies = {}
+    for counts in product(DRAWN_COUNTS, repeat=drawings[0].shape[2]):
+        if sum(counts) <= MOST_DRAWN:
+            kept = torch.linspace(0, len(edited) - 1, min(OUTPUTS - sum(counts), len(edited))).round().long()
+            chosen = torch.cat([edited[kept], len(edits) * EACH + _chosen(counts)])
+            accuracies[counts] = sum(one_shot(chosen) for one_shot in one_shots) / len(one_shots)
+    return accuracies
+
+
+def best_drawings(accuracies: Mapping[Counts, float]) -> tuple[Counts, float]:
+    """The most accurate counts that have any drawing, and their share of the outputs: 0 unless they beat the edits."""
+    with_drawings = {counts: accuracy for counts, accuracy in accuracies.items() if any(counts)}
+    best = max(with_drawings, key=with_drawings.__getitem__)
+    gain = accuracies[best] - accuracies[(0,) * len(best)]
+    return best, sum(best) / OUTPUTS if gain >= LEAST_GAIN else 0.0
+
+
 def _centred(features: Tensor) -> tuple[Tensor, Tensor]:
     return features.mean(0), (features - features.mean(0)) / max(len(features) - 1, 1) ** 0.5
 
@@ -106,7 +142,7 @@ class Search:
         self.scores = cache(self._scores)
 
     def _scores(self, counts: Counts) -> Scores:
-        chosen = (torch.arange(EACH) < torch.tensor(counts)[:, None]).flatten().nonzero()[:, 0]
+        chosen = _chosen(counts)
         outputs = self.pool.outputs.flatten(2, 3)[:, :, chosen]
         (mean, root), (real_mean, real_root) = _centred(outputs.flatten(0, 2)), self.real
         shared = torch.linalg.eigvalsh((cross := real_root @ root.T) @ cross.T).clamp_min(0).sqrt().sum()

@@ -27,26 +27,34 @@ WEIGHTS = "auto.safetensors"
 
 @dataclass(frozen=True)
 class AutoSettings(MethodSettings):
-    """`mixable` holds the recipe's methods that edit pixels."""
+    """`mixable` holds the recipe's methods that edit pixels, and `drawing` those that draw for a mixture."""
 
     auto: AutoConfig
     mixable: Mapping[str, ConfiguredMethod]
+    drawing: Mapping[str, ConfiguredMethod]
 
     def __post_init__(self) -> None:
-        self.auto.components(self.mixable)
+        self.auto.components(self.mixable, self.drawing)
+
+    @property
+    def mixed(self) -> dict[str, ConfiguredMethod]:
+        return {**self.mixable, **{name: method for name, method in self.drawing.items() if self.auto.allows(name)}}
 
 
 def _mixed_stages(settings: AutoSettings) -> tuple[str, ...]:
     """The methods are mixed by strength, and so before their own calibration."""
-    return tuple(stage for method in settings.mixable.values() for stage in method.implementation.named("learns"))
+    return tuple(stage for method in settings.mixed.values() for stage in method.implementation.named("learns"))
 
 
 def _measure(job: Job[AutoSettings]) -> tuple[AutoModelConfig, Weights, Findings]:
     config = job.config.auto
     networks = Dinov2(job.weights("dinov2"), config.judge_size), Resnet(job.weights("resnet18"), config.judge_size)
     features = [in_batches(network, job.compute.device) for network in networks]
-    others = {name: method.restored(job) for name, method in job.config.mixable.items()}
-    return calibrate(others, features, Dataset(job.input("data")), config, job.config.seed)
+    others = {name: method.restored(job) for name, method in job.config.mixed.items()}
+    drawings = [
+        (name, dict(options)) for name, method in job.config.mixed.items() for options in method.implementation.drawings
+    ]
+    return calibrate(others, features, Dataset(job.input("data")), config, job.config.seed, drawings)
 
 
 def _run(job: Job[AutoSettings], out: Path) -> None:

@@ -31,6 +31,8 @@ SAMPLING_STEPS = Option(
     lambda steps: require_between(2, 1000, sampling_steps=steps),
     kind=int,
 )
+OPTIONS = (GUIDANCE, VARIATION, SAMPLING_STEPS)
+DEFAULTS = {option.name: option.default for option in OPTIONS}
 
 
 def _implement() -> "Implementation":
@@ -48,9 +50,8 @@ def _implement() -> "Implementation":
         report=copies.sections,
         search={"diffusion.lr": (2e-4, 4e-3), "diffusion.alignment_weight": (0.02, 1.0)},
         fixed_by_weights=stages.fixed_by_weights,
+        drawings=tuple(DEFAULTS | {"variation": variation} for variation in ("similar", "class")),
     )
 
 
-DECLARATION = Declaration(
-    "draws a new image of the photo's class from noise", (GUIDANCE, VARIATION, SAMPLING_STEPS), _implement
-)
+DECLARATION = Declaration("draws a new image of the photo's class from noise", OPTIONS, _implement)

@@ -14,7 +14,7 @@ from hae.data.dataset import Dataset, TrainingImages
 from hae.edits.method import Options, Weights
 from hae.edits.registration import looseness
 from hae.figures.grids import grid
-from hae.methods.diffusion import DECLARATION, VARIATION, copies, neighbours, pairs, training
+from hae.methods.diffusion import DEFAULTS, VARIATION, copies, neighbours, pairs, training
 from hae.methods.diffusion.method import Diffusion, DiffusionModelConfig
 from hae.methods.diffusion.neighbours import NeighboursConfig
 from hae.methods.diffusion.training import DiffusionConfig
@@ -65,10 +65,9 @@ def _measured_freedom(data: TrainingImages, seed: int) -> float:
 
 def _picture(method: Diffusion, data: TrainingImages, seed: int) -> Image.Image:
     references = data.pixels(pictured_items(data))
-    defaults = {option.name: option.default for option in DECLARATION.options}
     rows = [references]
     for variation in VARIATION.choices:
-        options = defaults | {"variation": variation, "sampling_steps": PICTURED_STEPS}
+        options = DEFAULTS | {"variation": variation, "sampling_steps": PICTURED_STEPS}
         draws = [stream(seed, "picture", variation)] * len(references)
         rows.append(torch.cat(method.generate_each(references, [1] * len(references), draws, options)))
     return grid(torch.stack(rows))
