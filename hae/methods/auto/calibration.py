@@ -92,7 +92,7 @@ def _outputs(method: Auto, pixels: Tensor, seed: int) -> Tensor:
 
 def _drawn_outputs(methods: Mapping[str, Method], drawings: Sequence[Drawing], pixels: Tensor, seed: int) -> Tensor:
     """[references, drawings, EACH, 3, H, W]."""
-    outputs = []
+    outputs: list[Tensor] = []
     for photo in as_photos(pixels):
         for name, options in drawings:
             draw = stream(seed, "auto", photo.pixels.numpy().tobytes(), name, repr(options))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -215,8 +215,8 @@ class Denoiser(nn.Module):
         # 16 outputs because a GPU's fast kernels need a multiple of 8.
         self.stem = nn.Conv2d(24, channels[0], 3, padding=1)
         self.head = _zeroed(nn.Conv2d(channels[0], 16, 3, padding=1))
-        self.levels = nn.ModuleList(Level(channels[k], channels[k + 1], width) for k in range(config.levels))
-        self.blocks = nn.ModuleList(AttentionBlock(width) for _ in range(config.depth))
+        self.levels: Any = nn.ModuleList(Level(channels[k], channels[k + 1], width) for k in range(config.levels))
+        self.blocks: Any = nn.ModuleList(AttentionBlock(width) for _ in range(config.depth))
         self.alignment_head = nn.Sequential(nn.Linear(width, 768), nn.SiLU(), nn.Linear(768, DINOV2_WIDTH))
 
     def read(self, images: Tensor, tokens: Tensor, kinship: Tensor) -> Reference:

@@ -69,8 +69,8 @@ def start(config: DiffusionConfig, denoiser: Denoiser, compute: Compute) -> Stat
     """Training works on a copy of the denoiser, which itself becomes the average."""
     nets = DiffusionNetworks(denoiser)
     compute.place(nets)
-    matrices = []
-    others = []
+    matrices: list[Tensor] = []
+    others: list[Tensor] = []
     for name, weight in nets.denoiser.named_parameters():
         is_matrix = name.startswith("blocks.") and name.endswith(".weight")
         (matrices if is_matrix else others).append(weight)
