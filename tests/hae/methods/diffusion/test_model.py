@@ -54,7 +54,7 @@ def test_only_photos_gpu_trains_it_unless_it_is_named():
 def test_the_report_scores_it_and_checks_it_for_copies(folder):
     metrics = json.loads((folder / "metrics.json").read_text())
     assert "diffusion" in metrics["unseen"]["scores"]
-    assert metrics["diffusion"]["copies"]["pixels"]["outputs"]["close"] == 0  # Six steps draw only noise.
+    assert metrics["diffusion"]["copies"]["pixels"]["outputs"]["least"] > 0.05
     page = (folder / "report.html").read_text()
     assert "does it copy training images?" in page and "Many outputs lie closer" not in page
 
