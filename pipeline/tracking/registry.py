@@ -24,7 +24,6 @@ from hae.figures.tables import heading, with_interval
 from hae.methods import declared_options
 from hae.metrics.scores import merit
 from pipeline.pages.comparison import is_comparable, labels_in
-from pipeline.pages.scores import NOT_COMPARABLE
 from pipeline.pages.titles import titled_report
 from pipeline.store.artifacts import Artifact, digest_of
 from pipeline.tracking.runs import Tracker, numbers_in
@@ -69,7 +68,7 @@ def description(name: str, version: str, metrics: dict[str, Any]) -> str:
     shown = [score for score in scores["copy"]["intervals"] if not score.startswith(("kid", "precision", "recall"))]
     rows = [["Outputs", *map(heading, shown)], ["---"] * (1 + len(shown))]
     for source, values in scores.items():
-        cells = (with_interval(values[s]) if is_comparable(scores, source, s) else NOT_COMPARABLE for s in shown)
+        cells = (with_interval(values[s]) if is_comparable(scores, source, s) else "n/a" for s in shown)
         rows.append([labels.get(source, source), *cells])
     tracking_uri = shlex.quote(without_password(mlflow.get_tracking_uri()))
     return "\n".join(
