@@ -154,7 +154,8 @@ def run(sweep: "Sweep", config: BenchmarkConfig) -> Findings:
             f"The {recipe.metrics.protocol} protocol, at {recipe.data.resolution} px: {FIELD_OUTPUTS} outputs for each "
             f"unseen class, at {recipe.generate.edit()}, against all of its "
             "images that were not references. Diversity is between all outputs of a class, so a copy of each "
-            "reference scores well on it. Intervals are across seeds, where there are several.",
+            "reference scores well on it. The copy has fewer images, which raises its Fréchet distance: compare it by "
+            "the kernel distance. Intervals are across seeds, where there are several.",
             table,
         ),
         Section("One-shot accuracy, kernel distance, precision and recall", table=Table(others, ours)),

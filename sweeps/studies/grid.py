@@ -26,6 +26,7 @@ from pipeline.execution.keys import stage_settings
 from pipeline.graph import STAGES, stages_for
 from pipeline.inputs.data import read_source
 from pipeline.outputs import baselines_of
+from pipeline.pages.comparison import is_frechet
 from pipeline.store.artifacts import digest_of
 from sweeps.axes import Studied
 from sweeps.edits import read_lists
@@ -203,7 +204,9 @@ def run(sweep: "Sweep", config: GridConfig) -> Findings:
     for key, seeds in groups.items():
         values = [result.values for result in seeds]
         row: dict[str, Cell] = dict(zip(("Method", *varying, "Seeds"), (*key, str(len(seeds))), strict=True))
-        rows.append(row | {name: over_seeds(values, name) for name in scores if name in values[0]})
+        # The copy has too few images for its Fréchet distance to compare with the others'.
+        shown = [name for name in scores if not (is_frechet(name) and row["Method"] == BASELINES["copy"])]
+        rows.append(row | {name: over_seeds(values, name) for name in shown if name in values[0]})
     table = Table(rows)
     labels = [", ".join(filter(None, key)) for key in groups]
     panels = {}

@@ -397,6 +397,7 @@ def test_the_grid_trains_only_what_its_settings_change_and_tables_every_combinat
     }
     table = pd.read_csv(folder / "grid.csv")
     assert list(table.Method) == ["geodesic"] * 2 + ["The reference, copied", "Crop+flip", "TrivialAugmentWide"]
+    assert list(table.fd_dinov2.isna()) == [False, False, True, False, False]
     assert list(table["hae.lambda3"][:2]) == [0.01, 2] and set(table.Seeds) == {2}
     assert table.nearest_neighbour_ball_low[:2].notna().all() and table.fd_dinov2[0] != table.fd_dinov2[1]
     sweep("grid", "--grid.values", "{hae: {lambda3: [0.01, 2], lr: [0.001]}}")
