@@ -4,6 +4,7 @@ import base64
 import json
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -26,11 +27,15 @@ from hae.methods.implementation import ReportInputs
 from hae.recipes.presets import PHOTOS, PHOTOS_GPU, PRESETS
 from hae.seeding import stream
 from hae.serving import answer
-from hae.training.job import Job
+from hae.training.job import ORIGIN, Job
 from pipeline.cli.options import parse_options
 from pipeline.graph import stages_for
+from pipeline.inputs.origin import ensure_origin
 from pipeline.models import load_model
 from sweeps.axes import Studied
+from sweeps.execution.sweep import Sweep
+from sweeps.execution.trials import Result, carry_out
+from sweeps.studies import losses
 from tests.helpers import build_in_process, write_classes
 from tests.sweeps.in_process import sweep  # noqa: F401
 
@@ -184,12 +189,22 @@ def test_the_explorer_offers_its_options(model, monkeypatch):
 
 
 @pytest.mark.slow
-def test_studies_vary_its_options_and_fine_tune_it(sweep, folder):  # noqa: F811
-    flags = ["--methods", "[diffusion]", "--generate.sampling_steps", "2"]
-    sweep(
-        "sampling", *flags, "--from", str(folder / "model"), "--sampling.values", "{generate.variation: [photo, class]}"
-    )
-    assert {params.get("variation") for params in sweep.ran} >= {"photo", "class"}
-    losses = ["--losses.trials", "2", "--losses.rungs", "2", "--losses.values", "{generate.guidance: [1, 3]}"]
-    sweep("losses", *flags, "--init", str(folder / "model"), *losses)
-    assert len({params["lr"] for params in sweep.ran if "lr" in params}) == 2
+def test_the_sampling_study_varies_its_options(sweep):  # noqa: F811
+    sweep("sampling", "--methods", "[diffusion]", "--sampling.values", "{generate.variation: [photo, similar]}")
+    assert {params.get("variation") for params in sweep.ran} >= {"photo", "similar"}
+
+
+@pytest.mark.slow
+def test_a_trial_of_the_losses_study_fine_tunes_it(trained, folder, tmp_path):
+    recipe = recipe_of("--init", folder / "model", "--methods", "[diffusion]", "--generate.sampling_steps", 2)
+    built = trained.fork(tmp_path)
+    weights = built.plan("metrics").inputs | {ORIGIN: ensure_origin(built.store, recipe, str(folder / "model"))}
+    study = SimpleNamespace(weights=weights, lease=SimpleNamespace(store=built.store))
+    method = Studied(recipe)
+    job = Sweep.job(study, recipe, {name: built.artifacts[name] for name in method.shared}, method.networks)
+    config = losses.LossesConfig(rungs=2, values="{generate.guidance: [1, 3]}")
+    trial = losses.trial_maker(job, config)({"lr": 1e-3})
+    carry_out(trial, lambda *_: None)
+    result = Result.read(trial)
+    assert [values["steps"] for values in result.history.values()] == [3, 6]
+    assert [row["guidance"] for row in result.curve] == [1, 3]
