@@ -7,10 +7,10 @@ demo: .venv/installed
 	$(BIN)/python -m pipeline.run all
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 15
 
 slow: .venv/installed
-	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest -m slow --numprocesses 2 --dist loadgroup
+	OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest -m slow --numprocesses 2 --dist loadgroup --durations 15
 
 lint: .venv/installed
 	$(BIN)/ruff check .

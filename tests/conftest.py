@@ -66,5 +66,7 @@ def page(browser):
 @pytest.fixture
 def kernel_cache(monkeypatch, tmp_path):
     """Compiled kernels go to `tmp_path / "cache"`, and not to the user's own."""
-    monkeypatch.setattr("os.environ", {name: value for name, value in os.environ.items() if "INDUCTOR" not in name})
+    from torch._inductor.runtime.cache_dir_utils import default_cache_dir
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", default_cache_dir())  # As importing the compiler leaves it.
     monkeypatch.setenv("HAE_CACHE", str(tmp_path / "cache"))

@@ -198,11 +198,13 @@ class Originals:
             names = [record.name for record in self.records + self.copied_only] if self._files is None else []
             folders = {(root / name).parent.resolve() for name in names} - {root.resolve()}
         out = out.resolve()
-        for folder in {self.path.resolve(), *folders}:
+        data_folders = sorted({self.path.resolve(), *folders})
+        for folder in data_folders:
             require(not out.is_relative_to(folder), f"--out must lie outside the data set, and {folder} is part of it")
-            require(
-                not folder.is_relative_to(out), f"{out} is not empty, as it holds the data set: choose a new folder"
-            )
+        require(
+            not any(folder.is_relative_to(out) for folder in data_folders),
+            f"{out} is not empty, as it holds the data set: choose a new folder",
+        )
 
     def require_resizable(self) -> None:
         """Refuse what 8-bit RGB copies at another size would lose."""

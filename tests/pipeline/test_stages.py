@@ -60,7 +60,7 @@ def test_no_unseen_or_validation_image_affects_the_weights(photos, tmp_path):
 
 def test_the_gans_frechet_distance_is_logged_at_its_steps_and_changes_no_weight(photos, tmp_path, monkeypatch):
     monkeypatch.setattr("hae.methods.geodesic.training.convergence.IMAGES", 32)
-    monkeypatch.setattr("pipeline.execution.training.CURVE_POINTS", 1)
+    monkeypatch.setattr("pipeline.execution.recorder.CURVE_POINTS", 1)
     fork = photos.fork(tmp_path)
     shutil.rmtree(tmp_path / "stylegan2")
     measured = fork.build("stylegan2", changed(SMOKE, "stylegan2.frechet_every", 2))
