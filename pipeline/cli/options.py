@@ -102,7 +102,7 @@ def with_shared_flags(parser: Parser, redoable: list[str]) -> Parser:
         "--from",
         dest="kept",
         metavar="MODEL_OR_CHECKPOINT",
-        help="take its generator, encoder, autoencoder and diffusion decoder as they are, and train only the rest",
+        help="take its networks as they are, and train only those that it lacks",
     )
     origin.add_argument("--init", metavar="MODEL_OR_CHECKPOINT", help="fine-tune its networks on --data")
     parser.add_argument("--name", help="the registered model (default: hae, or hae-<data name>)")
