@@ -246,7 +246,8 @@ def test_a_broken_off_trial_goes_on_from_its_checkpoint_and_scoring_does_not_cha
         carry_out(trial, lambda *_: sys.exit())
     assert Result.read(trial) is None
     carry_out(trial, lambda rung, values: reported.append((rung, values["steps"])))
-    assert (reported, len(steps)) == ([(1, 3), (2, 6)], 6)
+    assert reported == [(1, 3), (2, 6)]
+    assert len(steps) == 6 * 2  # Each step has two passes, and none was taken twice.
     measuring.with_trained(replace(trial, retrain_before="2000"), "hae")
     assert len(steps) == 6
     measuring.with_trained(replace(trial, retrain_before="3000"), "hae")

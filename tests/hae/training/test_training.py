@@ -9,7 +9,6 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from hae import ball
-from hae.compute import has_bfloat16
 from hae.errors import HaeError, NonFiniteError
 from hae.methods.geodesic.networks.autoencoder import Autoencoder, AutoencoderConfig
 from hae.methods.geodesic.training.autoencoder import HaeConfig, latent_weight
@@ -136,9 +135,9 @@ def test_training_lowers_its_loss(built, stage, loss):
     assert sum(values[-10:]) < 0.8 * sum(values[:10])
 
 
-@pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="this CPU has no bfloat16")
 @pytest.mark.parametrize("stage", TRAINERS)
-def test_bfloat16_gives_nearly_the_losses_of_float32(built, stage):
+def test_bfloat16_gives_nearly_the_losses_of_float32(built, stage, monkeypatch):
+    monkeypatch.setattr("hae.compute.has_bfloat16", lambda _: True)  # Where the processor lacks it, torch emulates it.
     exact = next(begin(built.job(stage), stage))
     rounded = next(begin(replace(built.job(stage), precision="bfloat16"), stage))
     assert rounded != exact

@@ -24,7 +24,7 @@ def linear(hyperbolic):
     model = SimpleNamespace(
         autoencoder=SimpleNamespace(decode_tangent=lambda t: t[:, None], shape=(1, 8)),
         generator=lambda w: w,
-        pictures=lambda w: w,
+        render_w_plus=lambda w: w,
         hyperbolic=hyperbolic,
         device="cpu",
         resolution=32,

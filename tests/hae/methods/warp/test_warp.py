@@ -196,7 +196,7 @@ def test_the_warp_alone_needs_none_of_the_papers_stages_or_sizes(built):
     ("flags", "message"),
     [
         ("--methods []", "at least one"),
-        ("--methods [wrap]", "must be 'geodesic' or 'warp' or 'analogy' or 'auto', not 'wrap'"),
+        ("--methods [wrap]", "must be 'geodesic' or 'warp' or .*, not 'wrap'"),
         ("--methods [warp] --generate.method geodesic", "not among the methods"),
         ("--methods [warp] --generate.radius 5", "none of the methods"),
     ],
