@@ -75,9 +75,10 @@ class Trainer:
 
     @property
     def may_compile(self) -> bool:
-        """Whether the next step may take minutes: it compiles or checks a phase, or is a phase's first."""
+        """Whether the next step may take minutes: it compiles or checks a phase, or cuDNN meets new shapes."""
         step = self.state.step
-        return bool(self.accelerator.due(step)) or any(r.phase.due(step) and not r.has_run for r in self.runners)
+        new_shapes = any(runner.phase.due(step) and not runner.has_run for runner in self.runners)
+        return bool(self.accelerator.due(step)) or (self.searches and new_shapes)
 
     def _set_schedules(self, step: int) -> None:
         for schedule in self.schedules:

@@ -41,21 +41,24 @@ class Meetings:
         ends_window = step % curve_window(self.trainer.loop.config.steps) == 0
         return step >= self.next_step or ends_window or self.trainer.finished
 
+    def _largest(self, *values: float) -> list[float]:
+        return self.trainer.group.largest(list(values), self.trainer.compute.device)
+
     def vote(self, recorder: Recorder | None) -> tuple[bool, bool]:
         """Whether to write a checkpoint, and whether to stop. The slowest worker's pace sets the next meeting."""
         step = self.trainer.state.step
         now = time.monotonic()
         save = recorder is not None and recorder.checkpoints.due()
         stop = recorder is not None and recorder.stop.requested
-        if now >= self.next_asking:
-            self.next_asking = now + ASKING_SECONDS
-            stop = stop or self.must_stop()
         own_step_seconds = (now - self.last_time) / (step - self.last_step)
-        *votes, step_seconds = self.trainer.group.largest([save, stop, own_step_seconds], self.trainer.compute.device)
+        saves, stops, asks, step_seconds = self._largest(save, stop, now >= self.next_asking, own_step_seconds)
+        if asks:  # Ray answers only when every worker asks, so no worker goes by its own clock.
+            self.next_asking = now + ASKING_SECONDS
+            stops = max(stops, *self._largest(self.must_stop()))
         self.last_step = step
         self.last_time = now
         self.next_step = step + min(max(int(MEETING_SECONDS / step_seconds), 1), self.most_steps)
-        return bool(votes[0]), bool(votes[1])
+        return bool(saves), bool(stops)
 
 
 def _resume(assignment: Assignment, training: Training, scratch: Path, transferring: Transferring) -> Record:
@@ -104,7 +107,7 @@ def train_stage(
     """Return the uncommitted outputs, on the first worker, unless training was stopped before its end.
 
     Args:
-        must_stop: Asked about once a second. If it is true on any worker, all stop.
+        must_stop: Asked about once a second, on all workers together. If it is true on any worker, all stop.
         heartbeat: Called after each step, with whether the next is an ordinary one, which compiles nothing.
     """
     job = assignment.job

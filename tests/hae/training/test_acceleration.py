@@ -200,6 +200,8 @@ def test_on_cuda_a_stage_is_sped_up_as_far_as_its_length_repays(built, monkeypat
 
 def test_the_watchdog_is_told_before_a_step_that_may_compile(built):
     trainer = trainer_of(loop_of(built, "hae", rendered_steps=0, inner_start=False))
+    assert not trainer.may_compile
+    trainer.searches = True
     warned = []
     for _ in range(5):
         warned.append(trainer.may_compile)

@@ -4,11 +4,13 @@ import json
 import logging
 import pickle
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 from ray.exceptions import RayTaskError
 
+from hae.compute import Compute
 from hae.errors import HaeError
 from hae.methods.geodesic.networks.autoencoder import Autoencoder
 from hae.methods.geodesic.networks.encoder import Encoder
@@ -121,7 +123,7 @@ def test_reading_the_losses_seldom_gives_the_same_curves(built, tmp_path, monkey
     monkeypatch.setattr(driver, "MOST_STEPS_UNSEEN", {"cpu": 50})
     monkeypatch.setattr(driver, "MEETING_SECONDS", 1e6)
     seldom = curves_and_readings(tmp_path / "seldom")
-    assert (every_step[1], seldom[1]) == (30, 5)
+    assert (every_step[1], seldom[1]) == (30, 4)
     assert seldom[0] == [pytest.approx(row, rel=1e-5) for row in every_step[0]]
 
 
@@ -153,3 +155,19 @@ def test_one_workers_restart_is_found_among_the_failures_of_all():
     assert requested_restart([peer, restart]).changes == {"largest_pass": 8}
     assert requested_restart([RayTaskError("train_alone", "", restart)]).changes == {"largest_pass": 8}
     assert requested_restart([peer]) is None
+
+
+def test_a_worker_asks_about_preemption_when_another_workers_clock_says_so(monkeypatch):
+    monkeypatch.setattr(driver, "ASKING_SECONDS", 1e6)
+
+    def stops(another_asks):
+        def largest(values, _device):
+            return [*values[:2], another_asks, 1.0] if len(values) > 1 else values
+
+        group = SimpleNamespace(largest=largest)
+        trainer = SimpleNamespace(state=SimpleNamespace(step=0), compute=Compute(), group=group)
+        meetings = driver.Meetings(trainer, must_stop=lambda: True)
+        trainer.state.step = 1
+        return meetings.vote(None)[1]
+
+    assert [stops(False), stops(True)] == [False, True]
