@@ -95,12 +95,10 @@ class Adversary(nn.Module):
         with self._learning():
             with compute.autocast():
                 real_logits = self(real)
-            on_real = F.softplus(-real_logits).mean()
-            this_pass.backward(on_real, OPTIMISER)
-            with compute.autocast():
-                on_fake = F.softplus(self(fake.detach())).mean()
-            this_pass.backward(on_fake, OPTIMISER)
-        this_pass.log(discriminator=on_real + on_fake, real_sign=real_logits.sign().mean(), augment_p=self.augment_p)
+                fake_logits = self(fake.detach())
+            loss = F.softplus(-real_logits).mean() + F.softplus(fake_logits).mean()
+            this_pass.backward(loss, OPTIMISER)  # One addition a pass, so two workers round as one does.
+        this_pass.log(discriminator=loss, real_sign=real_logits.sign().mean(), augment_p=self.augment_p)
 
     def note_sign(self, means: Means) -> None:
         self.recent_sign += means["real_sign"] / ADA_EVERY
