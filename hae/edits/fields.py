@@ -107,14 +107,17 @@ def centres(count: int, device: torch.device) -> Tensor:
     return (torch.arange(count, device=device) * 2 + 1) / count - 1
 
 
+@lru_cache(maxsize=64)
+def _gaussian(side: int, sigma: float, device: torch.device) -> Tensor:
+    """The matrix that blurs one axis."""
+    line = torch.arange(side, device=device) / sigma
+    return (-(line - line[:, None]).square() / 2).clamp_min(-20).softmax(1)
+
+
 def blur(maps: Tensor, sigma: float) -> Tensor:
     """A Gaussian over the last two axes."""
-
-    def matrix(side: int) -> Tensor:
-        line = torch.arange(side, device=maps.device) / sigma
-        return (-(line - line[:, None]).square() / 2).clamp_min(-20).softmax(1)
-
-    return matrix(maps.shape[-2]) @ maps @ matrix(maps.shape[-1]).T
+    height, width = maps.shape[-2:]
+    return _gaussian(height, sigma, maps.device) @ maps @ _gaussian(width, sigma, maps.device).T
 
 
 @lru_cache(maxsize=64)
@@ -135,6 +138,12 @@ class _Upsampled:
         return self.down[rows] @ self.across
 
 
+@lru_cache(maxsize=64)
+def _homogeneous(count: int, device: torch.device) -> Tensor:
+    """[count, 2]: each pixel's centre along an axis, and 1."""
+    return F.pad(centres(count, device)[:, None], (0, 1), value=1)
+
+
 class _Points:
     """Where a layer reads each output pixel, [rows, W, 2]. One matrix product gives its flow plus its affine."""
 
@@ -142,8 +151,9 @@ class _Points:
         flow = _Upsampled(layer.flow, height, width)
         device = layer.flow.device
         along_x, along_y, shift = layer.affine.T
-        self._down = torch.cat([flow.down, F.pad(centres(height, device)[:, None], (0, 1), value=1)], 1)
-        affine = torch.stack([along_y.expand(width, 2), torch.addr(shift, centres(width, device), along_x)])
+        self._down = torch.cat([flow.down, _homogeneous(height, device)], 1)
+        at_middle = torch.addr(shift, _homogeneous(width, device)[:, 0], along_x)
+        affine = torch.stack([along_y.expand(width, 2), at_middle])
         self._across = torch.cat([flow.across.permute(1, 2, 0), affine]).flatten(1)
 
     def __getitem__(self, rows: slice) -> Tensor:

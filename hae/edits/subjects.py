@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hae.data.photos import Photo, resize
@@ -25,6 +27,9 @@ RIM = 0.125
 # The values of `_alignment` and `_symmetry` between which a subject goes from supple to rigid. Most flowers lie under
 # both ranges, cars and buildings over the first, and faces and cups over the second.
 ALIGNED, SYMMETRIC = (0.14, 0.28), (0.22, 0.32)
+
+# Every output is checked, on arrays so small that NumPy is several times faster than torch.
+Array = NDArray[np.floating]
 
 
 @dataclass(frozen=True)
@@ -76,30 +81,33 @@ def _symmetry(grey: Tensor) -> float:
     return float(F.cosine_similarity(mirrored.flatten(1), detail.flatten()[None]).amax())
 
 
-def _tents(coordinates: Tensor) -> Tensor:
-    """[N, CELLS]: each coordinate's share in the two nearest cells. Past the frame lies its mirror image."""
-    reflected = 1 - ((coordinates + 1) % 4 - 2).abs()
-    inside = reflected.clamp(1 / CELLS - 1, 1 - 1 / CELLS)
-    return (1 - (inside[:, None] - centres(CELLS, inside.device)).abs() * CELLS / 2).clamp_min(0)
+def _times_shown(points: Array, share: Array) -> Array:
+    """[CELLS, CELLS]: how often a layer shows each cell of its photo, from its points [2, h, w] and shares [h, w]."""
+    down, across = np.gradient(points, axis=(1, 2))
+    areas = np.abs(across[0] * down[1] - across[1] * down[0]) * share * (CELLS / 2) ** 2
+
+    # Past the frame lies its mirror image. Each point's area is shared among the four nearest cells.
+    reflected = np.abs(points + 1 - 4 * np.rint((points + 1) / 4))
+    places = (reflected * CELLS / 2 - 0.5).clip(0, CELLS - 1)
+    first = np.minimum(np.floor(places), CELLS - 2)
+    right, lower = places - first
+    cells = (first[1] * CELLS + first[0]).astype(np.intp).ravel()
+    times = np.zeros(CELLS**2)
+    for row, row_areas in enumerate((areas * (1 - lower), areas * lower)):
+        for column, weights in enumerate((row_areas * (1 - right), row_areas * right)):
+            times += np.bincount(cells + (row * CELLS + column), weights.ravel(), CELLS**2)
+    return times.reshape(CELLS, CELLS)
 
 
-def _times_shown(points: Tensor, share: Tensor) -> Tensor:
-    """[CELLS, CELLS]: how often a layer shows each cell of its photo, from its points [h, w, 2] and shares [h, w]."""
-    down, across = torch.gradient(points, dim=(0, 1))
-    areas = (across[..., 0] * down[..., 1] - across[..., 1] * down[..., 0]).abs() * share
-    x, y = points.flatten(0, 1).T
-    return (_tents(y) * areas.flatten()[:, None]).T @ _tents(x) * (CELLS / 2) ** 2
-
-
-def _times_by_layer(field: Field, source: int) -> Tensor:
-    """[layers, CELLS, CELLS] on the CPU, for the layers that read the photo of that number."""
-    shares = layer_shares(field, PROBES, PROBES)
+def _times_by_layer(field: Field, source: int) -> Array:
+    """[layers, CELLS, CELLS], for the layers that read the photo of that number."""
+    shares = layer_shares(field, PROBES, PROBES).numpy(force=True)
     times = [
-        _times_shown(layer_points(layer, PROBES, PROBES), share)
+        _times_shown(layer_points(layer, PROBES, PROBES).numpy(force=True).transpose(2, 0, 1).copy(), share)
         for layer, share in zip(field.layers, shares, strict=True)
         if layer.source == source
     ]
-    return torch.stack(times).cpu()
+    return np.stack(times)
 
 
 @dataclass(frozen=True)
@@ -147,8 +155,8 @@ class Subject:
 
     def least_shown(self, standard: Standard) -> float:
         """The share that an output must show. A large subject that stands clear of the frame counts as a small one."""
-        mass = self.masses[0]
-        spread = 1 / float(mass.square().sum()) / CELLS**2
+        mass = self.masses.numpy()[0]
+        spread = 1 / float(np.square(mass).sum()) / CELLS**2
         smallness = 1 - _ramp(spread, SMALL, TEXTURE)
         margin = CELLS // 8
         clear = float(mass[margin:-margin, margin:-margin].sum()) ** 2
@@ -164,14 +172,14 @@ class Subject:
         cells = ((share - before) / (from_edges - before).clamp_min(1e-9)).clamp(0, 1)
         return cells.sum(-1) * 2 / CELLS
 
-    def _share(self, cells: Tensor) -> Tensor:
-        return (self.masses * cells.clamp(0, 1)).sum((1, 2))
+    def _share(self, cells: Array) -> Array:
+        return np.einsum("mij,ij->m", self.masses.numpy(), cells.clip(0, 1))
 
-    def _meets(self, standard: Standard, times: Tensor) -> bool:
+    def _meets(self, standard: Standard, times: Array) -> bool:
         """`times` says how often each cell shows. The probes count that to within a fifth."""
-        shown = self._share(times / 0.8).amin()
-        inner = centres(CELLS, times.device).abs() < 1 - RIM / 2
-        repeated = self._share(torch.where(inner & inner[:, None], (times - 1.2) / 0.6, 0)).amax()
+        shown = self._share(times / 0.8).min()
+        inner = np.abs((np.arange(CELLS) * 2 + 1) / CELLS - 1) < 1 - RIM / 2
+        repeated = self._share(np.where(inner & inner[:, None], (times - 1.2) / 0.6, 0)).max()
         return bool(shown >= self.least_shown(standard) and repeated <= standard.repeated)
 
     def is_shown_by(self, field: Field, standard: Standard, source: int = 0) -> bool:
@@ -181,7 +189,7 @@ class Subject:
     def is_in_one_piece(self, field: Field) -> bool:
         """Whether one layer shows the whole subject, so that no seam runs through it."""
         times = _times_by_layer(field, 0)
-        shown = torch.stack([self._share(each)[0] for each in times])
+        shown = np.stack([self._share(each)[0] for each in times])
         return self._meets(WHOLE, times.sum(0)) and float(shown.sum() - shown.max()) <= WHOLE.repeated
 
 
