@@ -34,8 +34,8 @@ log = logging.getLogger(__name__)
 
 
 def _grown(recipe: Recipe, factor: int) -> Recipe:
-    """The networks take one step: their weights do not change what the other stages cost."""
-    settings: dict[str, Any] = {f"{name}.steps": 1 for name, stage in STAGES.items() if stage.train}
+    """The networks take three steps: their weights do not change what the other stages cost."""
+    settings: dict[str, Any] = {f"{name}.steps": 3 for name, stage in STAGES.items() if stage.train}
     settings |= {"calibrate.strengths": (1.0,), "calibrate.references": 2, "calibrate.outputs": 1}
     settings["calibrate.real_images"] = 2
     settings["generate.references"] = factor * recipe.generate.references

@@ -124,7 +124,7 @@ def test_tensorboard_reads_each_trials_parameters_and_scores(trials, tmp_path):
     assert events.Scalars("fd_dinov2")[0].value == pytest.approx(row.fd_dinov2)
 
 
-@pytest.mark.parametrize("folder", ["losses", "losses/best"])
+@pytest.mark.parametrize("folder", ["losses", "grid"])
 def test_a_browser_shows_each_report_whole_with_nothing_fetched(output, browser, folder, tmp_path):
     (tmp_path / "report.html").write_bytes(read(f"{folder}/report.html"))
     assert_shown_whole(browser, tmp_path / "report.html")
