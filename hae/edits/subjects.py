@@ -83,7 +83,7 @@ def _symmetry(grey: Tensor) -> float:
 
 def _times_shown(points: Array, share: Array) -> Array:
     """[CELLS, CELLS]: how often a layer shows each cell of its photo, from its points [2, h, w] and shares [h, w]."""
-    down, across = np.gradient(points, axis=(1, 2))
+    down, across = np.asarray(np.gradient(points, axis=(1, 2)))
     areas = np.abs(across[0] * down[1] - across[1] * down[0]) * share * (CELLS / 2) ** 2
 
     # Past the frame lies its mirror image. Each point's area is shared among the four nearest cells.
