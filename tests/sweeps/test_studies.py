@@ -129,18 +129,17 @@ def test_sampling_recommends_and_registers_nothing_that_is_at_chance(sweep, copy
     assert not runs_tagged("hae.chosen", "true")
 
 
+SMALL_ABLATION = [
+    "--method=geodesic",
+    *("--ablation.seeds", "2"),
+    *("--ablation.radii", "[5]"),
+    *("--ablation.variants", "[hyperbolic, truncation]"),
+]
+
+
 def test_ablation_pairs_each_variant_with_the_ball_by_seed(sweep, copy):
     before = len(list(copy.store.history("hae")))
-    flags = [
-        "--method=geodesic",
-        "--ablation.seeds",
-        "2",
-        "--ablation.radii",
-        "[5]",
-        "--ablation.variants",
-        "[hyperbolic, truncation]",
-    ]
-    flags += ["--ablation.retention", "0.99"]
+    flags = [*SMALL_ABLATION, "--ablation.retention", "0.99"]
     folder = sweep("ablation", *flags)
     assert len(list(copy.store.history("hae"))) == before + 1
     fd = (
@@ -163,16 +162,7 @@ def test_ablation_tests_each_variant_against_the_parents_in_a_file(sweep, copy, 
     data = Dataset(copy.folder("data"))
     names = data.scored("seen") + [name for name in data.roles if name not in data.scored("seen")]
     (file := tmp_path / "parents.csv").write_text("".join(f"{name},{n % 2}\n" for n, name in enumerate(names)))
-    flags = [
-        "--method=geodesic",
-        "--ablation.seeds",
-        "2",
-        "--ablation.radii",
-        "[5]",
-        "--ablation.variants",
-        "[hyperbolic, truncation]",
-    ]
-    folder = sweep("ablation", *flags, "--ablation.parents", str(file))
+    folder = sweep("ablation", *SMALL_ABLATION, "--ablation.parents", str(file))
     trials = pd.read_parquet(folder / "trials.parquet").dropna(subset="hierarchy").set_index("hierarchy")
     assert list(trials.seen_parents) == [2] * 4
     own, truncation = trials.loc["hyperbolic"], trials.loc["truncation"]
@@ -184,7 +174,7 @@ def test_ablation_tests_each_variant_against_the_parents_in_a_file(sweep, copy, 
 
     file.write_text(f"{names[0]},0")
     with pytest.raises(AssertionError, match="a class, then its parent"):
-        sweep("ablation", *flags, "--ablation.parents", str(file))
+        sweep("ablation", *SMALL_ABLATION, "--ablation.parents", str(file))
     assert sweep.ran == []
 
 
