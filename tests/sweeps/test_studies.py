@@ -239,9 +239,9 @@ def test_a_broken_off_trial_goes_on_from_its_checkpoint_and_scoring_does_not_cha
     assert reported == [(1, 3), (2, 6)]
     assert len(steps) == 6 * 2  # Each step has two passes, and none was taken twice.
     measuring.with_trained(replace(trial, retrain_before="2000"), "hae")
-    assert len(steps) == 6
+    assert len(steps) == 6 * 2
     measuring.with_trained(replace(trial, retrain_before="3000"), "hae")
-    assert len(steps) == 12
+    assert len(steps) == 2 * 6 * 2
     plan = copy.plan("hae", changed(SMOKE, "hae.lambda3", 0.05))
     scored, plain = (a for a in copy.store.history("hae") if a.attempt.key == plan.key)
     assert scored.digest == plain.digest
