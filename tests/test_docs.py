@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and the code that its equation tables name exists."""
+"""The manual's links lead somewhere, and the code that its equation table names exists."""
 
 import pkgutil
 import re
@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 PROJECT = Path(__file__).parents[1]
-PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *sorted(PROJECT.glob("docs/*.md"))]
+PAGES = sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md")])
 
 
 def prose(page):
@@ -47,7 +47,12 @@ def test_a_missing_file_or_heading_is_found(tmp_path):
     assert list(broken_links(page)) == ["b.md", "#comment", "a.md#other"]
 
 
-def test_the_equation_tables_name_code_that_exists():
+def test_every_picture_is_shown():
+    shown = {Path(link).name for page in PAGES for link in re.findall(r"!\[[^]]*\]\(([^)]+)\)", prose(page))}
+    assert {file.name for file in PROJECT.glob("docs/*") if file.suffix != ".md"} <= shown
+
+
+def test_the_equation_table_names_code_that_exists():
     section = prose(PROJECT / "docs/architecture.md").partition("\n## Equations\n")[2].partition("\n## ")[0]
     assert re.findall(r"(?m)^\| (\d+) \|", section) == [str(number) for number in range(1, 17)]
     names = re.findall(r"`(\w+(?:\.\w+)+)`", section)

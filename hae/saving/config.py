@@ -1,4 +1,4 @@
-"""A model's settings, and their form in config.json. docs/formats.md describes each version."""
+"""A model's settings, and their form in config.json. docs/architecture.md describes each version."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any

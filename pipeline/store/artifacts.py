@@ -1,4 +1,4 @@
-"""Committed results. docs/formats.md gives the layout."""
+"""Committed results. docs/architecture.md gives the layout."""
 
 import hashlib
 import json
