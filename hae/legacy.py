@@ -50,6 +50,7 @@ OLD_VALUES: dict[str, Any] = {
     "generate.mirror": None,
     "generate.drawn": None,
     "generate.size": "resolution",
+    "metrics.table1": None,
     "classify.combined": False,
     "classify.trivial": False,
     "origin": None,

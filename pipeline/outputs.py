@@ -10,6 +10,9 @@ from hae.methods import METHODS
 from hae.metrics.baselines import BASELINES, baseline_outputs
 from hae.model import Model
 
+# Among a model's scores: the paper's method as published, where the model's own default refines the inversion.
+UNREFINED = "unrefined"
+
 
 def baselines_of(methods: Iterable[str]) -> list[str]:
     inverts = any(METHODS[name].implementation.inverts for name in methods)

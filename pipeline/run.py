@@ -12,6 +12,7 @@ from pipeline.cli.progress import Display
 from pipeline.cli.startup import (
     check_request,
     check_writable,
+    checked_source,
     gather_weights,
     networks_of,
     prepare_environment,
@@ -20,7 +21,6 @@ from pipeline.cli.startup import (
 from pipeline.cli.status import stage_states
 from pipeline.execution.job import Source
 from pipeline.graph import CHOSEN, final_stages, skipped, stages_for
-from pipeline.inputs.data import read_source
 from pipeline.inputs.files import local_copy
 from pipeline.inputs.upload import upload_data, upload_file, upload_origin
 from pipeline.store.artifacts import Store
@@ -34,6 +34,8 @@ def _upload(options: Options, store: Store, source: Source) -> None:
     flags = ["--preset", options.preset, "--store", store.storage.uri]
     if source.path:
         flags += ["--data", upload_data(store, source.path, options.recipe.data)]
+    if options.recipe.metrics.table1:
+        flags += ["--metrics.table1", options.recipe.metrics.table1]
     files = {"unseen": options.unseen} | {f"weights.{name}": file for name, file in vars(options.weights).items()}
     for flag, file in files.items():
         if file:
@@ -81,7 +83,7 @@ def _run(arguments: Sequence[str], display: Display) -> None:
         return bench(options, display)
     store = Store(options.store)
     store.check_format()
-    source = read_source(options.data, options.unseen, options.recipe.data, options.recipe.seed)
+    source = checked_source(options, store)
     if options.command == "status":
         for name, state, remark in stage_states(options, store, source):
             log.info("%-10s %-8s %s", name, state, remark)

@@ -18,9 +18,14 @@ def flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("generated", nargs="+", type=Path, metavar="GENERATED", help="one method's outputs, likewise")
     command.add_argument(
         "--protocol",
-        default="standard",
         choices=["standard", "field", "field-lite"],
-        help="field is the published tables': 128 outputs a class, legacy FID, LPIPS-VGG at 32 px (default: standard)",
+        help="field is WaveGAN's and LSO's: 128 outputs and 30 real images a class at up to 128 px, legacy FID, and "
+        "LPIPS-VGG at 32 px (default: standard)",
+    )
+    command.add_argument(
+        "--table1",
+        metavar="DATA_SET",
+        help="the field protocol, with the real count and size of flowers, animal_faces or vggfaces",
     )
     command.add_argument("--frechet", default="dinov2", choices=["dinov2", "inception"], help="default: dinov2")
     command.add_argument(
@@ -55,7 +60,7 @@ def _evaluate(options: argparse.Namespace, opened: ExitStack) -> None:
     from hae.figures.tables import csv_file, heading, with_interval
     from hae.metrics.baselines import BASELINES
     from hae.metrics.evaluation import Evaluation
-    from hae.metrics.protocol import MetricsConfig
+    from hae.metrics.protocol import MetricsConfig, table1_settings
     from hae.metrics.scores import Evaluator
     from hae.networks.pretrained import download
 
@@ -67,7 +72,10 @@ def _evaluate(options: argparse.Namespace, opened: ExitStack) -> None:
         options.real, options.generated, options.size, opened, build(DataConfig, source_settings(options), "data.")
     )
     judge_size = options.judge_size or (84 if evaluation.size <= 64 else 224)
-    config = MetricsConfig(options.frechet, options.diversity, judge_size, protocol=options.protocol)
+    settings = table1_settings(options.table1) if options.table1 else {}
+    if options.protocol:
+        settings["protocol"] = options.protocol
+    config = MetricsConfig(options.frechet, options.diversity, judge_size, **settings)
     evaluation.scored_files(config)
     files = {name: getattr(options, f"weights.{name}") or download(name) for name in sorted(config.networks)}
     if out:

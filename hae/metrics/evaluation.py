@@ -19,8 +19,10 @@ from hae.figures.sheets import sheet
 from hae.metrics.baselines import FREE_BASELINES, baseline_outputs
 from hae.metrics.distribution import parts_for
 from hae.metrics.folders import ImageFolder
-from hae.metrics.protocol import FIELD_OUTPUTS, MetricsConfig
+from hae.metrics.protocol import MetricsConfig
+from hae.metrics.published import FIELD_OUTPUTS
 from hae.metrics.scores import Evaluator, Scorer
+from hae.seeding import shuffled
 from hae.text import some
 
 MOST_FOLDERS = 26
@@ -111,6 +113,16 @@ class Evaluation:
                     classes[name] = [groups[group][: taken.count(group)] for group in sorted(set(taken))]
         return chosen
 
+    def scored_real(self, config: MetricsConfig) -> list[list[str]]:
+        """The real files of each class that are scored. The field's protocols draw a fixed number."""
+        if config.protocol == "standard":
+            return list(self.held_out.values())
+        chosen = []
+        for name, files in self.held_out.items():
+            places = shuffled(torch.arange(len(files)), 0, "real", name)[: config.most_real]
+            chosen.append([files[place] for place in sorted(places.tolist())])
+        return chosen
+
     def changes(self, config: MetricsConfig) -> list[str]:
         """All that is changed or left out before scoring."""
         notes = [note for folder in (self.real, *self.folders) for note in folder.notes]
@@ -131,6 +143,15 @@ class Evaluation:
         references = sum(map(len, self.references.values()))
         if references:
             notes.append(f"{self.real.path}: {references} images were references, and are left out of the real ones")
+        spare = sum(map(len, self.held_out.values())) - sum(map(len, self.scored_real(config)))
+        if spare:
+            notes.append(
+                f"{self.real.path}: {spare} images are left out, as the {config.protocol} protocol takes "
+                f"{config.most_real} of a class on {config.field_sizes.title} (--table1)"
+            )
+        scored_size = config.scored_size(self.size)
+        if scored_size != self.size:
+            notes.append(f"the {config.protocol} protocol shrinks all images to {scored_size} px (--table1)")
         for folder, classes in zip(self.folders, self.scored_files(config), strict=True):
             scored = sum(len(files) for groups in classes.values() for files in groups)
             unused = len(self._sizes[folder.path]) - scored
@@ -152,8 +173,9 @@ class Evaluation:
         """The baselines have the references, and the numbers of outputs, of the first folder that names them."""
         config = evaluator.config
         mirror = self.data.mirror
-        real = [evaluator.features(self.real.read(files, self.size)) for files in self.held_out.values()]
-        scorers = cache(partial(Scorer, config, real, [len(files) for files in self.held_out.values()]))
+        real_files = self.scored_real(config)
+        real = [evaluator.features(self.real.read(files, self.size)) for files in real_files]
+        scorers = cache(partial(Scorer, config, real, [len(files) for files in real_files]))
         scores = {}
         baselines: dict[str, Any] = {}
         if mirror in (None, "auto"):
@@ -183,11 +205,11 @@ class Evaluation:
                 baselines = {name: score(folder, classes, name) for name in FREE_BASELINES}
         return {
             "protocol": config.protocol,
-            "size": self.size,
+            "size": config.scored_size(self.size),
             "fit": self.data.fit,
             "judge_size": config.judge_size,
             "classes": len(self.classes),
-            "real_images": sum(map(len, self.held_out.values())),
+            "real_images": sum(map(len, real_files)),
             "references_left_out": sum(map(len, self.references.values())),
             "diversity_within": "reference" if self.paired and config.protocol == "standard" else "class",
             "changes": self.changes(config),

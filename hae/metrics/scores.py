@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from hae.compute import Compute
 from hae.data.images import to_signed
+from hae.data.photos import resize
 from hae.data.same_class import labels_of
 from hae.intervals import Estimate, mean_of, share_of
 from hae.metrics.distribution import RowBuffer, compare, parts_for, real_set
@@ -59,7 +60,12 @@ class Evaluator:
         Compute(device).place(self.distance)
         self._features = {name: in_batches(network, device) for name, network in self.networks.items()}
 
+    def _at_scored_size(self, pixels: Tensor) -> Tensor:
+        size = self.config.scored_size(pixels.shape[-1])
+        return pixels if size == pixels.shape[-1] else resize(pixels.cpu(), size, size)
+
     def features(self, pixels: Tensor) -> Features:
+        pixels = self._at_scored_size(pixels)
         return {name: network(pixels) for name, network in self._features.items()}
 
     def measure(
@@ -73,7 +79,8 @@ class Evaluator:
 
         Where a class is paired, a reference's one image stands for as many equal ones as `counts` says.
         """
-        pixels = torch.cat(list(outputs))
+        outputs = [self._at_scored_size(images) for images in outputs]
+        pixels = torch.cat(outputs)
         sets = outputs
         if by_class or self.config.protocol != "standard":
             repeated = [images.expand(n, -1, -1, -1) for images, n in zip(outputs, counts, strict=False)]
@@ -81,7 +88,7 @@ class Evaluator:
         scale = as_the_field_sees if self.config.protocol == "field" else to_signed
         spreads = [mean_pair_distance(self.distance, scale(images.to(self.device))) for images in sets]
         pairs = sum(len(images) * (len(images) - 1) // 2 for images in sets)
-        shots = None if references is None else self._features["resnet18"](references)
+        shots = None if references is None else self._features["resnet18"](self._at_scored_size(references))
         return Measured(self.features(pixels), [len(images) for images in outputs], spreads, pairs, shots)
 
 

@@ -28,7 +28,10 @@ URLS = {
     "pt_inception-2015-12-05-6726825d.pth",
 }
 # These have no download that a program can rely on.
-NAMED_ONLY = {"arcface": "model_ir_se50.pth", "moco": "moco_v2_800ep_pretrain.pth.tar"}
+NAMED_ONLY = {
+    "arcface": "model_ir_se50.pth, the IR-SE50 model in the README of https://github.com/eladrich/pixel2style2pixel",
+    "moco": "https://dl.fbaipublicfiles.com/moco/moco_checkpoints/moco_v2_800ep/moco_v2_800ep_pretrain.pth.tar",
+}
 
 
 @dataclass(frozen=True)
@@ -62,14 +65,20 @@ def _is_whole(file: Path, checksum: str) -> bool:
         return hashlib.file_digest(stream, "sha256").hexdigest().startswith(checksum)
 
 
+def published_at(name: Pretrained) -> str:
+    """Where a person can fetch the network's file."""
+    if name in HUB_REPOSITORIES:
+        return f"https://huggingface.co/{HUB_REPOSITORIES[name]}/resolve/main/model.safetensors"
+    return (URLS | NAMED_ONLY)[name]
+
+
 def download(name: Pretrained) -> Path:
     """The network's file in the user's cache, fetched if it is not there or fails the checksum in its name."""
     from huggingface_hub import hf_hub_download
 
     if name in NAMED_ONLY:
         raise HaeError(
-            f"the {name} weights are never downloaded: fetch {NAMED_ONLY[name]}, which pixel2style2pixel's README "
-            f"links to, and pass --weights.{name} FILE"
+            f"the {name} weights are never downloaded: fetch {published_at(name)} and pass --weights.{name} FILE"
         )
     try:
         if name in HUB_REPOSITORIES:
@@ -81,9 +90,8 @@ def download(name: Pretrained) -> Path:
             torch.hub.download_url_to_file(URLS[name], str(file), hash_prefix=checksum)
         return file
     except Exception as error:  # each HTTP client has exception types of its own
-        source = HUB_REPOSITORIES.get(name) or URLS[name]
         raise HaeError(
-            f"cannot download the {name} weights from {source} ({type(error).__name__}): "
+            f"cannot download the {name} weights from {published_at(name)} ({type(error).__name__}): "
             f"fetch them elsewhere and pass --weights.{name} FILE"
         ) from error
 

@@ -19,6 +19,7 @@ from hae.compute import DeviceName, Precision
 from hae.configs import build, flatten
 from hae.errors import HaeError, one_line, require
 from hae.methods import METHODS, taking
+from hae.metrics.protocol import table1_settings
 from hae.networks.pretrained import WeightsConfig
 from hae.recipes.presets import PRESETS
 from hae.recipes.recipe import Recipe
@@ -71,7 +72,8 @@ def _flags() -> Parser:
     parser = Parser(
         prog="python -m pipeline.run",
         description="Train HAE, generate images of unseen classes, score them and register the model.",
-        epilog="Any setting is a flag too, such as --methods '[warp]' or --hae.lr 1e-3. --help-settings lists them.",
+        epilog="Any setting is a flag too, such as --methods '[warp]' or --hae.lr 1e-3. --help-settings lists them. "
+        "--metrics.table1 flowers, animal_faces or vggfaces sets the scores beside the paper's Table 1.",
         allow_abbrev=False,
     )
     parser.add_argument(
@@ -199,6 +201,13 @@ def _settle_methods(values: dict[str, Any], named: set[str], preset: Recipe) -> 
             generate["size"] = "resolution" if inverts else "original"
 
 
+def _settle_table1(metrics: dict[str, Any], typed: set[str]) -> None:
+    """`metrics.table1` brings its protocol. A setting that the user has typed stays, and is refused if it differs."""
+    if metrics["table1"]:
+        brought = table1_settings(metrics["table1"])
+        metrics |= {name: value for name, value in brought.items() if f"metrics.{name}" not in typed}
+
+
 def _require_options_read(recipe: Recipe, preset: Recipe, typed: set[str]) -> None:
     """A sampling option never changes what is trained, so one that no method takes would be lost in silence."""
     for name, value in recipe.generate.options.items():
@@ -246,9 +255,10 @@ def _settings(
             given[name] = json.dumps(entries, default=str)
     values = _parsed(kind, defaults, given, flags)
     _settle_methods(values, {*given, *_flag_names(flags)}, preset)
-    settings = start.settle(kind, values) if start else build(kind, values)
     # A study's file spells out every option, whichever methods it lists.
     typed = set(_flag_names(flags)) if _written_by_study(in_files) else {*given, *_flag_names(flags)}
+    _settle_table1(values["metrics"], typed)
+    settings = start.settle(kind, values) if start else build(kind, values)
     _require_options_read(settings, preset, typed)
     return settings
 

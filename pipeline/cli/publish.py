@@ -10,6 +10,7 @@ from hae.errors import one_line
 from pipeline.cli.options import Options
 from pipeline.execution.scheduler import Build
 from pipeline.graph import EVERY_STAGE, EXTRA
+from pipeline.pages.table1 import as_text, table1_section
 from pipeline.pages.titles import titled_report
 from pipeline.pages.verdict import verdict
 from pipeline.store.artifacts import Artifact, Store
@@ -70,7 +71,11 @@ def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build], dat
     link = options.out.root.as_uri() if isinstance(options.out, Folder) else out
     log.info("")
     if report:
-        log.info("%s\n", "\n".join(verdict(json.loads((store.fetch(report) / "metrics.json").read_text()))))
+        metrics = json.loads((store.fetch(report) / "metrics.json").read_text())
+        log.info("%s\n", "\n".join(verdict(metrics)))
+        table1 = table1_section(metrics)
+        if table1:
+            log.info("%s\n", as_text(table1))
         log.info("Report    %s/report.html", link)
         log.info("Model     %s/model", out)
     elif extra:

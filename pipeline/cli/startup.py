@@ -7,29 +7,36 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 
 from hae.cli import exit_code_of
-from hae.errors import HaeError, require
+from hae.errors import HaeError, one_line, require
+from hae.metrics.published import DATA_SETS
 from hae.networks.pretrained import Pretrained
 from hae.saving.registry import quiet_mlflow
+from hae.text import printable
 from hae.training.job import ORIGIN
 from hae.training.stage import Stage
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
 from pipeline.cluster.loopback import LOOPBACK_ENVIRONMENT
-from pipeline.graph import skipped
+from pipeline.execution.job import Source
+from pipeline.graph import EVERY_STAGE, skipped, stages_for
+from pipeline.inputs.data import read_source
 from pipeline.inputs.origin import ensure_origin
-from pipeline.inputs.weights import ensure_weights
+from pipeline.inputs.table1 import check_split, missing_data
+from pipeline.inputs.weights import ensure_weights, missing_weights
 from pipeline.store.artifacts import Artifact, Store
 from pipeline.store.backends import Folder
+
+log = logging.getLogger(__name__)
 
 
 def run_command(work: Callable[[Display], None]) -> int:
     """Run a command with its log on the console, and return its exit code."""
     display = Display()
     warnings.filterwarnings("ignore", module="PIL")
-    for log in map(logging.getLogger, ("pipeline", "sweeps")):
-        log.handlers = [display]
-        log.propagate = False
-        log.setLevel(logging.INFO)
+    for logger in map(logging.getLogger, ("pipeline", "sweeps")):
+        logger.handlers = [display]
+        logger.propagate = False
+        logger.setLevel(logging.INFO)
 
     def work_and_close() -> None:
         with closing(display):
@@ -50,8 +57,34 @@ def networks_of(stages: Iterable[Stage], options: Options) -> set[Pretrained]:
     return {name for stage in stages for name in stage.networks(options.recipe)}
 
 
+def _refuse_missing(missing: list[str]) -> None:
+    """Name all missing files together, so that one round of fetching is enough."""
+    if len(missing) == 1:
+        raise HaeError(missing[0])
+    for line in missing:
+        log.info("- %s", printable(one_line(line)))
+    require(not missing, f"the {len(missing)} files above are missing, so nothing was started")
+
+
+def checked_source(options: Options, store: Store) -> Source:
+    """The run's data. For Table 1 it is one more published file, so it is missed together with the networks."""
+    recipe = options.recipe
+    if not recipe.metrics.table1:
+        return read_source(options.data, options.unseen, recipe.data, recipe.seed)
+    data_set = DATA_SETS[recipe.metrics.table1]
+    missing = missing_data(data_set, options.data, options.unseen, recipe.data)
+    if options.command != "status":
+        target = options.command if options.command in EVERY_STAGE else "all"
+        missing += missing_weights(store, networks_of(stages_for(target, recipe), options), options.weights)
+    _refuse_missing(missing)
+    source = read_source(options.data, options.unseen, recipe.data, recipe.seed)
+    check_split(data_set, source)
+    return source
+
+
 def gather_weights(options: Options, store: Store, names: set[Pretrained]) -> dict[str, Artifact]:
     """The pretrained networks in the store, with those of --from or --init."""
+    _refuse_missing(missing_weights(store, names, options.weights))
     weights: dict[str, Artifact] = {name: ensure_weights(store, name, options.weights) for name in sorted(names)}
     if options.recipe.origin and options.origin:
         weights[ORIGIN] = ensure_origin(store, options.recipe, options.origin)

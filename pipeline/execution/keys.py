@@ -7,6 +7,7 @@ from typing import Any
 from hae import legacy
 from hae.configs import flatten
 from hae.methods import declared_options, taking
+from hae.metrics.protocol import FIELD_VERSION
 from hae.recipes.recipe import Recipe
 from hae.training.stage import Stage
 from pipeline.store.artifacts import digest_of
@@ -19,7 +20,10 @@ def keyed(sections: Mapping[str, Any], methods: Collection[str]) -> dict[str, An
     """
     unread = {option for option in declared_options() if not set(taking(option)) & set(methods)}
     left_out = {f"generate.{option}" for option in unread - legacy.ALWAYS_KEYED_OPTIONS}
-    return legacy.keyed_settings({name: value for name, value in flatten(sections).items() if name not in left_out})
+    settings = {name: value for name, value in flatten(sections).items() if name not in left_out}
+    if settings.get("metrics.protocol", "standard") != "standard":
+        settings["metrics.field_version"] = FIELD_VERSION
+    return legacy.keyed_settings(settings)
 
 
 def settings_of(recipe: Recipe, sections: Collection[str]) -> dict[str, Any]:

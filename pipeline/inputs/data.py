@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 AUDIT_KEPT_FROM = 500
 
 
-def _local_data(address: str) -> Path:
+def local_data(address: str) -> Path:
     """The data as a local path. A CSV file in S3 comes with the images beside it."""
     if address.startswith("s3://") and suffix(address) in SPREADSHEETS:
         parent, _, name = address.rpartition("/")
@@ -74,7 +74,7 @@ def _read_source(data: str | None, unseen: str | None, config: DataConfig, seed:
     if data is None:
         ids = glyph_ids(config.glyph_classes, config.glyph_images)
         return Source(None, "glyphs", split(ids, config, seed, names), dict(Counter(map(class_of, ids))))
-    with open_source(_local_data(data), config) as listing:
+    with open_source(local_data(data), config) as listing:
         _warn(listing.notes)
         if listing.set_aside:
             log.info("the data's %d test images are set aside, and never trained on", len(listing.set_aside))

@@ -27,12 +27,12 @@ def _preset(settings: dict[str, Any]) -> str:
     return name + (f", with {changes[name]} setting(s) changed" if changes[name] else "")
 
 
-def overview(settings: dict[str, Any], data: Dataset) -> str:
+def overview(settings: dict[str, Any], data: Dataset, scored_size: int) -> str:
     named = len({class_of(image_id) for image_id in data.ids} - {""})
     unlabelled = f", {data.unlabelled} of them with no label" if data.unlabelled else ""
     return (
         f"{len(data.ids)} images in {named} {'class' if named == 1 else 'classes'}{unlabelled}, scored at "
-        f"{settings['data']['resolution']} px. The preset is {_preset(settings)}. {HELD_OUT[data.held_out]}"
+        f"{scored_size} px. The preset is {_preset(settings)}. {HELD_OUT[data.held_out]}"
     )
 
 

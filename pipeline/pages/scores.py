@@ -4,7 +4,9 @@ from typing import Any
 
 from hae.figures.sections import Cell, Section, Table
 from hae.intervals import Estimate
+from hae.methods import PAPERS_METHOD
 from hae.metrics.baselines import BASELINES
+from pipeline.outputs import UNREFINED
 from pipeline.pages.comparison import FEWEST_REFERENCES, FEWEST_TEST_IMAGES, is_comparable, labels_in, wins
 
 GUIDE = (
@@ -69,7 +71,7 @@ def _classifier_section(metrics: dict[str, Any]) -> Section:
 
 def score_sections(metrics: dict[str, Any]) -> list[Section]:
     protocol = metrics["protocol"]
-    labels = labels_in(metrics)
+    labels = labels_in(metrics) | {UNREFINED: f"{PAPERS_METHOD}, unrefined"}
     guide = GUIDE.format(within="reference" if protocol == "standard" else "class", protocol=protocol)
     notes = ""
     if metrics["data"]["held_out"] != "classes":

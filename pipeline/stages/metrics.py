@@ -13,14 +13,18 @@ from hae import legacy
 from hae.data.dataset import Dataset
 from hae.data.splits import Role
 from hae.edits.method import Inverter
+from hae.edits.options import Edit
+from hae.methods import PAPERS_METHOD
 from hae.metrics.nearest_neighbour import nearest_neighbour_scores
-from hae.metrics.protocol import FIELD_OUTPUTS, HeldOut, MetricsConfig, held_out, sizes
+from hae.metrics.protocol import HeldOut, MetricsConfig, held_out, sizes
+from hae.metrics.published import FIELD_OUTPUTS, as_published
 from hae.metrics.samples import Samples
 from hae.metrics.scores import Evaluator, Features, Measured, Scorer
+from hae.model import Model
 from hae.training.stage import Census, Stage
 from pipeline.execution.job import StoreJob
 from pipeline.models import ModelStageConfig, load_model, model_sections, model_stages
-from pipeline.outputs import baselines_of, make_outputs
+from pipeline.outputs import UNREFINED, baselines_of, make_outputs
 from pipeline.stages.generate import references_in
 
 ROLES: tuple[Role, ...] = ("validation", "unseen")
@@ -29,6 +33,16 @@ ROLES: tuple[Role, ...] = ("validation", "unseen")
 @dataclass(frozen=True)
 class MetricsSettings(ModelStageConfig):
     metrics: MetricsConfig
+
+
+def _sources(model: Model, config: MetricsConfig) -> dict[str, Edit | str]:
+    """By the name of its scores, each edit or baseline that is scored."""
+    edits = {name: model.edit(name) for name in model.methods}
+    if config.table1 and PAPERS_METHOD in edits:
+        published = as_published(edits[PAPERS_METHOD])
+        if published != edits[PAPERS_METHOD]:
+            edits[UNREFINED] = published
+    return {**edits, **{name: name for name in baselines_of(model.methods)}}
 
 
 def _measurer(job: StoreJob) -> Callable[[HeldOut], tuple[Features, dict[str, Measured]]]:
@@ -42,11 +56,10 @@ def _measurer(job: StoreJob) -> Callable[[HeldOut], tuple[Features, dict[str, Me
     def measure(held: HeldOut) -> tuple[Features, dict[str, Measured]]:
         references = data.pixels(held.references)
         measured: dict[str, Measured] = {}
-        for name in (*model.methods, *baselines_of(model.methods)):
+        for name, source in _sources(model, settings.metrics).items():
             if name == settings.generate.method and settings.metrics.protocol == "standard":
                 outputs = list(samples.outputs(torch.tensor([places[row] for row in held.references.tolist()])))
             else:
-                source = model.edit(name) if name in model.methods else name
                 outputs = make_outputs(source, model, references, held.outputs, data.mirror, settings.seed)
             measured[name] = evaluator.measure(outputs, held.outputs, references=references)
         return evaluator.features(data.pixels(held.real)), measured
@@ -98,6 +111,7 @@ def run(job: StoreJob, out: Path) -> None:
             "one_shot": "resnet18",
         },
         "judge_size": config.judge_size,
+        "size": config.scored_size(job.config.data.resolution),
     }
     for role in ROLES:
         scores = _scores(config, classes[role], islice(results, len(classes[role])))
@@ -112,7 +126,7 @@ def _images_scored(settings: MetricsSettings, census: Census) -> float:
         outputs = references_in(settings, census) * settings.generate.outputs
     else:
         outputs = FIELD_OUTPUTS * len(census.held_out)
-    real = sum(min(count, settings.metrics.real_images) for count in census.held_out)
+    real = sum(min(count, settings.metrics.most_real) for count in census.held_out)
     return outputs * (1 + len(settings.model)) + real
 
 

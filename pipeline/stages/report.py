@@ -20,6 +20,7 @@ from pipeline.models import ModelStageConfig, load_model, model_sections, model_
 from pipeline.pages.gallery import CLASSES_SHOWN, enlarged, gallery
 from pipeline.pages.overview import overview, summary
 from pipeline.pages.scores import score_sections
+from pipeline.pages.table1 import table1_section
 from pipeline.pages.verdict import verdict
 from pipeline.stages.classify import read_study
 from pipeline.stages.metrics import read_scores
@@ -106,16 +107,18 @@ def run(job: StoreJob, out: Path) -> None:
     (out / "metrics.json").write_text(json.dumps(metrics, indent=1))
 
     galleries, figures = job.on_worker(partial(_illustrations, metrics))
+    table1 = table1_section(metrics)
+    leading = [table1] if table1 else []
     page = render(
         Path(__file__).with_name("report.html.jinja"),
         title="HAE report",
-        overview=overview(metrics["config"], data),
+        overview=overview(metrics["config"], data, settings.metrics.scored_size(settings.data.resolution)),
         verdict=verdict(metrics),
         warnings=metrics["warnings"],
         summary=summary(settings, metrics["data"]),
         galleries=galleries,
         rare=data.rare,
-        sections=[*score_sections(metrics), *figures, *_training_sections(job)],
+        sections=[*leading, *score_sections(metrics), *figures, *_training_sections(job)],
         settings=metrics["config"],
     )
     (out / "report.html").write_text(page, "utf-8")

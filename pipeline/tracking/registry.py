@@ -22,6 +22,7 @@ from hae.data.glyphs import render_glyph
 from hae.data.images import png
 from hae.figures.tables import heading, with_interval
 from hae.methods import declared_options
+from hae.metrics.protocol import FIELD_VERSION
 from hae.metrics.scores import merit
 from pipeline.pages.comparison import is_comparable, labels_in
 from pipeline.pages.titles import titled_report
@@ -40,7 +41,7 @@ def standing(metrics: dict[str, Any], data_digest: str) -> dict[str, str]:
     diversity = next(value for name, value in scores.items() if name.startswith("diversity_"))
     conditions = [data_digest, metrics["networks"]["diversity"], metrics["judge_size"], metrics["data"]["validation"]]
     if metrics["protocol"] != "standard":
-        conditions.append(metrics["protocol"])
+        conditions += [metrics["protocol"], FIELD_VERSION, metrics["config"]["metrics"].get("table1")]
     if metrics["config"]["data"].get("train_on_validation"):
         conditions.append("trained on")
     if metrics["data"].get("held_out", "classes") != "classes":  # The seed says which images.

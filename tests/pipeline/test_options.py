@@ -239,9 +239,10 @@ def test_a_bad_sweep_gets_one_line_before_anything_runs(tmp_path, capsys, argume
     assert not (tmp_path / "runs").exists()
 
 
-def test_weights_that_cannot_be_downloaded_get_one_line(tmp_path):
+def test_weights_that_cannot_be_downloaded_get_a_line_each(tmp_path):
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
     result = run([*PIPELINE, "upload", "--out", tmp_path], env=offline)
     assert result.returncode == 1
-    assert result.stdout.splitlines()[-1].startswith("error: cannot download the dinov2 weights")
+    assert "- cannot download the dinov2 weights from https://" in result.stdout
+    assert result.stdout.splitlines()[-1].startswith("error: the 2 files above are missing")
     assert "Traceback" not in result.stdout

@@ -211,14 +211,11 @@ def test_benchmark_states_its_sizes_and_keeps_other_networks_out_of_the_publishe
         (row["Data"], row["Method"]): row for row in csv.DictReader((folder / "table1.csv").read_text().splitlines())
     }
     ours, theirs = rows["'-a_b", "HAE"], rows["Flowers", "HAE (published)"]
-    assert [ours[name] for name in ("References a class", "Images", "Real images", "fid_legacy")] == [
-        "3",
-        "24",
-        "6",
-        "",
-    ]
+    columns = ("References", "Real images", "Size", "Images", "fid_legacy")
+    assert [ours[name] for name in columns] == ["3", "3", "32 px", "24", ""]
+    assert [rows["Flowers", "WaveGAN (published)"][name] for name in columns] == ["10", "30", "128 px", "", "42.17"]
     assert (theirs["fid_legacy"], theirs["fd_dinov2"]) == ("50.10", "")
-    assert r"-a\_b & HAE & 1 & 3 & 24" in (folder / "table1.tex").read_text()
+    assert r"-a\_b & HAE & 1 & 3 & 3 & 32 px & 2 & 24" in (folder / "table1.tex").read_text()
 
 
 def test_a_broken_off_trial_goes_on_from_its_checkpoint_and_scoring_does_not_change_its_weights(copy, monkeypatch):

@@ -13,7 +13,7 @@ from hae.data.dataset import DataConfig
 from hae.data.glyphs import render_glyph
 from hae.figures.sheets import sheet
 from hae.metrics.evaluation import Evaluation
-from hae.metrics.protocol import MetricsConfig
+from hae.metrics.protocol import MetricsConfig, table1_settings
 from tests.hae.pictures import write_files
 
 CLASSES = {"=cmd": "A", "tiger": "O", "tiger_lily": "X"}
@@ -95,6 +95,15 @@ def test_the_fields_protocol_takes_128_of_a_class_from_all_its_references_whatev
     assert [list(map(len, groups)) for groups in good.values()] == [[64, 64]] * 3
     assert flat["tiger"] == [[file] for file in evaluation.folders[1].classes["tiger"][::2]]
 
+    for index in range(10, 80):
+        (tmp_path / f"real/tiger/{index}.png").hardlink_to(next((tmp_path / "real/tiger").iterdir()))
+    evaluation = Evaluation(tmp_path / "real", [tmp_path / "good"], 128, ExitStack(), DataConfig())
+    faces = MetricsConfig(**table1_settings("vggfaces"))
+    assert list(map(len, evaluation.scored_real(MetricsConfig()))) == [8, 78, 8]
+    assert list(map(len, evaluation.scored_real(MetricsConfig(protocol="field")))) == [8, 30, 8]
+    notes = "\n".join(evaluation.changes(faces))
+    assert "8 images are left out, as the field protocol takes 70" in notes and "to 64 px" in notes
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
@@ -106,6 +115,7 @@ def test_the_fields_protocol_takes_128_of_a_class_from_all_its_references_whatev
         ("fewer good", "'tiger' of good is not in fewer"),
         ("real good/tiger", "have no classes"),
         ("real good --protocol field", "needs 128 outputs a class, and good has 4"),
+        ("real good --table1 roses", "table1 must be one of flowers, animal_faces, vggfaces"),
         ("real good --size 8", "--size"),
         ("real good --out taken", "scores.json exists"),
         ("real good --weights.dinov2 absent.pth", "absent.pth"),
