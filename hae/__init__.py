@@ -8,13 +8,15 @@ if TYPE_CHECKING:
     from hae.data.images import read_image
     from hae.importing import import_checkpoint
     from hae.model import load
+    from hae.training.own_loss import own_loss
 
-__all__ = ["geometry", "import_checkpoint", "load", "read_image"]
+__all__ = ["geometry", "import_checkpoint", "load", "own_loss", "read_image"]
 __version__ = "0.1.0"
 
 _HOMES = {
     "import_checkpoint": "hae.importing",
     "load": "hae.model",
+    "own_loss": "hae.training.own_loss",
     "read_image": "hae.data.images",
 }
 

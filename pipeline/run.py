@@ -3,10 +3,12 @@
 import logging
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from hae.configs import with_settings
 from pipeline.cli.options import Options, parse_options
 from pipeline.cli.progress import Display
 from pipeline.cli.startup import (
@@ -74,8 +76,9 @@ def _build(options: Options, store: Store, source: Source, display: Display) -> 
         publish(options, tracker, scheduler.builds, builds["data"].artifact)
 
 
-def _run(arguments: Sequence[str], display: Display) -> None:
+def _run(arguments: Sequence[str], settings: Mapping[str, Any], display: Display) -> None:
     options = parse_options(arguments)
+    options = replace(options, recipe=with_settings(options.recipe, settings))
     if options.command == "bench":
         prepare_environment()
         from pipeline.bench.run import bench
@@ -98,8 +101,9 @@ def _run(arguments: Sequence[str], display: Display) -> None:
         _build(options, store, source, display)
 
 
-def main(arguments: Sequence[str]) -> int:
-    return run_command(partial(_run, arguments))
+def main(arguments: Sequence[str], settings: Mapping[str, Any] | None = None) -> int:
+    """Run the command, and return its exit code. `settings` are dotted ones that no flag can give: own losses."""
+    return run_command(partial(_run, arguments, settings or {}))
 
 
 if __name__ == "__main__":

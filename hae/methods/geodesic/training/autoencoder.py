@@ -24,6 +24,7 @@ from hae.networks.perceptual import PerceptualName
 from hae.seeding import seeded, stream
 from hae.training.compiling import compilable
 from hae.training.loop import Column, Examples, Loop, Means, Pass, Phase
+from hae.training.own_loss import loss_function, require_own_loss
 from hae.training.state import State
 
 SEEN_CODES = 4096
@@ -49,6 +50,7 @@ class HaeConfig(InvertingLoopConfig):
         inner_start: Begin well inside the boundary, where the classifier's gradient can move a code, and grow
             out to the boundary in the last quarter. The decoder reads every code as if there.
         rendered_steps: Only so many of the last steps draw images. The others are many times as fast.
+        own_class_loss: For programs, by `hae.own_loss`: a function of (z_ball, logits, labels) in place of Eq. 7.
     """
 
     network: AutoencoderConfig = field(default_factory=AutoencoderConfig)
@@ -64,12 +66,14 @@ class HaeConfig(InvertingLoopConfig):
     classifier_lr: float | None = None
     inner_start: bool = False
     rendered_steps: int | None = None
+    own_class_loss: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(0, lambda1=self.lambda1, lambda2=self.lambda2, lambda3=self.lambda3)
         require_at_least(0, lambda2_band=self.lambda2_band)
         require_between(0, 1, rendered=self.rendered)
+        require_own_loss(own_class_loss=self.own_class_loss)
         wide = all(hidden >= 2 * widths[-1] for widths in self.network.branches for hidden in widths[:-1])
         require(
             wide or not self.principal_start,
@@ -85,6 +89,11 @@ class HaeConfig(InvertingLoopConfig):
     @property
     def extendable(self) -> bool:
         return super().extendable and not self.starts_inside and self.rendered_steps is None
+
+
+def classification_loss(_z_ball: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
+    """Eq. 7."""
+    return F.cross_entropy(logits, labels)
 
 
 def latent_weight(config: HaeConfig, latent_loss: Tensor) -> Tensor:
@@ -164,7 +173,7 @@ def loop(
         latent_loss = F.mse_loss(w_decoded, w_plus)
         lambda2 = latent_weight(config, latent_loss.detach() if this_pass.share == 1 else batch_latent_loss)
         logits = classifier(z_ball) / autoencoder.scale
-        class_loss = F.cross_entropy(logits, labels)
+        class_loss = loss_function(config.own_class_loss, classification_loss)(z_ball, logits, labels)
         loss = lambda2 * latent_loss + config.lambda3 * class_loss
         this_pass.log(latent=latent_loss, lambda2=lambda2, classification=class_loss)
         this_pass.log(accuracy=(logits.argmax(1) == labels).float().mean())

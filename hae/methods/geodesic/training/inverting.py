@@ -8,6 +8,7 @@ from torch import Tensor
 
 from hae.methods.geodesic.training.optimisers import OptimiserName
 from hae.training.batches import DecayingLoopConfig
+from hae.training.own_loss import loss_function, require_own_loss
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,18 +19,25 @@ class InvertingLoopConfig(DecayingLoopConfig):
         optimiser: HAE's paper names `adam`. Its authors' code, and pSp, use `ranger`.
         fresh_noise: Draw with random noise, as the authors do, and not with the generator's stored noise.
         clamp: Compare an image as a saved file would hold it, clamped to [-1, 1]. The authors do not.
+        own_pixel_loss: For programs, by `hae.own_loss`: a function of (drawn, real) in place of Eq. 8.
     """
 
     optimiser: OptimiserName = "adam"
     fresh_noise: bool = False
     clamp: bool = True
+    own_pixel_loss: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_own_loss(own_pixel_loss=self.own_pixel_loss)
 
     def among_last(self, count: int | None, step: int) -> bool:
         """Whether a step is one of so many last ones. With no count, every step is."""
         return count is None or self.steps - step <= count
 
     def pixel_loss(self, drawn: Tensor, real: Tensor) -> Tensor:
-        return pixel_loss(drawn, real) if self.clamp else F.mse_loss(drawn, real)
+        usual = pixel_loss if self.clamp else F.mse_loss
+        return loss_function(self.own_pixel_loss, usual)(drawn, real)
 
     def clamped(self, drawn: Tensor) -> Tensor:
         """What the networks of the other losses see."""
