@@ -8,6 +8,8 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
+from hae.metrics.published import TABLE_1
+
 PROJECT = Path(__file__).parents[1]
 PAGES = sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md")])
 
@@ -59,3 +61,9 @@ def test_the_equation_table_names_code_that_exists():
     assert names
     for name in names:
         assert callable(pkgutil.resolve_name(name)), name
+
+
+def test_the_manuals_table_1_has_the_figures_that_a_run_prints():
+    page = prose(PROJECT / "docs/reproducing.md")
+    rows = {" ".join(re.findall(r"[\w.-]+", line)) for line in page.splitlines()}
+    assert {f"{method} {figures}" for method, figures in TABLE_1.items()} <= rows
