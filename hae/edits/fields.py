@@ -1,12 +1,15 @@
 """Apply an edit, which was worked out on a small copy, to an image of any size."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hae.data.photos import resize
@@ -18,6 +21,11 @@ ZOOM_QUANTILE = 0.75
 LEAST_ZOOM_OUT = 1.05
 # Layers are blended where their scores reach this share of the best.
 BLENDED_SCORES = 0.3
+# How many pixels past a frame's edge bicubic resampling reads.
+BORDER = 2
+
+# For what is worked out for every output, on arrays so small that NumPy is several times faster than torch.
+Array = NDArray[np.floating]
 
 
 @dataclass(frozen=True)
@@ -127,15 +135,25 @@ def _bicubic(source: int, target: int, device: torch.device) -> Tensor:
     return F.interpolate(identity, (target, source), mode="bicubic", antialias=target < source)[0, 0]
 
 
+def upsampled(maps: Tensor, height: int, width: int) -> Tensor:
+    """Maps [..., h, w], resized bicubically. On a CPU it is several times as fast as `F.interpolate`."""
+    down = _bicubic(maps.shape[-2], height, maps.device)
+    return down @ F.linear(maps, _bicubic(maps.shape[-1], width, maps.device))
+
+
 class _Upsampled:
     """Maps [C, h, w], bicubically upsampled across at once, and down for one band of rows at a time."""
 
     def __init__(self, maps: Tensor, height: int, width: int) -> None:
         self.down = _bicubic(maps.shape[1], height, maps.device)
-        self.across = maps @ _bicubic(maps.shape[2], width, maps.device).T
+        self.across = F.linear(maps, _bicubic(maps.shape[2], width, maps.device))
 
     def __getitem__(self, rows: slice) -> Tensor:
         return self.down[rows] @ self.across
+
+    def add_to(self, values: Tensor, rows: slice) -> Tensor:
+        """Add those rows to values [C, rows, W], in place."""
+        return values.baddbmm_(self.down[rows].expand(len(values), -1, -1), self.across)
 
 
 @lru_cache(maxsize=64)
@@ -160,24 +178,117 @@ class _Points:
         return (self._down[rows] @ self._across).unflatten(1, (-1, 2))
 
 
+@lru_cache(maxsize=64)
+def _differences(count: int) -> Array:
+    """The matrix that differentiates one axis, which spans -1 to 1."""
+    return np.gradient(np.eye(count, dtype=np.float32), 2 / count, axis=0)
+
+
+def derivatives(maps: Array) -> tuple[Array, Array]:
+    """The slopes of maps [..., h, w] across and down, where both axes span -1 to 1."""
+    height, width = maps.shape[-2:]
+    return maps @ _differences(width).T, _differences(height) @ maps
+
+
 def _prefiltered(layer: Layer, frame: Tensor, height: int, width: int) -> Tensor:
     """The frame, shrunk along each axis by as many of its pixels as an output pixel spans."""
-    h, w = layer.flow.shape[1:]
-    down, across = torch.gradient(layer.flow, spacing=(2 / h, 2 / w), dim=(1, 2))
-    jacobian = layer.affine[:, :2, None] + torch.stack([across, down], 1).flatten(2)
-    pixels = jacobian.new_tensor([[side / width, side / height] for side in frame.shape[:1:-1]])
-    spans = (jacobian * pixels[..., None]).norm(dim=1).cpu().quantile(ZOOM_QUANTILE, 1).tolist()[::-1]
-    sides = zip(frame.shape[2:], spans, strict=True)
-    return resize(frame, *(max(round(side / span), 1) if span > LEAST_ZOOM_OUT else side for side, span in sides))
+    across, down = derivatives(layer.flow.numpy(force=True))
+    affine = layer.affine.numpy(force=True)[:, :, None, None]
+    steps = np.hypot((affine[:, 0] + across) / width, (affine[:, 1] + down) / height)
+    ordered = np.sort(steps.reshape(2, -1))
+    ranks = np.arange(ordered.shape[1])
+    sides = []
+    for side, axis_steps in zip(frame.shape[2:], ordered[::-1], strict=True):
+        span = side * float(np.interp(ZOOM_QUANTILE * ranks[-1], ranks, axis_steps))
+        sides.append(max(round(side / span), 1) if span > LEAST_ZOOM_OUT else side)
+    return resize(frame, *sides)
 
 
-def _sample(source: Tensor, grid: Tensor, mode: str) -> Tensor:
-    """The source's values [C, N] at the points [N, 2]. On a CPU, grid_sample shares only its batch among threads."""
-    count = len(grid)
-    parts = torch.get_num_threads()
-    grid = (F.pad(grid, (0, 0, 0, -count % parts)) if count % parts else grid).view(parts, 1, -1, 2)
-    values = F.grid_sample(source.expand(parts, -1, -1, -1), grid, mode, "reflection", align_corners=False)
-    return values.transpose(0, 1).flatten(1)[:, :count]
+def _with_mirrored_border(frame: Tensor) -> Tensor:
+    """The frame [1, C, H, W] in floating point, with `BORDER` pixels of its mirror image on each side."""
+    _, channels, height, width = frame.shape
+    bordered = torch.empty(1, channels, height + 2 * BORDER, width + 2 * BORDER, device=frame.device)
+    bordered[..., BORDER:-BORDER, BORDER:-BORDER] = frame
+    for lines in (bordered[0].movedim(1, 0), bordered[0].movedim(2, 0)):
+        for depth in range(BORDER):
+            lines[BORDER - 1 - depth] = lines[BORDER + depth]
+            lines[depth - BORDER] = lines[-BORDER - 1 - depth]
+    return bordered
+
+
+def _like(maps: Tensor, channels: int) -> Tensor:
+    """Colour maps [..., C, h, w], made grey for an output of one channel."""
+    return maps.mean(-3, keepdim=True) if channels < maps.shape[-3] else maps
+
+
+class _Source:
+    """The frame that a layer reads, past whose edges lies its mirror image. It is grey if the first is."""
+
+    def __init__(self, field: Field, layer: Layer, frames: Sequence[Tensor]) -> None:
+        _, channels, height, width = frames[0].shape
+        frame = frames[layer.source]
+        if field.filtered and not field.fast:
+            frame = _prefiltered(layer, frame, height, width)
+        frame = frame.to(field.offset.device)
+        self._fast = field.fast
+        self._sides = frame.shape[:1:-1]
+        self._values = _like(frame.float() if field.fast else _with_mirrored_border(frame), channels)
+
+    def _reflected(self, points: Tensor) -> Tensor:
+        """Points [N, 2] of the frame or past it, as points of the bordered frame."""
+        periods = (points + 1).div_(4)
+        reflected = periods.sub_(periods.round()).abs_().sub_(0.25)
+        for axis, side in enumerate(self._sides):
+            reflected[:, axis].mul_(4 * side / (side + 2 * BORDER))
+        return reflected
+
+    def at(self, points: Tensor) -> Tensor:
+        """The values [C, N] at the points [N, 2]."""
+        if self._fast:
+            mode, padding = "bilinear", "reflection"
+        else:  # grid_sample would reflect each of 16 taps in each channel, which takes 40% of its time.
+            mode, padding = "bicubic", "zeros"
+            points = self._reflected(points)
+        # On a CPU, grid_sample shares only its batch among threads.
+        count = len(points)
+        parts = torch.get_num_threads()
+        grid = (F.pad(points, (0, 0, 0, -count % parts)) if count % parts else points).view(parts, 1, -1, 2)
+        values = F.grid_sample(self._values.expand(parts, -1, -1, -1), grid, mode, padding, align_corners=False)
+        return values.transpose(0, 1).flatten(1)[:, :count]
+
+
+def _moved(field: Field, frames: Sequence[Tensor], bands: list[slice]) -> Iterator[Tensor]:
+    """Each band [C, rows, W] of a field with no scores, before it is relit."""
+    height, width = frames[0].shape[2:]
+    (layer,) = field.layers
+    source = _Source(field, layer, frames)
+    points = _Points(layer, height, width)
+    return (source.at(points[band].flatten(0, 1)).unflatten(1, (-1, width)) for band in bands)
+
+
+def _blended(field: Field, frames: Sequence[Tensor], bands: list[slice]) -> Iterator[Tensor]:
+    """The same for a field with scores. It goes layer by layer, so that only one source is held in floating point."""
+    assert field.scores is not None
+    _, channels, height, width = frames[0].shape
+    scores = _Upsampled(field.scores, height, width)
+    best = torch.cat([scores[band].amax(0) for band in bands])
+    least = torch.minimum(BLENDED_SCORES * best, best - 1e-3)
+    total = best.new_zeros(channels, height, width)
+    weights = torch.zeros_like(best)
+    for layer, layer_scores in zip(field.layers, field.scores.split(1), strict=True):
+        source = _Source(field, layer, frames)
+        points = _Points(layer, height, width)
+        score = _Upsampled(layer_scores, height, width)
+        level = None if layer.offset is None else _Upsampled(127.5 * _like(layer.offset, channels), height, width)
+        for band in bands:
+            weight = (score[band][0] - least[band]).clamp_min_(0).flatten()
+            shown = weight.nonzero()[:, 0]
+            if len(shown):
+                values = source.at(points[band].flatten(0, 1)[shown])
+                values = values if level is None else values + level[band].flatten(1)[:, shown]
+                total[:, band].flatten(1).index_add_(1, shown, values.expand(channels, -1) * weight[shown])
+                weights[band].view(-1).add_(weight)
+    return (total[:, band] / weights[band] for band in bands)
 
 
 def apply_field(field: Field, *frames: Tensor) -> Tensor:
@@ -186,50 +297,19 @@ def apply_field(field: Field, *frames: Tensor) -> Tensor:
     Values run from 0 to 255, and the result has the frame's type: uint8, or floats, which are not rounded.
     """
     _, channels, height, width = frames[0].shape
-    device = field.offset.device
     rows = max(PIXELS_PER_BAND // width, 1)
-    mode = "bilinear" if field.fast else "bicubic"
     bands = [slice(top, top + rows) for top in range(0, height, rows)]
-
-    def like_first(maps: Tensor) -> Tensor:
-        return maps.mean(-3, keepdim=True) if channels < maps.shape[-3] else maps
-
-    # Layer by layer, so that only one source is held in floating point.
-    total = torch.zeros(channels, height, width, device=device)
-    if field.scores is not None:
-        scores = _Upsampled(field.scores, height, width)
-        best = torch.cat([scores[band].amax(0) for band in bands])
-        least = torch.minimum(BLENDED_SCORES * best, best - 1e-3)
-        weights = torch.zeros(height, width, device=device)
-    for index, layer in enumerate(field.layers):
-        frame = frames[layer.source]
-        if field.filtered and not field.fast:
-            frame = _prefiltered(layer, frame, height, width)
-        source = like_first(frame.to(device).float())
-        points = _Points(layer, height, width)
-        score = None if field.scores is None else _Upsampled(field.scores[index, None], height, width)
-        level = None if layer.offset is None else _Upsampled(127.5 * like_first(layer.offset), height, width)
-        for band in bands:
-            grid = points[band].flatten(0, 1)
-            if score is None:
-                total[:, band].flatten(1).copy_(_sample(source, grid, mode))
-                continue
-            weight = (score[band][0] - least[band]).clamp_min_(0).flatten()
-            shown = weight.nonzero()[:, 0]
-            if len(shown):
-                values = _sample(source, grid[shown], mode)
-                values = values if level is None else values + level[band].flatten(1)[:, shown]
-                total[:, band].flatten(1).index_add_(1, shown, values.expand(channels, -1) * weight[shown])
-                weights[band].view(-1).add_(weight)
-
-    log_gain = _Upsampled(like_first(field.log_gain), height, width)
-    offset = _Upsampled(like_first(127.5 * field.offset), height, width)
-    result = torch.empty(height, width, channels, dtype=frames[0].dtype)
-    for band in bands:
-        gain = log_gain[band].exp_() if field.scores is None else log_gain[band].exp_() / weights[band]
-        values = offset[band].addcmul_(total[:, band], gain).clamp_(0, 255)
-        result[band] = (values if result.is_floating_point() else values.round_().byte()).permute(1, 2, 0).cpu()
-    return result.permute(2, 0, 1).expand(3, -1, -1)
+    moved = _moved(field, frames, bands) if field.scores is None else _blended(field, frames, bands)
+    log2_gain = _Upsampled(_like(field.log_gain, channels) / math.log(2), height, width)  # exp2 is twice as fast.
+    offset = _Upsampled(_like(127.5 * field.offset, channels), height, width)
+    result = torch.empty(height, width, channels, dtype=frames[0].dtype, device=field.offset.device)
+    for band, colours in zip(bands, moved, strict=True):
+        values = offset.add_to(log2_gain[band].exp2_().mul_(colours), band).clamp_(0, 255)
+        if not result.is_floating_point():
+            values.round_()
+        for channel, plane in enumerate(values):  # Twice as fast as one transposing copy.
+            result[band, :, channel] = plane
+    return result.cpu().permute(2, 0, 1).expand(3, -1, -1)
 
 
 def layer_points(layer: Layer, height: int, width: int) -> Tensor:
@@ -241,7 +321,7 @@ def layer_shares(field: Field, height: int, width: int) -> Tensor:
     """Masks [layers, H, W]: 1 for the layer that shows most at each output pixel, and 0 for the others."""
     if field.scores is None:
         return field.offset.new_ones(1, height, width)
-    shown = _Upsampled(field.scores, height, width)[:].argmax(0)
+    shown = upsampled(field.scores, height, width).argmax(0)
     return F.one_hot(shown, len(field.layers)).movedim(-1, 0).float()
 
 

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor
 
 from hae.data.photos import Photo, resize
-from hae.edits.fields import Field, blur, centres, layer_points, layer_shares, unchanged
+from hae.edits.fields import Array, Field, blur, centres, derivatives, layer_points, layer_shares, unchanged
 from hae.seeding import stream
 
 # Sides of the square in which contrast is measured, of the subject's map, and of the grid that probes an edit.
@@ -28,8 +27,8 @@ RIM = 0.125
 # both ranges, cars and buildings over the first, and faces and cups over the second.
 ALIGNED, SYMMETRIC = (0.14, 0.28), (0.22, 0.32)
 
-# Every output is checked, on arrays so small that NumPy is several times faster than torch.
-Array = NDArray[np.floating]
+# From a number of fields, a share of the strength and random numbers, to those fields.
+FieldMaker = Callable[[int, float, torch.Generator], Iterable[Field]]
 
 
 @dataclass(frozen=True)
@@ -51,12 +50,24 @@ WHOLE = Standard(of_small=0.95, of_texture=0.6, repeated=0.04)
 VISIBLE = Standard(of_small=0.7, of_texture=0.3, repeated=0.15)
 
 
+@cache
+def _slopes() -> Tensor:
+    """Two orthonormal maps [2, VIEW²], which rise across and down."""
+    line = centres(VIEW, torch.device("cpu")).expand(VIEW, VIEW)
+    return torch.stack([line, line.T]).flatten(1) / line.norm()
+
+
 def _without_trend(view: Tensor) -> Tensor:
-    """Maps [C, VIEW, VIEW], less the plane that fits each best."""
-    line = centres(VIEW, view.device)
-    across = (view.mean(1) @ line / (line @ line))[:, None, None] * line
-    down = (view.mean(2) @ line / (line @ line))[:, None, None] * line[:, None]
-    return view - across - down
+    """Maps [C, VIEW, VIEW], less the slope of the plane that fits each best."""
+    flat = view.flatten(1)
+    return torch.addmm(flat, flat @ _slopes().T, _slopes(), alpha=-1).view_as(view)
+
+
+@cache
+def _centrality() -> Array:
+    """A weight for each cell. What the frame cuts off is less likely to be the subject."""
+    middle = 1 - centres(CELLS, torch.device("cpu")).numpy() ** 4 / 2
+    return np.outer(middle, middle)
 
 
 def _ramp(value: float, low: float, high: float) -> float:
@@ -81,10 +92,17 @@ def _symmetry(grey: Tensor) -> float:
     return float(F.cosine_similarity(mirrored.flatten(1), detail.flatten()[None]).amax())
 
 
+@cache
+def _inner_cells() -> np.ndarray:
+    """[CELLS, CELLS]: where a repeat counts."""
+    inner = np.abs((np.arange(CELLS) * 2 + 1) / CELLS - 1) < 1 - RIM / 2
+    return inner & inner[:, None]
+
+
 def _times_shown(points: Array, share: Array) -> Array:
     """[CELLS, CELLS]: how often a layer shows each cell of its photo, from its points [2, h, w] and shares [h, w]."""
-    down, across = np.asarray(np.gradient(points, axis=(1, 2)))
-    areas = np.abs(across[0] * down[1] - across[1] * down[0]) * share * (CELLS / 2) ** 2
+    across, down = derivatives(points)
+    areas = np.abs(across[0] * down[1] - across[1] * down[0]) * share * (CELLS**2 / share.size)
 
     # Past the frame lies its mirror image. Each point's area is shared among the four nearest cells.
     reflected = np.abs(points + 1 - 4 * np.rint((points + 1) / 4))
@@ -129,14 +147,12 @@ class Subject:
     def of(cls, photo: Photo) -> "Subject":
         # The square is the same for every size of output, and so is the edit, where that square is sharp enough.
         pixels = photo.pixels if photo.pixels.shape[-1] >= VIEW else photo.unedited[None]
-        view = resize(pixels.cpu(), VIEW, VIEW)[0] / 255
+        view = resize(pixels.cpu(), VIEW, VIEW)[0].to(torch.float32, memory_format=torch.contiguous_format).div_(255)
         level = _without_trend(view)
-        contrast = (blur(level, GRAIN_SIGMA) - blur(level, LIGHTING_SIGMA)).square().mean(0)
-        energy = F.avg_pool2d(contrast[None], VIEW // CELLS)[0] + 1e-6
-        middle = 1 - centres(CELLS, energy.device) ** 4 / 2
-        energy = energy * middle * middle[:, None]  # What the frame cuts off is less likely to be the subject.
-        masses = torch.stack([energy, energy.square()])
-        return cls(view, masses / masses.sum((1, 2), keepdim=True), photo.extent)
+        contrast = blur(level, GRAIN_SIGMA).sub_(blur(level, LIGHTING_SIGMA)).square_().mean(0, keepdim=True)
+        energy = (F.avg_pool2d(contrast, VIEW // CELLS).numpy()[0] + 1e-6) * _centrality()
+        masses = np.stack([energy, energy**2])
+        return cls(view, torch.from_numpy(masses / masses.sum((1, 2), keepdims=True)), photo.extent)
 
     @cached_property
     def suppleness(self) -> float:
@@ -153,15 +169,20 @@ class Subject:
         line = centres(CELLS, self.masses.device)
         return torch.stack([self.masses[0].sum(0) @ line, self.masses[0].sum(1) @ line])
 
+    @cached_property
+    def _smallness(self) -> float:
+        spread = 1 / float(np.square(self.masses.numpy()[0]).sum()) / CELLS**2
+        return 1 - _ramp(spread, SMALL, TEXTURE)
+
+    @cached_property
+    def _clearance(self) -> float:
+        margin = CELLS // 8
+        return float(self.masses.numpy()[0, margin:-margin, margin:-margin].sum()) ** 2
+
     def least_shown(self, standard: Standard) -> float:
         """The share that an output must show. A large subject that stands clear of the frame counts as a small one."""
-        mass = self.masses.numpy()[0]
-        spread = 1 / float(np.square(mass).sum()) / CELLS**2
-        smallness = 1 - _ramp(spread, SMALL, TEXTURE)
-        margin = CELLS // 8
-        clear = float(mass[margin:-margin, margin:-margin].sum()) ** 2
-        by_size = standard.of_texture + (standard.of_small - standard.of_texture) * smallness
-        return max(by_size, standard.of_small * clear)
+        by_size = standard.of_texture + (standard.of_small - standard.of_texture) * self._smallness
+        return max(by_size, standard.of_small * self._clearance)
 
     def margins(self, share: float, strongest: bool = False) -> Tensor:
         """[2, 2]: for x and y, how far from the low and the high edge a strip reaches that holds so much of it."""
@@ -173,13 +194,12 @@ class Subject:
         return cells.sum(-1) * 2 / CELLS
 
     def _share(self, cells: Array) -> Array:
-        return np.einsum("mij,ij->m", self.masses.numpy(), cells.clip(0, 1))
+        return self.masses.numpy().reshape(2, -1) @ cells.clip(0, 1).ravel()
 
     def _meets(self, standard: Standard, times: Array) -> bool:
         """`times` says how often each cell shows. The probes count that to within a fifth."""
         shown = self._share(times / 0.8).min()
-        inner = np.abs((np.arange(CELLS) * 2 + 1) / CELLS - 1) < 1 - RIM / 2
-        repeated = self._share(np.where(inner & inner[:, None], (times - 1.2) / 0.6, 0)).max()
+        repeated = self._share(np.where(_inner_cells(), (times - 1.2) / 0.6, 0)).max()
         return bool(shown >= self.least_shown(standard) and repeated <= standard.repeated)
 
     def is_shown_by(self, field: Field, standard: Standard, source: int = 0) -> bool:
@@ -193,9 +213,13 @@ class Subject:
         return self._meets(WHOLE, times.sum(0)) and float(shown.sum() - shown.max()) <= WHOLE.repeated
 
 
+def _branch(state: Tensor) -> torch.Generator:
+    return stream("redraws", state.numpy().tobytes())
+
+
 def redraws(draw: torch.Generator) -> torch.Generator:
     """Random numbers for further attempts. `draw` does not advance, so one failure changes no other output."""
-    return stream("redraws", draw.get_state().numpy().tobytes())
+    return _branch(draw.get_state())
 
 
 def first_passing(subject: Subject, standard: Standard, attempt: Callable[[float], Field]) -> Field:
@@ -204,7 +228,14 @@ def first_passing(subject: Subject, standard: Standard, attempt: Callable[[float
     return next((field for field in fields if subject.is_shown_by(field, standard)), unchanged())
 
 
-def checked(fields: Iterable[Field], subject: Subject, attempt: Callable[[float], Field]) -> Iterator[Field]:
-    """The fields, with another drawn for each in which the subject is not visible."""
-    for field in fields:
-        yield field if subject.is_shown_by(field, VISIBLE) else first_passing(subject, VISIBLE, attempt)
+def checked(make: FieldMaker, n: int, subject: Subject, draw: torch.Generator) -> Iterator[Field]:
+    """n fields, with another drawn for each in which the subject is not visible."""
+    again = cache(partial(_branch, draw.get_state()))  # Most edits pass, and need none.
+
+    def attempt(share: float) -> Field:
+        return next(iter(make(1, share, again())))
+
+    return (
+        field if subject.is_shown_by(field, VISIBLE) else first_passing(subject, VISIBLE, attempt)
+        for field in make(n, 1.0, draw)
+    )

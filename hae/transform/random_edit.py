@@ -188,12 +188,13 @@ class RandomEdit(v2.Transform):
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         changes = params["changes"]
         is_photo = any(inpt is photo for photo in params["photos"])
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            if isinstance(inpt, Image.Image):
-                (change,) = changes
-                if change is None:
-                    return inpt
+        if isinstance(inpt, Image.Image):
+            (change,) = changes
+            if change is None:
+                return inpt
+            with torch.inference_mode(), torch.autocast("cpu", enabled=False):
                 return edit_image(inpt, change, self._editor.levels) if is_photo else move_mask_image(inpt, change)
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
             plain = inpt.as_subclass(Tensor)
             items = plain if params["batched"] else [plain]
             edited = [

@@ -79,12 +79,11 @@ class Auto(Method):
         name, strength = component
         if name not in CROPS:
             return self._others[name].fields(photo, n, draw, {"strength": strength, "mirror": mirror}, boxes)
-        again = redraws(draw)
 
-        def attempt(share: float) -> Field:
-            return self._cropped(name, share * strength, photo, 1, again)[0]
+        def make(count: int, share: float, generator: torch.Generator) -> list[Field]:
+            return self._cropped(name, share * strength, photo, count, generator)
 
-        return checked(self._cropped(name, strength, photo, n, draw), Subject.of(photo), attempt)
+        return checked(make, n, Subject.of(photo), draw)
 
     def _mixture(self, options: Options) -> tuple[Tensor, float]:
         """The shares, and a factor on the strength of every edit."""

@@ -16,7 +16,7 @@ from hae.data.same_class import SameClassSampler
 from hae.edits.fields import Field, apply_field, unchanged
 from hae.edits.keep import Calibration, strength_of
 from hae.edits.method import Method, Neighbourhood, Options, Weights, in_turn
-from hae.edits.subjects import Subject, checked, redraws
+from hae.edits.subjects import Subject, checked
 from hae.methods.warp.networks import ErrorPredictor, WarpDecoder, Warped, WarpEncoder, WarpNetworkConfig, to_ball
 from hae.seeding import stream
 
@@ -117,7 +117,7 @@ class Warp(Method):
     def _warped(self, photo: Photo, code: Tensor, edits: Tensor) -> Iterator[Warped]:
         image = self._read(photo.pixels)
         for part in edits.split(self.batch):
-            yield self.painter(image.expand(len(part), -1, -1, -1), code.expand_as(part), part, photo.extent)
+            yield self.painter(image, code, part, photo.extent)
 
     def _is_native(self, photo: Photo) -> bool:
         return photo.frame is None and photo.pixels.shape[-1] == self.side
@@ -130,10 +130,6 @@ class Warp(Method):
             else:
                 yield from (apply_field(field, photo.source) for field in warped.fields(photo.extent))
 
-    def _fields(self, photo: Photo, code: Tensor, n: int, strength: float, draw: torch.Generator) -> Iterator[Field]:
-        edits = self.edits(code[0], n, strength, draw)
-        return (field for warped in self._warped(photo, code, edits) for field in warped.fields(photo.extent))
-
     def fields(
         self, photo: Photo, n: int, draw: torch.Generator, options: Options, boxes: bool = False
     ) -> Iterable[Field]:
@@ -142,12 +138,12 @@ class Warp(Method):
         if not strength:
             return [unchanged()] * n
         code = self.codes(photo.pixels)
-        again = redraws(draw)
 
-        def attempt(share: float) -> Field:
-            return next(self._fields(photo, code, 1, share * strength, again))
+        def make(count: int, share: float, generator: torch.Generator) -> Iterator[Field]:
+            edits = self.edits(code[0], count, share * strength, generator)
+            return (field for warped in self._warped(photo, code, edits) for field in warped.fields(photo.extent))
 
-        return checked(self._fields(photo, code, n, strength, draw), Subject.of(photo), attempt)
+        return checked(make, n, Subject.of(photo), draw)
 
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
         """Squares of the networks' own size come straight from the decoder, in batches, and are not checked."""

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hae import ball
-from hae.edits.fields import Field, Layer, centres
+from hae.edits.fields import Field, Layer, centres, upsampled
 from hae.errors import require, require_at_least, require_between
 
 LEAK = 0.2
@@ -65,6 +65,8 @@ def resized(images: Tensor, side: int, mode: str = "bilinear") -> Tensor:
         return F.avg_pool2d(images, images.shape[-1] // side)
     if images.shape[-1] == side:
         return images
+    if images.is_cpu and mode == "bicubic" and not images.requires_grad and not torch.is_autocast_enabled("cpu"):
+        return upsampled(images, side, side)
     if not (images.is_cpu and torch.is_grad_enabled() and images.requires_grad):
         return F.interpolate(images, side, mode=mode)
     # In training on a CPU, two matrix products are several times as fast as the kernel and its gradient.
@@ -84,6 +86,19 @@ def _perceptron(*widths: int) -> nn.Sequential:
     return nn.Sequential(*(layer for a, b in pairwise(widths) for layer in (nn.Linear(a, b), nn.LeakyReLU(LEAK))))
 
 
+class _Halving(nn.Conv2d):
+    """A convolution that halves the side."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 4, 2, 1, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training or len(x) > 1 or not x.is_cpu:
+            return super().forward(x)
+        # torch would choose oneDNN for this kernel, which spends half of one image's time on reordering the weights.
+        return torch.ops.aten.thnn_conv2d(x, self.weight, self.kernel_size, None, self.stride, self.padding)
+
+
 class WarpEncoder(nn.Module):
     """Images [N, 3, H, W] in [-1, 1] to codes. Their length is bounded softly, so it stays free to mean something."""
 
@@ -94,7 +109,7 @@ class WarpEncoder(nn.Module):
         self.radius = config.radius
         layers: list[nn.Module] = []
         for a, b in pairwise((3, *channels[-2::-1])):
-            layers += [nn.Conv2d(a, b, 4, 2, 1, bias=False), nn.BatchNorm2d(b), nn.LeakyReLU(LEAK)]
+            layers += [_Halving(a, b), nn.BatchNorm2d(b), nn.LeakyReLU(LEAK)]
         self.layers = nn.Sequential(
             *layers,
             nn.Flatten(),
@@ -150,7 +165,8 @@ class Warped:
     def fields(self, extent: tuple[float, float]) -> Iterator[Field]:
         """Each edit, for the frame that the decoder was told of."""
         sides = self.pose.new_tensor(extent)
-        corners = _posed(self.pose, *(torch.eye(2, 3, device=sides.device) * sides[:, None]))[:, 0].mT / sides[:, None]
+        x, y = self.pose.new_tensor([[extent[0], 0, 0], [0, extent[1], 0]])
+        corners = _posed(self.pose, x, y)[:, 0].mT / sides[:, None]
         affines = torch.cat([corners[..., :2] - corners[..., 2:], corners[..., 2:]], 2)
         flows = self.bend / sides[:, None, None]
         layers = ([Layer(affine, flow)] for affine, flow in zip(affines, flows, strict=True))
@@ -221,15 +237,17 @@ class WarpDecoder(nn.Module):
                     nn.init.zeros_(layer.bias)
 
     def forward(self, images: Tensor, codes: Tensor, edits: Tensor, extent: tuple[float, float] = SQUARE) -> Warped:
-        """Apply edits to square images. If they were stretched to that, `extent` is that of their own frame."""
+        """Apply edits to square images, or all to one. If they were stretched, `extent` is their own frame's."""
         images = images.contiguous(memory_format=torch.channels_last)
         skips = [_leaky(self.stem(resized(images, self.side)))]
         for layer in self.down:
             skips.insert(0, _leaky(layer(skips[0])))
+        seen = self.read_image(skips[0].flatten(1)) / 2
+        if len(images) != len(edits):
+            images, codes, seen, *skips = (x.expand(len(edits), *x.shape[1:]) for x in (images, codes, seen, *skips))
 
         asked = self.read_edit(torch.cat([codes.repeat(2, 1), torch.cat([edits, -edits])], 1))
-        seen = self.read_image(skips[0].flatten(1)).repeat(2, 1) / 2
-        plan, opposite = self.plan(torch.cat([asked, seen], 1)).chunk(2)
+        plan, opposite = self.plan(torch.cat([asked, seen.repeat(2, 1)], 1)).chunk(2)
         gate = torch.tanh(2 * edits.norm(dim=1))[:, None, None, None]
         # Odd in the edit, so that the outputs lie about the reference and not all to one side of it.
         pose, tint = (3 * gate[:, 0, 0] * torch.tanh(self.whole(plan - opposite).float() / 15)).split([6, 3], 1)

@@ -54,3 +54,12 @@ def test_fast_resampling_is_bilinear_and_survives_mirroring():
     means = (image[0, ..., :-1] / 2 + image[0, ..., 1:] / 2).flip(-1)
     assert (apply_field(halfway.flipped(-1).geometry(), image)[..., 1:] - means).abs().max() <= 0.51
     assert (apply_field(replace(halfway, fast=False).flipped(-1), image)[..., 1:] - means).abs().max() > 10
+
+
+@pytest.mark.parametrize("shape", [(1, 2), (2, 1), (20, 30)])
+def test_past_the_frame_lies_the_mirror_image_that_torch_gives(shape):
+    image = noise(*shape).float()
+    edit = replace(field(((4.3, 1.1, 0.4), (-0.9, 3.7, -0.2))), filtered=False)
+    points = fields.layer_points(edit.layers[0], *shape)[None]
+    expected = torch.nn.functional.grid_sample(image, points, "bicubic", "reflection", align_corners=False)
+    torch.testing.assert_close(apply_field(edit, image), expected[0].clamp(0, 255), atol=0.05, rtol=0)
