@@ -101,7 +101,7 @@ def _published_sizes(method: str, data_set: PaperDataSet) -> dict[str, Cell]:
     if method == "WaveGAN":
         return cells
     if method == "LoFGAN":
-        return cells | {"Real images": f"{FIELD_OUTPUTS} of {data_set.real_images}"}
+        return cells | {"Real images": f"{data_set.real_images}, resampled"}
     return dict.fromkeys(cells, "not stated")
 
 
