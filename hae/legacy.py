@@ -27,6 +27,18 @@ OLD_VALUES: dict[str, Any] = {
     "data.train_on_validation": False,
     "stylegan2.generator.size": None,
     "stylegan2.frechet_every": 0,
+    "stylegan2.best_every": 0,
+    "stylegan2.patience": None,
+    "stylegan2.stop_at": None,
+    "psp.best_every": 0,
+    "psp.patience": None,
+    "psp.stop_at": None,
+    "hae.best_every": 0,
+    "hae.patience": None,
+    "hae.stop_at": None,
+    "warp.stop_at": None,
+    "diffusion.stop_at": None,
+    "disentangle.stop_at": None,
     "psp.optimiser": "adam",
     "psp.fresh_noise": False,
     "psp.clamp": True,
@@ -93,7 +105,7 @@ _FLAT_MODEL_NAMES = {
 # The first changes no weight. The others reach later stages only through the digest of the `data` stage.
 PINNED_IN_KEYS: dict[str, Any] = {"stylegan2.frechet_every": 0}
 PINNED_AFTER_DATA: dict[str, Any] = {"data.hold_out": "classes", "data.mirror": None}
-# The networks that a stage reads only for such a setting.
+# The networks that a stage reads only for such a setting, unless they also choose its best state.
 _UNKEYED_INPUTS = {"stylegan2": {"resnet18"}}
 
 # What the default method's outputs were called in scores, in the classifier study and in trials.
@@ -146,8 +158,9 @@ def pinned_settings(stage: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     return keyed_settings({name: pinned.get(name, value) for name, value in settings.items()})
 
 
-def keyed_inputs(stage: str, inputs: Mapping[str, str]) -> dict[str, str]:
-    return {name: digest for name, digest in inputs.items() if name not in _UNKEYED_INPUTS.get(stage, ())}
+def keyed_inputs(stage: str, inputs: Mapping[str, str], settings: Mapping[str, Any]) -> dict[str, str]:
+    unkeyed = () if settings.get(f"{stage}.best_every") else _UNKEYED_INPUTS.get(stage, ())
+    return {name: digest for name, digest in inputs.items() if name not in unkeyed}
 
 
 def keyed_trial_name(name: str) -> list[str]:

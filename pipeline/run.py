@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from hae.configs import with_settings
+from pipeline.cli.accepting import accepting_command
 from pipeline.cli.options import Options, parse_options
 from pipeline.cli.progress import Display
 from pipeline.cli.startup import (
@@ -47,10 +48,19 @@ def _upload(options: Options, store: Store, source: Source) -> None:
     log.info("The store holds all that the nodes need. Train with:\npython -m pipeline.run all %s", shlex.join(flags))
 
 
-def _build(options: Options, store: Store, source: Source, display: Display) -> None:
+def _say_how_to_accept(arguments: Sequence[str] | None, stage: str, step: int, waiting_redos: list[str]) -> None:
+    if arguments is None:
+        how = f"run the program again with --{stage}.stop_at {step}"
+    else:
+        how = accepting_command(arguments, stage, step, waiting_redos)
+    log.info("To accept %s as it is at step %d, and build what follows:\n%s", stage, step, how)
+
+
+def _build(arguments: Sequence[str] | None, options: Options, store: Store, source: Source, display: Display) -> None:
+    """`arguments` are None where they do not give all the settings."""
     prepare_environment()
     from pipeline.cli.publish import publish, record
-    from pipeline.cluster.lease import Lease
+    from pipeline.cluster.lease import Interrupted, Lease
     from pipeline.execution.scheduler import Scheduler
     from pipeline.tracking.runs import run_tracked
     from pipeline.tracking.server import open_experiment
@@ -66,7 +76,13 @@ def _build(options: Options, store: Store, source: Source, display: Display) -> 
 
         with lease:
             scheduler = Scheduler(options, lease, source, weights)
-            tracker, builds = run_tracked(scheduler, stages, experiment, display), scheduler.builds
+            builds = scheduler.builds
+            try:
+                tracker = run_tracked(scheduler, stages, experiment, display)
+            except Interrupted as stop:
+                if stop.saved:
+                    _say_how_to_accept(arguments, *stop.saved, sorted(options.redo - builds.keys()))
+                raise
             if options.final:
                 record(tracker, builds)
                 log.info("final: the same settings, on all %d classes", len(source.roles))
@@ -98,7 +114,7 @@ def _run(arguments: Sequence[str], settings: Mapping[str, Any], display: Display
     elif options.command == "upload":
         _upload(options, store, source)
     else:
-        _build(options, store, source, display)
+        _build(None if settings else arguments, options, store, source, display)
 
 
 def main(arguments: Sequence[str], settings: Mapping[str, Any] | None = None) -> int:

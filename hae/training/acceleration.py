@@ -46,7 +46,7 @@ class Acceleration:
     @classmethod
     def choose(cls, compute: Compute, loop: Loop) -> "Acceleration":
         cuda = compute.device.type == "cuda"
-        steps_left = loop.config.steps - loop.state.step
+        steps_left = loop.config.last_step - loop.state.step
         if compute.compiles is None:
             compiles = cuda and steps_left >= LEAST_STEPS_TO_COMPILE
             captures = cuda and steps_left >= LEAST_STEPS_TO_CAPTURE

@@ -1,6 +1,6 @@
 """A loop's length, its rate, and how its batch is divided into passes through the networks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from hae.errors import require, require_at_least, require_between
@@ -19,6 +19,7 @@ class LoopConfig:
         micro_batch: Images that pass through the networks together, or null for each worker's whole share. Lower it
             to save memory. On CUDA, a stage without BatchNorm takes as many as fit.
         lr: Learning rate.
+        stop_at: End at this step, with the schedules of the whole `steps`. It accepts a stopped stage as it is.
     """
 
     # With BatchNorm the size of a pass changes the result, so only the user may choose it.
@@ -28,15 +29,20 @@ class LoopConfig:
     batch: int = 32
     micro_batch: int | None = 4
     lr: float = 1e-4
+    stop_at: int | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         micro_batch = self.batch if self.micro_batch is None else self.micro_batch
-        require_at_least(1, steps=self.steps, batch=self.batch)
+        require_at_least(1, steps=self.steps, batch=self.batch, stop_at=self.last_step)
         require_at_least(2, micro_batch=micro_batch)
         require_at_least(0, lr=self.lr)
         require(
             self.batch % micro_batch == 0, f"batch ({self.batch}) must be a multiple of micro_batch ({micro_batch})"
         )
+
+    @property
+    def last_step(self) -> int:
+        return self.steps if self.stop_at is None else min(self.stop_at, self.steps)
 
     @property
     def extendable(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from PIL import Image
 
@@ -13,6 +13,7 @@ from hae.training.batches import LoopConfig
 from hae.training.failures import Curves
 from hae.training.job import ORIGIN
 from hae.training.loop import Loop
+from hae.training.selection import Measure
 from hae.training.state import State
 
 # A study's seeds and variants have the `shared` stages in common, and each `learns` for itself. A stage that
@@ -22,7 +23,13 @@ Role = Literal["shared", "learns", "calibrates", "optional"]
 
 @dataclass(frozen=True)
 class StageConfig:
-    """All that a stage reads of the recipe, which is what its key covers. A subclass's fields name the sections."""
+    """All that a stage reads of the recipe, which is what its key covers. A subclass's fields name the sections.
+
+    Attributes:
+        described_by_inputs: Sections that only describe an input, whose digest stands for them in the key.
+    """
+
+    described_by_inputs: ClassVar[tuple[str, ...]] = ()
 
     seed: int
 
@@ -36,7 +43,7 @@ class Training:
         export: Writes the stage's outputs into a folder.
         notes: What it has decided for itself, for the log and the report.
         warnings: From its curves at the end: the signs that it has failed.
-        scores: Asked for after each step, on the first worker. Any that it gives are logged at that very step.
+        measure: The figure of its progress that is logged, and by which its best state is chosen.
         error: For a loop with no loss that must fall, as a GAN has none: measures something that must.
     """
 
@@ -45,7 +52,7 @@ class Training:
     export: Callable[[Path], None]
     notes: tuple[str, ...] = ()
     warnings: Callable[[Curves], list[str]] = lambda _: []
-    scores: Callable[[], dict[str, float]] = dict
+    measure: Measure | None = None
     error: Callable[[], float] | None = None
 
     @property
@@ -88,7 +95,7 @@ class Stage:
         skipped_by: The network that makes it needless, where --from brings that.
         fine_tunes: Whether it reads the networks of --init.
         results: The name of a JSON file among its outputs, whose numbers go to MLflow.
-        main_loss: The name of a loss that falls as it learns.
+        main_loss: The loss that progress lines show. It falls as the stage learns, unless its training has an `error`.
         caption: What its sample picture shows.
         work: For one that trains nothing, a count that its time grows with.
         summary: For an optional one, from its outputs' folder to some lines for the user.

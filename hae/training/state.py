@@ -17,6 +17,31 @@ CHECKPOINT_FORMAT = 1
 Networks = TypeVar("Networks", bound=nn.Module)
 
 
+@dataclass(frozen=True)
+class Best:
+    """The networks' state dict at the step with the lowest measurement so far."""
+
+    step: int
+    value: float
+    weights: dict[str, torch.Tensor]
+
+
+def read_header(file: Path) -> dict[str, Any]:
+    """What a checkpoint holds besides tensors."""
+    with safe_open(file, "pt") as stored:
+        header = json.loads((stored.metadata() or {}).get("checkpoint", "{}"))
+    require_format(header.get("format"), CHECKPOINT_FORMAT, "the checkpoint")
+    return header
+
+
+def read_group(file: Path, group: str) -> dict[str, torch.Tensor]:
+    """A checkpoint's tensors under `networks`, `best` or `optimisers/<name>`, without that prefix."""
+    prefix = f"{group}/"
+    with safe_open(file, "pt") as stored:
+        keys = stored.keys()
+        return {key.removeprefix(prefix): stored.get_tensor(key) for key in keys if key.startswith(prefix)}
+
+
 @dataclass
 class State(Generic[Networks]):
     """Everything that changes in training. Random numbers derive from the step, and need no saving."""
@@ -24,6 +49,7 @@ class State(Generic[Networks]):
     networks: Networks
     optimisers: dict[str, torch.optim.Optimizer]
     step: int = 0
+    best: Best | None = None
 
     def tensors(self) -> dict[str, torch.Tensor]:
         found = {f"networks/{key}": value for key, value in self.networks.state_dict().items()}
@@ -39,28 +65,30 @@ class State(Generic[Networks]):
             if not is_finite:
                 raise NonFiniteError(f"{key} is not finite")
 
-    def save(self, file: Path, notes: Any = None) -> None:
-        """Write one safetensors file. `notes` is any JSON that the caller wants back."""
-        header = {"format": CHECKPOINT_FORMAT, "step": self.step, "notes": notes}
-        tensors = {key: value.contiguous() for key, value in self.tensors().items()}
-        save_file(tensors, file, {"checkpoint": json.dumps(header)})
+    def save(self, file: Path, notes: Any = None, facts: Any = None) -> None:
+        """Write one safetensors file. `notes` is any JSON that the caller wants back, and `facts` how it was made."""
+        header = {"format": CHECKPOINT_FORMAT, "step": self.step, "notes": notes, "facts": facts}
+        tensors = self.tensors()
+        if self.best is not None:
+            header["best"] = {"step": self.best.step, "value": self.best.value}
+            tensors |= {f"best/{key}": value for key, value in self.best.weights.items()}
+        contiguous = {key: value.contiguous() for key, value in tensors.items()}
+        save_file(contiguous, file, {"checkpoint": json.dumps(header)})
 
     def restore(self, file: Path) -> Any:
         """Continue from `save`'s file, and return its notes."""
-        with safe_open(file, "pt") as stored:
-            header = json.loads((stored.metadata() or {}).get("checkpoint", "{}"))
-            require_format(header.get("format"), CHECKPOINT_FORMAT, "the checkpoint")
-            tensors = {tuple(key.split("/")): stored.get_tensor(key) for key in stored.keys()}  # noqa: SIM118
-        self.networks.load_state_dict({key[1]: t for key, t in tensors.items() if key[0] == "networks"})
+        header = read_header(file)
+        self.networks.load_state_dict(read_group(file, "networks"))
         for name, optimiser in self.optimisers.items():
             parameters = [p for group in optimiser.param_groups for p in group["params"]]
             slots: dict[int, dict[str, torch.Tensor]] = {}
-            for key, tensor in tensors.items():
-                if key[:2] == ("optimisers", name):
-                    like = parameters[int(key[2])]
-                    # Fused optimisers walk raw memory, so a moment must be laid out as its weight is.
-                    laid_out = torch.empty_like(like).copy_(tensor) if tensor.shape == like.shape else tensor.clone()
-                    slots.setdefault(int(key[2]), {})[key[3]] = laid_out
+            for key, tensor in read_group(file, f"optimisers/{name}").items():
+                index, slot = key.split("/")
+                like = parameters[int(index)]
+                # Fused optimisers walk raw memory, so a moment must be laid out as its weight is.
+                laid_out = torch.empty_like(like).copy_(tensor) if tensor.shape == like.shape else tensor.clone()
+                slots.setdefault(int(index), {})[slot] = laid_out
             optimiser.load_state_dict(optimiser.state_dict() | {"state": slots})
         self.step = header["step"]
+        self.best = Best(**header["best"], weights=read_group(file, "best")) if "best" in header else None
         return header["notes"]

@@ -62,7 +62,7 @@ class Trainer:
         self.pass_size = config.pass_size(self.group.size, compute.device.type == "cuda", compute.largest_pass)
         passes = range(self.group.rank, config.batch // self.pass_size, self.group.size)
         self.feed = Feed(loop.examples, config.batch, self.pass_size, passes, seed, compute.device)
-        self.feed.keep_on_device(config.steps - self.state.step)
+        self.feed.keep_on_device(config.last_step - self.state.step)
 
         descents = {name: Descent(optimiser, loop.max_grad_norm) for name, optimiser in self.state.optimisers.items()}
         phases = [phase for phase in loop.phases if self.pass_size < config.batch or not phase.split_only]
@@ -71,7 +71,7 @@ class Trainer:
 
     @property
     def finished(self) -> bool:
-        return self.state.step >= self.loop.config.steps
+        return self.state.step >= self.loop.config.last_step
 
     @property
     def may_compile(self) -> bool:

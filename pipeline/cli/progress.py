@@ -19,9 +19,14 @@ def duration(seconds: float) -> str:
 
 
 def describe(progress: Progress) -> str:
-    rate = (progress.done - progress.began) / max(progress.seconds, 1e-6)
-    left = duration((progress.total - progress.done) / rate) if rate else "?"
-    return f"{progress.done}/{progress.total}, {rate:.3g}/s, {left} left"
+    parts = [f"{progress.done}/{progress.total}"]
+    parts += [f"{name} {value:.4g}" for name, value in progress.figures.items()]
+    if progress.done == progress.total:
+        parts.append("finishing")
+    elif progress.done > progress.began:
+        rate = (progress.done - progress.began) / max(progress.seconds, 1e-6)
+        parts += [f"{rate:.3g}/s", f"{duration((progress.total - progress.done) / rate)} left"]
+    return ", ".join(parts)
 
 
 class Display(logging.Handler):
@@ -39,7 +44,7 @@ class Display(logging.Handler):
             refresh_per_second=2,
         )
         self.tasks: dict[str, bars.TaskID] = {}
-        self.printed: dict[str, float] = {}
+        self.printed: dict[str, tuple[float, int]] = {}
         self.said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -49,14 +54,23 @@ class Display(logging.Handler):
             self.said.add(record.getMessage())
         self.console.print(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
+    def _line_is_due(self, name: str, progress: Progress) -> bool:
+        """A line needs an estimate, and says something new."""
+        if not progress.began < progress.done < progress.total:
+            return False
+        if name not in self.printed:
+            return True
+        printed_at, printed_done = self.printed[name]
+        return progress.done != printed_done and time.monotonic() >= printed_at + LINE_SECONDS
+
     def update(self, name: str, progress: Progress) -> None:
         if self.console.is_terminal:
             self.bars.start()
             if name not in self.tasks:
                 self.tasks[name] = self.bars.add_task(name, text="")
             self.bars.update(self.tasks[name], completed=progress.done, total=progress.total, text=describe(progress))
-        elif time.monotonic() >= self.printed.get(name, 0) + LINE_SECONDS or name not in self.printed:
-            self.printed[name] = time.monotonic()
+        elif self._line_is_due(name, progress):
+            self.printed[name] = time.monotonic(), progress.done
             log.info("%s: %s", name, describe(progress))
 
     def remove(self, name: str) -> None:

@@ -35,10 +35,14 @@ def _states(
             yield name, "done", artifact.attempt.folder
             continue
         checkpoint = plan.checkpoint(store.next_number(name, plan.key))
+        remark = plan.reason()
+        unused = plan.unused_work(checkpoint.step if checkpoint else 0)
+        if unused:
+            remark += f"; {unused}"
         if checkpoint:
-            yield name, "partial", f"at step {checkpoint.step} of {stage.loop(options.recipe).steps}; {plan.reason()}"
+            yield name, "partial", f"at step {checkpoint.step} of {stage.loop(options.recipe).last_step}; {remark}"
         else:
-            yield name, "to do", plan.reason()
+            yield name, "to do", remark
 
 
 def stage_states(options: Options, store: Store, source: Source) -> Iterator[Line]:

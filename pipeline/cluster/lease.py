@@ -15,11 +15,19 @@ LONG_RUN_STEPS = 20_000
 
 
 class Interrupted(HaeError):
-    def __init__(self, signal_number: int, redone: Iterable[str] = ()) -> None:
+    """The user has stopped the run.
+
+    Attributes:
+        saved: The training stage that was under way, and the step of its last checkpoint, if it has one.
+    """
+
+    def __init__(self, signal_number: int, redone: Iterable[str] = (), saved: tuple[str, int] | None = None) -> None:
+        where = "the last checkpoint" if saved is None else f"{saved[0]}'s checkpoint of step {saved[1]}"
         advice = "".join(f"; leave out --redo {name}, which would start it anew" for name in redone)
         name = signal.Signals(signal_number).name
-        super().__init__(f"stopped by {name}: the same command goes on from the last checkpoint{advice}")
+        super().__init__(f"stopped by {name}: the same command goes on from {where}{advice}")
         self.exit_code = 128 + signal_number
+        self.saved = saved
 
 
 class Lease(ExitStack):
@@ -55,7 +63,8 @@ class Lease(ExitStack):
         if self.options.command in ("bench", "rehearse"):  # These take only a few of the recipe's steps.
             return False
         recipe = self.options.recipe
-        return any(stage.train and stage.loop(recipe).steps >= LONG_RUN_STEPS for stage in stages_for("all", recipe))
+        loops = [stage.loop(recipe) for stage in stages_for("all", recipe) if stage.train]
+        return any(loop.last_step >= LONG_RUN_STEPS for loop in loops)
 
     def _interrupt(self, number: int, _frame: object) -> None:
         if self.stopping.is_set():

@@ -25,7 +25,7 @@ from pipeline.execution.job import StoreJob
 from pipeline.execution.memory import PeakMemory
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.background import StatusWriter
-from pipeline.store.record import Record, SystemMeter
+from pipeline.store.record import Progress, Record, SystemMeter
 
 # A task loads its networks once, for at most so many items.
 MOST_ITEMS_PER_TASK = 256
@@ -77,7 +77,8 @@ def _map_on_ray(
     waiting = deque(batched(items, size))
     running: deque[tuple[Any, int]] = deque()
     done = 0
-    with StatusWriter(job.store, attempt, len(items)) as status:
+    first_done_at = 0.0
+    with StatusWriter(job.store, attempt) as status:
         while waiting or running:
             while waiting and len(running) < (slots if job.device == "mps" else 2 * slots):
                 batch = waiting.popleft()
@@ -87,7 +88,10 @@ def _map_on_ray(
                 facts["work_seconds"] = facts.get("work_seconds", 0) + share
                 facts |= {name: max(peak, facts.get(name, 0)) for name, peak in used.items()}
                 done += 1
-                status.progress(done)
+                now = time.monotonic()
+                if done == 1:  # The first item has waited for a process and its networks.
+                    first_done_at = now
+                status.progress(Progress(done, len(items), 1, now - first_done_at))
                 yield result
 
 

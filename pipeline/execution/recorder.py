@@ -14,10 +14,11 @@ from hae.training.restarts import Restart
 from hae.training.stage import Training
 from hae.training.trainer import Trainer
 from pipeline.execution.job import StoreJob
+from pipeline.graph import EVERY_STAGE
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.background import CheckpointUploader, StatusWriter, StopPoll
 from pipeline.store.checkpoints import Checkpoint
-from pipeline.store.record import Record, SystemMeter
+from pipeline.store.record import Progress, Record, SystemMeter
 
 RECORD_SECONDS = 10.0
 CURVE_POINTS, LONGEST_WINDOW, PICTURES = 100, 200, 10
@@ -60,6 +61,7 @@ class Recorder(ExitStack):
         super().__init__()
         self.store = assignment.job.store
         self.attempt = assignment.attempt
+        self.facts = assignment.facts
         self.training = training
         self.trainer = trainer
         self.record = record
@@ -70,19 +72,18 @@ class Recorder(ExitStack):
         self.pace: dict[str, float] = {}
 
         source = assignment.facts.get("source", "")
-        self.status = self.enter_context(StatusWriter(self.store, self.attempt, self.steps, training.state.step))
+        self.status = self.enter_context(StatusWriter(self.store, self.attempt))
         self.stop = self.enter_context(StopPoll(self.store, self.attempt))
         self.checkpoints = self.enter_context(
-            CheckpointUploader(self.store, self.attempt, source, assignment.checkpoint_seconds)
+            CheckpointUploader(self.store, self.attempt, source, self.steps, assignment.checkpoint_seconds)
         )
 
     @torch.no_grad()
     def add_picture(self) -> None:
         self.record.add_picture(self.status, self.attempt, self.training.state.step, self.training.picture())
 
-    def _measure_pace(self) -> None:
+    def _measure_pace(self, now: Timing) -> None:
         """Since the first step or the last capture, which leaves out the start and the compiling."""
-        now = Timing(self.training.state.step, time.monotonic(), self.trainer.group.exchange.seconds())
         if self.paced_from is None or self.paced_from.step <= self.trainer.accelerator.last_change:
             self.paced_from = now
             return
@@ -92,16 +93,37 @@ class Recorder(ExitStack):
             "exchange_share": (now.exchange_seconds - self.paced_from.exchange_seconds) / seconds,
         }
 
+    def _figures(self) -> dict[str, float]:
+        """The main loss and the last measurement, for a progress line."""
+        labels = {}
+        main_loss = EVERY_STAGE[self.attempt.stage].main_loss
+        if main_loss:
+            labels[main_loss] = f"{main_loss} loss"
+        if self.training.measure:
+            labels[self.training.measure.name] = self.training.measure.name
+        values = {label: self.record.latest(name) for name, label in labels.items()}
+        return {label: value for label, value in values.items() if value is not None}
+
     def note_losses(self, totals: Mapping[str, tuple[float, int]]) -> None:
         """`totals` are those of `Trainer.synchronise`."""
-        self._measure_pace()
-        self.status.progress(self.training.state.step, self.pace.get("exchange_share", 0.0))
         self.record.add(totals)
+        now = Timing(self.training.state.step, time.monotonic(), self.trainer.group.exchange.seconds())
+        self._measure_pace(now)
+        assert self.paced_from is not None
+        progress = Progress(
+            done=now.step,
+            total=self.training.loop.config.last_step,
+            began=self.paced_from.step,
+            seconds=now.seconds - self.paced_from.seconds,
+            exchange_share=self.pace.get("exchange_share", 0.0),
+            figures=self._figures(),
+            notes=self.training.notes,
+        )
+        self.status.progress(progress)
 
-    def note_step(self) -> None:
+    def note_step(self, scores: Mapping[str, float], is_last: bool) -> None:
+        """`scores` are logged at this very step."""
         step = self.training.state.step
-        is_last = step == self.steps
-        scores = self.training.scores()
         self.record.add({name: (score, 1) for name, score in scores.items()})
         if scores or step % curve_window(self.steps) == 0 or is_last:
             self.record.close_window(step)
@@ -114,7 +136,8 @@ class Recorder(ExitStack):
 
     def checkpoint(self) -> None:
         state = self.training.state
-        self.checkpoints.save(state.step, lambda file: state.save(file, asdict(self.record)))
+        facts = self.facts | {"stage": self.attempt.stage}
+        self.checkpoints.save(state.step, lambda file: state.save(file, asdict(self.record), facts))
         self.record.write(self.status, self.attempt)
 
     @torch.no_grad()

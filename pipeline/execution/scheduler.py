@@ -27,6 +27,8 @@ from pipeline.store.record import Progress
 
 # How long a stage trains before its pace is judged.
 SETTLED_SECONDS = 20
+# How long a stop waits for the store to say which step is saved.
+LOOKUP_SECONDS = 5
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +51,7 @@ class Scheduler:
         self.artifacts = with_skipped(options.recipe, given)
         self.builds: dict[str, Build] = {}
         self._warned: set[str] = set()
+        self._plans: dict[str, Plan] = {}
 
     def finds(self, stages: list[Stage]) -> bool:
         """Whether the store has them all. If so, `artifacts` has them now."""
@@ -84,6 +87,7 @@ class Scheduler:
                 if is_first_build:
                     is_first_build = False
                     self._warn_of_idle_gpus([stage, *waiting])
+                self._plans[stage.name] = plan
                 running[in_thread(partial(self._build, plan, self.lease.cluster()))] = stage.name
             for future in wait(running, 0.5, FIRST_COMPLETED).done:
                 display.remove(running.pop(future))
@@ -123,6 +127,8 @@ class Scheduler:
     def _show(self, name: str, display: Display) -> None:
         with suppress(StorageError):  # The stage waits out an outage, or reports it.
             if (build := self.builds.get(name)) and (progress := Progress.read(self.store, build.attempt)):
+                for note in progress.notes:
+                    log.info("%s: %s", name, note, extra={"once": True})
                 display.update(name, progress)
                 if progress.exchange_share > 0.5 and progress.seconds > SETTLED_SECONDS and name not in self._warned:
                     self._warned.add(name)
@@ -140,7 +146,20 @@ class Scheduler:
                 in_thread(partial(self.store.storage.write, stop_request(build.attempt), b""))
         wait(running, self.options.cluster.grace_seconds)
         redone = [] if job_id() else sorted(self.options.redo & self.artifacts.keys())
-        raise Interrupted(self.lease.signal, redone)
+        lookup = in_thread(partial(self._saved_step, list(running.values())))
+        saved = None
+        with suppress(TimeoutError, StorageError):
+            saved = lookup.result(LOOKUP_SECONDS)
+        raise Interrupted(self.lease.signal, redone, saved)
+
+    def _saved_step(self, names: list[str]) -> tuple[str, int] | None:
+        """Of the stages that were stopped, the one that trains, with the step of its last checkpoint."""
+        for name in names:
+            if name in self.builds and name not in self.artifacts:
+                checkpoints = self._plans[name].checkpoints(self.builds[name].attempt.number)
+                if checkpoints:
+                    return name, checkpoints[0].step
+        return None
 
     def _build(self, plan: Plan, cluster: Cluster) -> Artifact | None:
         from pipeline.cluster.tasks import run_task
@@ -169,8 +188,13 @@ class Scheduler:
             return self.builds[stage.name].attempt
 
         def assign() -> Assignment:
-            if checkpoint := plan.checkpoint(number):
+            checkpoint = plan.checkpoint(number)
+            if checkpoint:
                 log.info("%s: resumed from step %d", stage.name, checkpoint.step)
+            is_first_attempt = stage.name not in self.builds
+            unused = is_first_attempt and plan.unused_work(checkpoint.step if checkpoint else 0)
+            if unused:
+                log.warning("%s: %s", stage.name, unused)
             return Assignment(job, begin(), facts, checkpoint, cluster.config.checkpoint_seconds)
 
         if stage.train:
@@ -185,7 +209,7 @@ class Scheduler:
         # The last checkpoint stays, for a longer run to go on from.
         prune(self.store, f"{stage.name}/{plan.key}/", keep=1)
         for note in artifact.facts.get("notes", ()):
-            log.info("%s: %s", stage.name, note)
+            log.info("%s: %s", stage.name, note, extra={"once": True})
         log.info("%s: done in %s", stage.name, duration(seconds))
         self._finish(artifact)
         return artifact

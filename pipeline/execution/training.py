@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hae.errors import NonFiniteError
 from hae.training.distributed import ProcessGroup
+from hae.training.selection import Selection
 from hae.training.stage import Training
 from hae.training.trainer import Trainer
 from pipeline.execution.recorder import Assignment, Recorder, Transferring, curve_window
@@ -76,20 +77,26 @@ def _resume(assignment: Assignment, training: Training, scratch: Path, transferr
     return Record(**training.state.restore(file))
 
 
-def _take_step(trainer: Trainer, meetings: Meetings, recorder: Recorder | None) -> bool:
+def _has_ended(trainer: Trainer, selection: Selection) -> bool:
+    return trainer.finished or selection.out_of_patience
+
+
+def _take_step(trainer: Trainer, selection: Selection, meetings: Meetings, recorder: Recorder | None) -> bool:
     """Take a step, and log and save what is due. Return whether the workers have voted to stop."""
     # After a step that may compile, a quick worker waits here for the others, while its watchdog is still patient.
     may_compile = trainer.may_compile
     trainer.step()
-    meeting = may_compile or meetings.due()
+    meeting = may_compile or meetings.due() or selection.due(trainer.state.step)
     if meeting:
         totals = trainer.synchronise()
         if recorder:
             recorder.note_losses(totals)
+    scores = selection.after_step()
+    is_last = _has_ended(trainer, selection)
     if recorder:
-        recorder.note_step()
+        recorder.note_step(scores, is_last)
     save, stop = meetings.vote(recorder) if meeting else (False, False)
-    if save or stop or trainer.finished:
+    if save or stop or is_last:
         trainer.state.require_finite()
         if recorder:
             recorder.checkpoint()
@@ -108,7 +115,8 @@ def train_stage(
 
     Args:
         must_stop: Asked about once a second, on all workers together. If it is true on any worker, all stop.
-        heartbeat: Called after each step, with whether the next is an ordinary one, which compiles nothing.
+        heartbeat: Called after each step, with whether the next is an ordinary one, which neither compiles nor
+            measures.
     """
     job = assignment.job
     stage = EVERY_STAGE[assignment.attempt.stage]
@@ -119,6 +127,7 @@ def train_stage(
         record = _resume(assignment, training, Path(scratch), transferring)
         group.agree_(training.state.networks)
         trainer = Trainer(training.loop, job.config.seed, job.compute, group)
+        selection = Selection(training.measure, training.state, group, trainer.compute.device)
         meetings = Meetings(trainer, must_stop)
         recorder = None
         if group.rank == 0:
@@ -126,11 +135,12 @@ def train_stage(
             if not record.pictures:  # MLflow's viewer opens at step 0.
                 recorder.add_picture()
         try:
-            while not trainer.finished:
-                stop = _take_step(trainer, meetings, recorder)
-                if stop and not trainer.finished:
+            while not _has_ended(trainer, selection):
+                stop = _take_step(trainer, selection, meetings, recorder)
+                ended = _has_ended(trainer, selection)
+                if stop and not ended:
                     break
-                heartbeat(not (trainer.finished or trainer.may_compile))
+                heartbeat(not (ended or trainer.may_compile or selection.due(trainer.state.step + 1)))
                 after_step(training)
         except NonFiniteError as error:
             raise NonFiniteError(
@@ -139,8 +149,13 @@ def train_stage(
             ) from None
 
         outputs = None
-        if recorder and trainer.finished:
-            facts = assignment.facts | {"bfloat16": trainer.compute.bfloat16, "notes": list(training.notes)}
+        if recorder and _has_ended(trainer, selection):
+            notes = list(training.notes)
+            config = training.loop.config
+            if trainer.state.step == config.last_step < config.steps:
+                notes.append(f"it was accepted at step {config.last_step} of {config.steps}")
+            notes += selection.go_back_to_best()
+            facts = assignment.facts | {"bfloat16": trainer.compute.bfloat16, "notes": notes}
             outputs = recorder.outputs(facts, Path(scratch, "out"), transferring)
         with transferring():
             traffic.close()

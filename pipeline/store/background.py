@@ -10,13 +10,13 @@ import time
 from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Self, TypeVar
 
 from pipeline.store.artifacts import Attempt, Store
 from pipeline.store.backends import Bucket, StorageError
-from pipeline.store.checkpoints import note_source, save_checkpoint
+from pipeline.store.checkpoints import note_attempt, save_checkpoint
 from pipeline.store.record import Progress
 
 POLL_SECONDS = 1.0
@@ -77,13 +77,10 @@ class StatusWriter:
     Leaving the block waits until every file has arrived, unless the block raised.
     """
 
-    def __init__(self, store: Store, attempt: Attempt, total: int, began: int = 0) -> None:
+    def __init__(self, store: Store, attempt: Attempt) -> None:
         self._storage = store.storage
         self._attempt = attempt
-        self._total = total
-        self._began = began
-        self._started = time.monotonic()
-        self._latest: tuple[int, float] | None = None
+        self._latest: Progress | None = None
         self._pending: dict[str, bytes] = {}
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -99,8 +96,8 @@ class StatusWriter:
             self._thread.join()
             self._send_pending(self._storage.write)
 
-    def progress(self, done: int, exchange_share: float = 0.0) -> None:
-        self._latest = (done, exchange_share)
+    def progress(self, progress: Progress) -> None:
+        self._latest = progress
 
     def write(self, name: str, data: bytes) -> None:
         """Queue a file, in place of any unsent one of its name. Files arrive in the order of their last `write`."""
@@ -117,11 +114,10 @@ class StatusWriter:
                 self._send_pending(write)
 
     def _send_progress(self, write: Callable[[str, bytes], None]) -> None:
-        """Sent even when no step was taken: its `seconds` show the driver that the process is alive."""
+        """Sent even when no step was taken: that shows the driver that the process is alive."""
         if self._latest is None:
             return
-        done, exchange_share = self._latest
-        progress = Progress(done, self._total, self._began, time.monotonic() - self._started, exchange_share)
+        progress = replace(self._latest, sent_at=time.time())
         write(Progress.name_in(self._attempt), json.dumps(asdict(progress)).encode())
 
     def _send_pending(self, write: Callable[[str, bytes], None]) -> None:
@@ -141,13 +137,15 @@ class CheckpointUploader:
 
     Args:
         source: The digest of the code that the attempt runs.
+        steps: The length that its schedules are made for.
         seconds: The least time between two checkpoints.
     """
 
-    def __init__(self, store: Store, attempt: Attempt, source: str, seconds: float) -> None:
+    def __init__(self, store: Store, attempt: Attempt, source: str, steps: int, seconds: float) -> None:
         self._store = store
         self._attempt = attempt
         self._source = source
+        self._steps = steps
         self._seconds = seconds
         self._due_at = time.monotonic() + seconds
         self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
@@ -188,6 +186,6 @@ class CheckpointUploader:
 
     def _send(self, previous: futures.Future[None], step: int, file: Path) -> None:
         previous.result()
-        note_source(self._store, self._attempt, self._source)
+        note_attempt(self._store, self._attempt, self._source, self._steps)
         save_checkpoint(self._store, self._attempt, step, file)
         file.unlink()

@@ -30,8 +30,17 @@ class Checkpoint:
         return (store.storage.read(f"{folder}/source") or b"").decode("ascii", "replace")
 
 
-def note_source(store: Store, attempt: Attempt, digest: str) -> None:
-    store.storage.write(f"{attempt.folder}/source", digest.encode())
+def note_attempt(store: Store, attempt: Attempt, source: str, steps: int) -> None:
+    """Record the digest of the code that an attempt runs, and the `steps` that its schedules are made for."""
+    store.storage.write(f"{attempt.folder}/source", source.encode())
+    store.storage.write(f"{attempt.folder}/steps-{steps}", b"")
+
+
+def planned_steps(store: Store, stage: str) -> set[int]:
+    """Every value of `steps` that a stage was trained with, to its end or to a checkpoint."""
+    notes = (re.fullmatch(r".+/steps-(\d+)", name) for name in store.storage.listing(f"{stage}/"))
+    finished = (artifact.facts["settings"].get(f"{stage}.steps") for artifact in store.history(stage))
+    return {int(note[1]) for note in notes if note} | set(filter(None, finished))
 
 
 def list_checkpoints(store: Store, prefix: str) -> list[Checkpoint]:

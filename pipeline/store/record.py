@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Protocol
 
@@ -47,6 +47,16 @@ class Record:
         self.curves.append({"step": step} | {name: total / count for name, (total, count) in self.window.items()})
         self.window = {}
 
+    def latest(self, name: str) -> float | None:
+        """A curve's last value or, before its first row, the mean so far."""
+        for row in reversed(self.curves):
+            if name in row:
+                return row[name]
+        if name not in self.window:
+            return None
+        total, count = self.window[name]
+        return total / count
+
     def add_picture(self, writer: Writer, attempt: Attempt, step: int, picture: Image.Image) -> None:
         name = f"{attempt.folder}/pictures/{step:08}.png"
         self.pictures.append((step, name))
@@ -81,9 +91,13 @@ class SystemMeter:
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` of `total` steps or items; `began` is the count at which this attempt started, `seconds` ago.
+    """`done` of `total` steps or items, of which those after `began` took `seconds`. That leaves out the start-up.
 
-    `exchange_share` is the share of the steps' time that went on exchanging gradients.
+    Attributes:
+        exchange_share: The share of the steps' time that went on exchanging gradients.
+        figures: The latest main loss and measurement, by name.
+        notes: What the stage has decided for itself.
+        sent_at: It changes while the process is alive, even if no step is taken.
     """
 
     done: int
@@ -91,6 +105,9 @@ class Progress:
     began: int
     seconds: float
     exchange_share: float = 0.0
+    figures: dict[str, float] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    sent_at: float = 0.0
 
     @staticmethod
     def name_in(attempt: Attempt) -> str:

@@ -29,7 +29,7 @@ from pipeline.execution.scheduler import Build, Scheduler
 from pipeline.graph import EVERY_STAGE
 from pipeline.store.artifacts import Store
 from pipeline.store.record import Record
-from pipeline.tracking.server import MLFLOW_FAILURES, run_page, usable
+from pipeline.tracking.server import MLFLOW_FAILURES, run_page, usable, viewer
 
 SYNC_SECONDS = 5.0
 PARENT = "mlflow.parentRunId"
@@ -54,6 +54,7 @@ def run_tracked(scheduler: Scheduler, stages: list[Stage], experiment: str, disp
         tracker = Tracker(
             experiment, scheduler.options, scheduler.store, scheduler.lease.store_id, scheduler.source.digest
         )
+    log.info("MLflow    %s", viewer(experiment, tracker.parent))
     with tracker.following(scheduler.builds):
         scheduler.run(stages, display)
     return tracker

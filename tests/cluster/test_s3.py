@@ -100,7 +100,7 @@ def test_a_versioned_bucket_keeps_no_pruned_checkpoint(s3_server, bucket, monkey
 def test_a_large_checkpoint_goes_to_s3_less_often(bucket, monkeypatch, size, due):
     monkeypatch.setattr(background, "S3_BYTES_PER_INTERVAL", 1000)
     monkeypatch.setattr(background, "TRAINING_PER_SAVING", 0)
-    with background.CheckpointUploader(Store(bucket), Attempt.begin("stage", "key", 1), "", 1) as uploader:
+    with background.CheckpointUploader(Store(bucket), Attempt.begin("stage", "key", 1), "", 1, 1) as uploader:
         uploader.save(1, lambda file: file.write_bytes(bytes(size)))
     time.sleep(1)
     assert uploader.due() == due
@@ -113,7 +113,7 @@ def test_steps_go_on_while_every_request_hangs(bucket, proxy):
     steps_while_hanging = []
 
     def after_step(training):
-        proxy.fault = lambda method, path: None if path.endswith("/source") else "hang"
+        proxy.fault = lambda method, path: None if path.endswith(("/source", "/steps-100")) else "hang"
         paths = " ".join(path for _, path in proxy.hanging)
         if all(name in paths for name in ("progress.json", "/stop", ".safetensors")):
             steps_while_hanging.append(training.state.step)

@@ -34,6 +34,7 @@ _PSP = PspConfig(
     tune_generator=True,
     generator_lr=0.03,
     adversarial_weight=0.002,
+    validate_every=500,
 )
 _HAE = HaeConfig(
     steps=3000,
@@ -49,6 +50,7 @@ _HAE = HaeConfig(
     inner_start=True,
     classifier_lr=1e-2,
     rendered_steps=300,
+    validate_every=500,
 )
 CPU = {"stylegan2": _STYLEGAN2, "psp": _PSP, "hae": _HAE}
 
@@ -61,6 +63,7 @@ DEMO = {
     "psp": replace(
         _PSP,
         steps=640,
+        validate_every=160,
         encoder=EncoderConfig(stem=4, channels=(8, 16, 32, 64), units=(1, 1, 1, 1), head=48, shortcut=True),
         judged=0.25,
         adversarial_weight=0.03,
@@ -116,9 +119,10 @@ GPU = {
         generator=GeneratorConfig(channels=(512, 512, 512, 512, 256, 128, 64, 32, 16)),
         adversary=AdversaryConfig(channels=(512, 512, 512, 512, 256, 128, 64, 32, 16), r1_gamma=0.4),
         frechet_every=5000,
+        best_every=5000,
     ),
-    "psp": PspConfig(steps=100_000, micro_batch=None, warmup=500),
-    "hae": HaeConfig(steps=100_000, inner_start=True, classifier_lr=1e-2),
+    "psp": PspConfig(steps=100_000, micro_batch=None, warmup=500, validate_every=2500, best_every=2500),
+    "hae": HaeConfig(steps=100_000, inner_start=True, classifier_lr=1e-2, validate_every=2500, best_every=2500),
 }
 
 PAPER = {
@@ -151,6 +155,7 @@ PAPER_SMALL = {
         judged=0.25,
         arcface_start=False,
         identity="none",
+        validate_every=1000,
     ),
     "hae": replace(
         published.HAE,
@@ -167,6 +172,7 @@ PAPER_SMALL = {
         inner_start=True,
         classifier_lr=1e-2,
         rendered_steps=200,
+        validate_every=500,
     ),
 }
 

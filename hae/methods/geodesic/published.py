@@ -32,7 +32,17 @@ PSP = PspConfig(
     clamp=False,
     arcface_start=True,
     identity="moco",
+    validate_every=10_000,
 )
 
 # Adam is the paper's. The authors' code has `ranger`.
-HAE = HaeConfig(steps=500_000, batch=8, micro_batch=4, optimiser="adam", fresh_noise=True, clamp=False, rim_start=True)
+HAE = HaeConfig(
+    steps=500_000,
+    batch=8,
+    micro_batch=4,
+    optimiser="adam",
+    fresh_noise=True,
+    clamp=False,
+    rim_start=True,
+    validate_every=10_000,
+)

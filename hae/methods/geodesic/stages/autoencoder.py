@@ -21,7 +21,9 @@ from hae.methods.geodesic.networks.generator import Generator
 from hae.methods.geodesic.stages import networks
 from hae.methods.geodesic.training import autoencoder
 from hae.methods.geodesic.training.autoencoder import HaeConfig, partner_items
+from hae.methods.geodesic.training.psp import PspConfig
 from hae.methods.geodesic.training.stylegan2 import StyleGan2Config
+from hae.methods.geodesic.training.validation import autoencoder_loss, validated
 from hae.networks.pretrained import save_weights
 from hae.training.failures import near_chance
 from hae.training.inputs import load_perceptual, pictured_items, training_images
@@ -35,24 +37,29 @@ ENCODED_TOGETHER = 32
 
 @dataclass(frozen=True)
 class HaeSettings(StageConfig):
+    described_by_inputs = ("psp",)
+
     data: DataConfig
     stylegan2: StyleGan2Config
+    psp: PspConfig
     hae: HaeConfig
     origin: Origin | None
 
 
 def _outputs(
-    job: Job[HaeSettings], network: Autoencoder, generator: Generator, w_plus: Callable[[Tensor], Tensor]
+    job: Job[HaeSettings], current: Callable[[], Autoencoder], generator: Generator, w_plus: Callable[[Tensor], Tensor]
 ) -> tuple[Callable[[], Image.Image], Callable[[Path], None]]:
-    """A `Training`'s picture and export. `w_plus` takes training items."""
+    """A `Training`'s picture and export. `current` gives the network, and `w_plus` takes training items."""
     data = training_images(job)
 
     def picture() -> Image.Image:
+        network = current()
         items = pictured_items(data)
         drawn = generator(network.decode(network.encode(w_plus(items))))
         return grid(torch.stack([data.pixels(items), quantise(drawn).cpu()]))
 
     def export(out: Path) -> None:
+        network = current()
         save_weights(network, out / "autoencoder.safetensors")
         items = partner_items(len(data), job.config.seed)
         codes = torch.cat([network.encode(w_plus(part)) for part in items.split(256)])
@@ -67,7 +74,11 @@ def _kept(job: Job[HaeSettings], generator: Generator, weights: dict[str, Tensor
     network.load_state_dict(weights)
     job.compute.place(network)
     invert = networks.inverter(job, encoder)
-    outputs = _outputs(job, network, generator, lambda items: torch.cat([*map(invert, items.split(ENCODED_TOGETHER))]))
+
+    def w_plus(items: Tensor) -> Tensor:
+        return torch.cat([*map(invert, items.split(ENCODED_TOGETHER))])
+
+    outputs = _outputs(job, lambda: network, generator, w_plus)
     finished = State(network, {}, job.config.hae.steps)
     return Training(Loop(finished, job.config.hae, Examples(0, {}), phases=()), *outputs)
 
@@ -87,15 +98,23 @@ def train(job: Job[HaeSettings]) -> Training:
 
     latents = Shards(job.input("latents") / "w_plus")
     state = autoencoder.start(config, data, latents, seed, compute)
-    network = state.networks.autoencoder
     if weights:
-        network.load_state_dict(weights)
+        state.networks.autoencoder.load_state_dict(weights)
     perceptual = load_perceptual(job, config.perceptual)
     loop = autoencoder.loop(state, config, data, latents, generator, perceptual, compute)
-    outputs = _outputs(job, network, generator, lambda items: latents.read(items).to(compute.device))
+    current = partial(autoencoder.fully_grown, state, config)
+    outputs = _outputs(job, current, generator, lambda items: latents.read(items).to(compute.device))
     cure = "raise --hae.classifier_lr, --hae.lambda3 or --hae.steps"
     warnings = partial(near_chance, classes=int(data.labels.max()) + 1, cure=cure)
-    return Training(loop, *outputs, warnings=warnings if config.lambda3 else lambda _: [])
+    training = Training(loop, *outputs, warnings=warnings if config.lambda3 else lambda _: [])
+    validation_latents: list[Tensor] = []
+
+    def validation_loss(batches: list[Tensor]) -> float:
+        if not validation_latents:  # The encoder is large, so it is loaded only this once.
+            validation_latents.extend(map(networks.encoder_from(job, job.config.psp.encoder), batches))
+        return autoencoder_loss(current(), config, batches, validation_latents, generator, perceptual)
+
+    return validated(training, job, config, validation_loss)
 
 
 STAGE = Stage(

@@ -25,12 +25,18 @@ def generator_from(job: Job[Any], stage: str) -> Generator:
     return generator
 
 
-def inverter(job: Job[Any], config: EncoderConfig) -> Callable[[Tensor], Tensor]:
-    """A function from training items to their W+, on the device. It works in float32, as the finished model does."""
+def encoder_from(job: Job[Any], config: EncoderConfig) -> Encoder:
+    """`psp`'s encoder, frozen and on the device."""
     weights = load_file(job.input("psp") / "encoder.safetensors")
     encoder = Encoder(config, job.config.data.resolution, *weights["w_mean"].shape).eval()
     encoder.load_state_dict(weights)
+    job.compute.place(encoder.requires_grad_(False))
+    return encoder
+
+
+def inverter(job: Job[Any], config: EncoderConfig) -> Callable[[Tensor], Tensor]:
+    """A function from training items to their W+, on the device. It works in float32, as the finished model does."""
+    encoder = encoder_from(job, config)
     data = training_images(job)
-    compute = job.compute
-    compute.place(encoder.requires_grad_(False))
-    return lambda items: encoder(to_signed(data.pixels(items).to(compute.device)))
+    device = job.compute.device
+    return lambda items: encoder(to_signed(data.pixels(items).to(device)))

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -16,6 +17,7 @@ from hae.methods.geodesic.training import psp
 from hae.methods.geodesic.training.adversary import Adversary
 from hae.methods.geodesic.training.psp import PspConfig
 from hae.methods.geodesic.training.stylegan2 import StyleGan2Config
+from hae.methods.geodesic.training.validation import psp_loss, validated
 from hae.networks.pretrained import save_weights
 from hae.seeding import seeded
 from hae.training.inputs import load_perceptual, pictured_items, training_images
@@ -72,8 +74,10 @@ def train(job: Job[PspSettings]) -> Training:
     if config.identity != "none":
         identity = IdentityDistance(config.identity, job.weights(config.identity))
         compute.place(identity)
-    loop = psp.loop(state, config, data, load_perceptual(job, config.perceptual), compute, identity)
-    return Training(loop, picture, export)
+    perceptual = load_perceptual(job, config.perceptual)
+    loop = psp.loop(state, config, data, perceptual, compute, identity)
+    loss = partial(psp_loss, nets, config, perceptual, identity)
+    return validated(Training(loop, picture, export), job, config, loss)
 
 
 STAGE = Stage(

@@ -15,11 +15,12 @@ from hae.methods.geodesic.stages import networks
 from hae.methods.geodesic.training import stylegan2
 from hae.methods.geodesic.training.convergence import SampleDistance
 from hae.methods.geodesic.training.stylegan2 import StyleGan2Config
-from hae.networks.pretrained import save_weights
+from hae.networks.pretrained import Pretrained, save_weights
 from hae.seeding import stream
 from hae.training.failures import Curves, collapsed
 from hae.training.inputs import PICTURED, pictured_items, training_images
 from hae.training.job import ORIGIN, Job
+from hae.training.selection import Measure
 from hae.training.stage import Stage, StageConfig, Training
 
 
@@ -58,9 +59,7 @@ def train(job: Job[GanSettings]) -> Training:
 
     distance = cache(lambda: SampleDistance(job.weights("resnet18"), data, seed, compute.device))
 
-    def scores() -> dict[str, float]:
-        due = config.frechet_every and state.step % config.frechet_every == 0
-        return {"fd_resnet18": distance()(average)} if due else {}
+    measure = Measure("fd_resnet18", lambda: distance()(average), config.frechet_every, config)
 
     @torch.no_grad()
     def mean_image_error() -> float:
@@ -73,7 +72,12 @@ def train(job: Job[GanSettings]) -> Training:
         save_weights(nets.adversary, out / "adversary.safetensors")
 
     loop = stylegan2.loop(state, config, data, compute)
-    return Training(loop, picture, export, warnings=warnings, scores=scores, error=mean_image_error)
+    return Training(loop, picture, export, warnings=warnings, measure=measure, error=mean_image_error)
+
+
+def _pretrained(settings: GanSettings) -> set[Pretrained]:
+    config = settings.stylegan2
+    return {"resnet18"} if config.frechet_every or config.best_every else set()
 
 
 STAGE = Stage(
@@ -81,8 +85,9 @@ STAGE = Stage(
     ("data",),
     GanSettings,
     train=train,
-    pretrained=lambda settings: {"resnet18"} if settings.stylegan2.frechet_every else set(),
+    pretrained=_pretrained,
     skipped_by="generator",
     fine_tunes=True,
+    main_loss="generator",
     caption="Samples from random codes. With psp.tune_generator, the generator goes on training with the encoder.",
 )

@@ -1,5 +1,6 @@
 """The hyperbolic autoencoder's training (Eqs. 7 to 11), on cached W+ and a frozen generator."""
 
+import copy
 import math
 from dataclasses import dataclass, field
 from functools import partial
@@ -87,6 +88,16 @@ class HaeConfig(InvertingLoopConfig):
         return self.inner_start and not self.rim_start and self.network.geometry == "hyperbolic"
 
     @property
+    def growing_steps(self) -> int:
+        return math.ceil(GROWING_SHARE * self.steps)
+
+    def growth_left(self, step: int) -> float:
+        """The factor by which the Möbius layer's weight has still to grow, after so many steps."""
+        if not self.starts_inside:
+            return 1.0
+        return INNER_SHRINK ** min((self.steps - step) / self.growing_steps, 1)
+
+    @property
     def extendable(self) -> bool:
         return super().extendable and not self.starts_inside and self.rendered_steps is None
 
@@ -131,6 +142,17 @@ def start(config: HaeConfig, data: TrainingImages, latents: Shards, seed: int, c
     return State(nets, {"hae": make_optimiser(config.optimiser, groups, config.lr)})
 
 
+def fully_grown(state: State[HaeNetworks], config: HaeConfig) -> Autoencoder:
+    """The autoencoder as a model can use it. Before an inner start's last step, that is a copy with longer codes."""
+    autoencoder = state.networks.autoencoder
+    growth = config.growth_left(state.step)
+    if growth == 1:
+        return autoencoder
+    grown = copy.deepcopy(autoencoder)
+    grown.to_code.weight.detach().mul_(growth)
+    return grown
+
+
 def loop(
     state: State[HaeNetworks],
     config: HaeConfig,
@@ -144,7 +166,6 @@ def loop(
     classifier = state.networks.classifier
     generator.requires_grad_(False)
     perceptual = compute.frozen(perceptual)
-    growing_steps = math.ceil(GROWING_SHARE * config.steps)
     # λ2 depends on the whole batch. Where that is split, the cheap MLPs first run on every pass to find this.
     batch_latent_loss = torch.zeros((), device=compute.device)
 
@@ -189,7 +210,7 @@ def loop(
         this_pass.backward(loss, "hae")
 
     def grow(_: Means) -> None:
-        autoencoder.to_code.weight.mul_(INNER_SHRINK ** (1 / growing_steps))
+        autoencoder.to_code.weight.mul_(INNER_SHRINK ** (1 / config.growing_steps))
 
     late = partial(config.among_last, config.rendered_steps)
     phases = [
@@ -198,7 +219,7 @@ def loop(
         Phase("images", partial(total_loss, True), ("hae",), late),
     ]
     if config.starts_inside:
-        phases.append(Phase("growth", due=partial(config.among_last, growing_steps), after=grow))
+        phases.append(Phase("growth", due=partial(config.among_last, config.growing_steps), after=grow))
     columns = {
         "w_plus": Column(latents.read),
         "labels": Column(data.classes),

@@ -6,13 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hae.errors import require_at_least
 from hae.methods.geodesic.training.optimisers import OptimiserName
 from hae.training.batches import DecayingLoopConfig
 from hae.training.own_loss import loss_function, require_own_loss
+from hae.training.selection import SelectingLoopConfig
 
 
 @dataclass(frozen=True, kw_only=True)
-class InvertingLoopConfig(DecayingLoopConfig):
+class InvertingLoopConfig(DecayingLoopConfig, SelectingLoopConfig):
     """A loop that learns to draw real images again.
 
     Args:
@@ -20,16 +22,20 @@ class InvertingLoopConfig(DecayingLoopConfig):
         fresh_noise: Draw with random noise, as the authors do, and not with the generator's stored noise.
         clamp: Compare an image as a saved file would hold it, clamped to [-1, 1]. The authors do not.
         own_pixel_loss: For programs, by `hae.own_loss`: a function of (drawn, real) in place of Eq. 8.
+        validate_every: Log the loss on validation images every so many steps, or with 0 never. It changes no weight.
+            `best_every` goes by the same loss.
     """
 
     optimiser: OptimiserName = "adam"
     fresh_noise: bool = False
     clamp: bool = True
     own_pixel_loss: str | None = None
+    validate_every: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_own_loss(own_pixel_loss=self.own_pixel_loss)
+        require_at_least(0, validate_every=self.validate_every)
 
     def among_last(self, count: int | None, step: int) -> bool:
         """Whether a step is one of so many last ones. With no count, every step is."""

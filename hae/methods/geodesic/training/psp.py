@@ -88,6 +88,10 @@ class PspConfig(InvertingLoopConfig):
         return super().extendable and self.perceptual_steps is None
 
     @property
+    def chosen_identity_weight(self) -> float:
+        return IDENTITY_WEIGHTS[self.identity] if self.identity_weight is None else self.identity_weight
+
+    @property
     def networks(self) -> set[Pretrained]:
         """The pretrained networks that training reads."""
         names: set[Pretrained] = {self.perceptual}
@@ -169,7 +173,6 @@ def loop(
         (identity is None) == (config.identity == "none"),
         f"psp.identity is {config.identity}, but {'no' if identity is None else 'a'} network was given for it",
     )
-    identity_weight = IDENTITY_WEIGHTS[config.identity] if config.identity_weight is None else config.identity_weight
     encoder = state.networks.encoder
     generator = state.networks.generator
     adversary = state.networks.adversary
@@ -197,7 +200,7 @@ def loop(
                 this_pass.log(perceptual=perceptual_loss)
             if identity_distance is not None:
                 identity_loss = identity_distance(*compared).mean()
-                loss = loss + identity_weight * identity_loss
+                loss = loss + config.chosen_identity_weight * identity_loss
                 this_pass.log(identity=identity_loss)
             if adversary is not None:
                 fake = config.clamped(full_size[-judged:])

@@ -15,14 +15,14 @@ from hae.methods.geodesic.networks.convolution import penalised
 from hae.methods.geodesic.networks.generator import Generator, GeneratorConfig
 from hae.methods.geodesic.training.adversary import Adversary, AdversaryConfig, lazy_adam
 from hae.seeding import seeded
-from hae.training.batches import LoopConfig
 from hae.training.compiling import compilable
 from hae.training.loop import Column, Examples, Loop, Means, Pass, Phase, Schedule
+from hae.training.selection import SelectingLoopConfig
 from hae.training.state import State
 
 
 @dataclass(frozen=True)
-class StyleGan2Config(LoopConfig):
+class StyleGan2Config(SelectingLoopConfig):
     """The GAN.
 
     Args:
@@ -30,7 +30,8 @@ class StyleGan2Config(LoopConfig):
         path_weight: Weight of the path-length penalty.
         path_every: Steps between path-length penalties.
         ema_images: Half-life of the averaged generator, in images. At most 5% of those seen so far.
-        frechet_every: Steps between measurements of the samples' Fréchet distance to the seen images. 0 makes none.
+        frechet_every: Log the samples' Fréchet distance to the seen images every so many steps, or with 0 never. It
+            changes no weight. `best_every` goes by the same distance.
     """
 
     lr: float = 0.0025
