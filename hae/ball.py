@@ -4,24 +4,22 @@ A *radius* is a hyperbolic distance from the centre, 2 artanh |z|.
 """
 
 import math
-import warnings
-from contextlib import ExitStack
+from types import ModuleType
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# geoopt's functions stay plain Python. As TorchScript they round differently in a process's first calls, before
-# they are optimised, so a resumed run would differ from an uninterrupted one.
-with warnings.catch_warnings(action="ignore"), ExitStack() as restored:
-    if torch.jit._state._enabled:
-        torch.jit._state.disable()
-        restored.callback(torch.jit._state.enable)
-    from geoopt.manifolds.stereographic import math as gyro
-
 # geoopt would choose the margin by dtype, which would move the boundary to 12.2 in float64.
 MARGIN = 4e-3
 BOUNDARY = 2 * math.atanh(1 - MARGIN)
+
+
+def _gyro() -> ModuleType:
+    """geoopt's functions. They are imported on first use: that takes half a second, and `warp` generates without."""
+    from hae.plain_geoopt import geoopt
+
+    return geoopt.manifolds.stereographic.math
 
 
 def _curvature(like: Tensor) -> Tensor:
@@ -31,26 +29,26 @@ def _curvature(like: Tensor) -> Tensor:
 
 def project(z: Tensor) -> Tensor:
     """Pull points beyond the boundary back onto it."""
-    return gyro.project(z, k=_curvature(z), eps=MARGIN)
+    return _gyro().project(z, k=_curvature(z), eps=MARGIN)
 
 
 def exp0(v: Tensor) -> Tensor:
     """Eq. 15 at the centre, with no projection: a long vector lands on the unit sphere."""
-    return gyro.expmap0(v, k=_curvature(v))
+    return _gyro().expmap0(v, k=_curvature(v))
 
 
 def log0(z: Tensor) -> Tensor:
-    return gyro.logmap0(z, k=_curvature(z))
+    return _gyro().logmap0(z, k=_curvature(z))
 
 
 def add(x: Tensor, y: Tensor) -> Tensor:
     """Möbius addition."""
-    return gyro.mobius_add(x, y, k=_curvature(x))
+    return _gyro().mobius_add(x, y, k=_curvature(x))
 
 
 def distance(x: Tensor, y: Tensor) -> Tensor:
     """Eq. 2. Two points on the boundary need float64."""
-    return gyro.dist(x, y, k=_curvature(x))
+    return _gyro().dist(x, y, k=_curvature(x))
 
 
 def distances(z: Tensor) -> Tensor:
@@ -62,7 +60,7 @@ def distances(z: Tensor) -> Tensor:
 
 
 def radius(z: Tensor) -> Tensor:
-    return gyro.dist0(z, k=_curvature(z))
+    return _gyro().dist0(z, k=_curvature(z))
 
 
 def rescale(z: Tensor, to_radius: float) -> Tensor:
@@ -72,7 +70,7 @@ def rescale(z: Tensor, to_radius: float) -> Tensor:
 
 def geodesic(x: Tensor, y: Tensor, t: Tensor) -> Tensor:
     """Eq. 12: the point a fraction t [..., 1] of the way from x to y."""
-    return gyro.geodesic(t, x, y, k=_curvature(x))
+    return _gyro().geodesic(t, x, y, k=_curvature(x))
 
 
 def step_angle(radius: float, step: float) -> float:

@@ -5,8 +5,6 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scipy.special import ndtri, stdtrit
-
 UPPER = 0.975
 
 
@@ -25,6 +23,8 @@ class Estimate:
 
 
 def _student(value: float, error: float, units: int) -> Estimate:
+    from scipy.special import stdtrit
+
     reach = float(stdtrit(units - 1, UPPER)) * error
     return Estimate(value, value - reach, value + reach)
 
@@ -42,7 +42,7 @@ def share_of(hits: Sequence[float], tries: Sequence[int]) -> Estimate:
     share = min(sum(hits) / total, 1)
     scatter = sum((hit - share * tried) ** 2 for hit, tried in zip(hits, tries, strict=True))
     n = min(share * (1 - share) * total**2 * (units - 1) / (units * scatter), total) if scatter > 1e-9 else units
-    pull = float(ndtri(UPPER)) ** 2 / n
+    pull = statistics.NormalDist().inv_cdf(UPPER) ** 2 / n
     centre, reach = share + pull / 2, math.sqrt(pull * (share * (1 - share) + pull / 4))
     return Estimate(share, min((centre - reach) / (1 + pull), share), max((centre + reach) / (1 + pull), share))
 

@@ -8,7 +8,9 @@ Item = TypeVar("Item")
 
 
 def progress(items: Iterable[Item], doing: str, total: int) -> Iterable[Item]:
+    if not sys.stderr.isatty():
+        return items
     from rich.console import Console
     from rich.progress import track
 
-    return track(items, doing, total, console=Console(stderr=True), disable=not sys.stderr.isatty())
+    return track(items, doing, total, console=Console(stderr=True))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import hae
-from hae.commands.editing import edit_flags, given_options, model_argument
+from hae.commands.editing import edit_flags, given_options, load_model, model_argument
 from hae.commands.source import DATA_HELP, source_flags, source_settings
 from hae.errors import require
 from hae.progress import progress
@@ -94,6 +94,10 @@ def _require_carried(originals: "Originals", writer: "OutputWriter") -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    require(
+        options.compare or not (options.fine_tune or options.input_size), "--fine-tune and --input-size need --compare"
+    )
+    model = load_model(options)
     from hae.augmentation.compare import Compare
     from hae.augmentation.copying import DatasetCopy
     from hae.augmentation.generation import OutputWriter, write_all
@@ -103,10 +107,6 @@ def run(options: argparse.Namespace) -> None:
     from hae.data.source_config import SourceConfig
     from hae.seeding import derive_seed
 
-    require(
-        options.compare or not (options.fine_tune or options.input_size), "--fine-tune and --input-size need --compare"
-    )
-    model = hae.load(options.model, options.device)
     edit = model.edit_for_classifier(options.method, **given_options(options))
     drawn_side = model.method(edit.method).drawn_side
     # Beside sharp photos, the blur of an enlarged drawing would tell a classifier which classes were rare.

@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-import hae
-from hae.commands.editing import asked_edit, edit_flags, model_argument
+from hae.commands.editing import asked_edit, edit_flags, load_model, model_argument
 from hae.commands.inputs import check_inversion, find_images, images_argument, read_photos
 from hae.commands.outputs import out_flags, require_free
 from hae.errors import require_between
@@ -32,14 +31,14 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from hae.data.images import write_pngs
-    from hae.edits.method import latent_space
-
     require_between(-STRONGEST, STRONGEST, strength=options.strength)
     paths, stems = find_images(options.images, options.out)
     files = [options.out / f"{stem}-edited.png" for stem in stems]
     require_free(files, options.overwrite, [*paths, options.start, options.end])
-    model = hae.load(options.model, options.device)
+    model = load_model(options)
+    from hae.data.images import write_pngs
+    from hae.edits.method import latent_space
+
     edit = asked_edit(model, options)
     method = model.method(edit.method)
     start, end = read_photos(model, [options.start, options.end], options.size)

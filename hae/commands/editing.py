@@ -1,8 +1,10 @@
 """The flags that choose a model, a method and its options."""
 
 import argparse
+import gc
 from typing import TYPE_CHECKING, Any
 
+import hae
 from hae.edits.options import Edit, Option
 from hae.methods import METHODS, declared_options, taking
 
@@ -14,6 +16,16 @@ def model_argument(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "model", metavar="MODEL", help="builtin, a model folder, or an address such as models:/hae@champion"
     )
+
+
+def load_model(options: argparse.Namespace) -> "Model":
+    """Call it before anything imports torch. Collecting garbage among its objects is a third of a short command."""
+    gc.disable()
+    try:
+        return hae.load(options.model, options.device)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def edit_flags(command: argparse.ArgumentParser, generates: bool = True) -> None:

@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-import hae
-from hae.commands.editing import model_argument
+from hae.commands.editing import load_model, model_argument
 from hae.commands.inputs import find_images, images_argument
 from hae.commands.outputs import overwrite_flag, require_free
 from hae.errors import require
@@ -41,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
     require(kind in (".csv", ".npz"), f"--out must be a .csv or .npz file, not {out}")
     require_free([out], options.overwrite)
     paths, _ = find_images(options.images)
-    model = hae.load(options.model, options.device)
+    model = load_model(options)
     encode = model.embed if options.space == "ball" else model.invert
     batches = list(batched(paths, BATCH))
     codes = np.concatenate([encode(batch).numpy() for batch in progress(batches, "embedding", len(batches))])

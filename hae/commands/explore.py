@@ -3,8 +3,7 @@
 import argparse
 from importlib.util import find_spec
 
-import hae
-from hae.commands.editing import model_argument
+from hae.commands.editing import load_model, model_argument
 from hae.errors import require, require_between
 
 
@@ -20,6 +19,7 @@ def run(options: argparse.Namespace) -> None:
     if options.port is not None:
         require_between(1, 65535, port=options.port)
 
+    model = load_model(options)
     from hae.explorer.server import serve
 
-    serve(hae.load(options.model, options.device), options.model, options.port, browser=not options.no_browser)
+    serve(model, options.model, options.port, browser=not options.no_browser)

@@ -4,8 +4,7 @@ import argparse
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import hae
-from hae.commands.editing import asked_edit, edit_flags, given_options, model_argument
+from hae.commands.editing import asked_edit, edit_flags, given_options, load_model, model_argument
 from hae.commands.inputs import check_inversion, find_images, images_argument, read_photos
 from hae.commands.outputs import out_flags, require_free
 from hae.data.sizes import require_count
@@ -36,21 +35,24 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from hae.data.images import write_pngs
-    from hae.edits.method import latent_space, unedited
-
     require_count(options.n)
     paths, stems = find_images(options.images, options.out)
-    endings = [f"{index:03}" for index in range(options.n)] + ["inversion"] * options.inversions
+    endings = [f"{index:03}" for index in range(options.n)]
+    if options.inversions:
+        endings.append("inversion")
     files = [options.out / f"{stem}-{ending}.png" for stem in stems for ending in endings]
     require_free(files, options.overwrite, paths)
 
-    model = hae.load(options.model, options.device)
+    model = load_model(options)
+    from hae.data.images import write_pngs
+    from hae.edits.method import latent_space, unedited
+
     if options.parent_radius is not None:
         require_radius(options.parent_radius, "the parent's radius")
         if not (options.method or given_options(options)):
             options.method = model.methods[0]  # The paper's, if the model holds it.
-    method = model.method((edit := asked_edit(model, options)).method)
+    edit = asked_edit(model, options)
+    method = model.method(edit.method)
     photos = read_photos(model, paths, options.size)
 
     def outputs() -> Iterator["Tensor"]:

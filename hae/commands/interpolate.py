@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-import hae
-from hae.commands.editing import asked_edit, edit_flags, model_argument
+from hae.commands.editing import asked_edit, edit_flags, load_model, model_argument
 from hae.commands.inputs import check_inversion, read_photos
 from hae.commands.outputs import out_flags, require_free
 from hae.data.sizes import require_count
@@ -22,15 +21,15 @@ def flags(command: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from hae.data.images import write_pngs
-    from hae.edits.method import latent_space
-
     require_count(options.n, 2)
     paths = [options.start, options.end]
     digits = max(len(str(options.n - 1)), 3)
     files = [options.out / f"{paths[0].stem}-to-{paths[1].stem}-{index:0{digits}}.png" for index in range(options.n)]
     require_free(files, options.overwrite, paths)
-    model = hae.load(options.model, options.device)
+    model = load_model(options)
+    from hae.data.images import write_pngs
+    from hae.edits.method import latent_space
+
     edit = asked_edit(model, options)
     method = model.method(edit.method)
     start, end = read_photos(model, paths, options.size)

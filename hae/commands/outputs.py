@@ -13,13 +13,17 @@ def out_flags(command: argparse.ArgumentParser) -> None:
     overwrite_flag(command)
 
 
+def _is_output(file: Path) -> bool:
+    from hae.data.images import is_output
+
+    return is_output(file)
+
+
 def require_free(files: Iterable[Path], overwrite: bool, inputs: Sequence[Path] = ()) -> None:
     """Call it before any work is done, so that a refusal leaves nothing half written.
 
     Not even `overwrite` replaces one of the `inputs`, or an image beside them that no command wrote.
     """
-    from hae.data.images import is_output
-
     input_files = {path.resolve() for path in inputs}
     input_folders = {path.parent.resolve() for path in inputs}
     for file in files:
@@ -29,7 +33,7 @@ def require_free(files: Iterable[Path], overwrite: bool, inputs: Sequence[Path] 
                 file.resolve() not in input_files, f"an output would replace the input {file}: choose another --out"
             )
             require(
-                file.parent.resolve() not in input_folders or is_output(file),
+                file.parent.resolve() not in input_folders or _is_output(file),
                 f"an output would replace your own {file}: choose another --out",
             )
             require(overwrite, f"{file} exists: choose another --out, or pass --overwrite")

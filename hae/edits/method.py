@@ -12,6 +12,7 @@ from hae.compute import Compute
 from hae.data.photos import Photo
 from hae.edits.fields import Field
 from hae.errors import HaeError
+from hae.networks.unfilled import unfilled
 from hae.seeding import stream
 
 Options = Mapping[str, Any]
@@ -69,7 +70,7 @@ class Method(nn.Module):
     @classmethod
     def restored(cls, config: Any, resolution: int, weights: Weights, device: torch.device) -> Self:
         """The method with its stored weights, ready to generate."""
-        with torch.device("meta"):
+        with unfilled():
             method = cls(config, resolution, weights)
         method.load_state_dict({key: value.clone() for key, value in weights.items()}, assign=True)
         Compute(device).place(method.eval().requires_grad_(False))

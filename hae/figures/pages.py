@@ -6,12 +6,14 @@ import io
 from datetime import datetime
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jinja2
 from PIL import Image
 
 from hae.figures.tables import heading, with_interval
+
+if TYPE_CHECKING:
+    import jinja2
 
 SECTIONS = Path(__file__).with_name("sections.html.jinja")
 
@@ -36,8 +38,10 @@ def _width(picture: bytes) -> int:
 
 
 @cache
-def load_template(template: Path) -> jinja2.Template:
+def load_template(template: Path) -> "jinja2.Template":
     """A template can include `pages.css.jinja`, the shared style."""
+    import jinja2
+
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader([template.parent, Path(__file__).parent]),
         autoescape=True,

@@ -101,9 +101,10 @@ def test_another_curvature_is_geoopts_ball_of_that_curvature(curvature):
     v = torch.cat(
         [f(part) for f, part in zip(network.encoders, w_plus.flatten(1).split(network.inputs, 1), strict=True)], 1
     )
-    moved = ball.gyro.mobius_matvec(network.to_code.weight, ball.gyro.expmap0(v, k=k), k=k)
-    z = ball.gyro.project(ball.gyro.mobius_add(moved, network.to_code.bias / curvature**0.5, k=k), k=k, eps=ball.MARGIN)
+    gyro = ball._gyro()
+    moved = gyro.mobius_matvec(network.to_code.weight, gyro.expmap0(v, k=k), k=k)
+    z = gyro.project(gyro.mobius_add(moved, network.to_code.bias / curvature**0.5, k=k), k=k, eps=ball.MARGIN)
     assert_close(network.encode(w_plus), z * curvature**0.5)
-    tangents = ball.gyro.logmap0(z, k=k).split(network.shares, 1)
+    tangents = gyro.logmap0(z, k=k).split(network.shares, 1)
     decoded = torch.cat([f(part) for f, part in zip(network.decoders, tangents, strict=True)], 1)
     assert_close(network.decode(network.encode(w_plus)).flatten(1), decoded)

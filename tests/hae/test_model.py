@@ -100,8 +100,9 @@ def test_the_command_writes_what_the_library_makes_and_overwrites_nothing(model,
     assert "--overwrite" in capsys.readouterr().err
 
 
-def test_using_a_model_needs_neither_ray_nor_mlflow(model_folder):
-    script = "import hae, sys; hae.load(sys.argv[1]); print({'ray', 'mlflow', 'boto3', 'pipeline'} & set(sys.modules))"
+def test_loading_a_model_imports_nothing_that_only_training_needs(model_folder):
+    slow = {"ray", "mlflow", "boto3", "pipeline", "torch._dynamo", "torchvision", "geoopt", "jinja2"}
+    script = f"import hae, sys; hae.load(sys.argv[1]); print({slow} & set(sys.modules))"
     assert run([sys.executable, "-c", script, model_folder]).stdout == "set()\n"
 
 

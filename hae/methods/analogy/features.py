@@ -24,16 +24,37 @@ def grid_shape(height: int, width: int) -> tuple[int, int]:
     return round(GRID / stretch), round(GRID * stretch)
 
 
+class _Residual(nn.Module):
+    """ResNet's basic block. One that widens its maps also halves their side."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        self.bn1 = nn.BatchNorm2d(outputs)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False)
+        self.bn2 = nn.BatchNorm2d(outputs)
+        self.downsample = nn.Sequential()
+        if stride > 1:
+            self.downsample.extend([nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)])
+
+    def forward(self, x: Tensor) -> Tensor:
+        residual = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
+        return residual.add_(self.downsample(x)).relu_()
+
+
 class FeatureNetwork(nn.Module):
-    """ResNet-18 up to its third stage, under torchvision's names."""
+    """ResNet-18 up to its third stage, under torchvision's names. Importing that would double a command's start."""
 
     def __init__(self) -> None:
-        from torchvision.models import resnet18
-
         super().__init__()
-        whole = resnet18()
-        for name in ("conv1", "bn1", "relu", "maxpool", "layer1", "layer2", "layer3"):
-            self.add_module(name, whole.get_submodule(name))
+        self.conv1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False)
+        self.bn1 = nn.BatchNorm2d(64)
+        self.relu = nn.ReLU(inplace=True)
+        self.maxpool = nn.MaxPool2d(3, 2, 1)
+        self.layer1 = nn.Sequential(_Residual(64, 64), _Residual(64, 64))
+        self.layer2 = nn.Sequential(_Residual(64, 128), _Residual(128, 128))
+        self.layer3 = nn.Sequential(_Residual(128, 256), _Residual(256, 256))
 
     def forward(self, pixels: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
         """Maps [N, WIDTH, *shape] of uint8 images [N, 3, H, W] on the CPU, and unit vectors [N, WIDTH] of their means.

@@ -14,9 +14,8 @@ from torch import Tensor
 from hae import ball
 from hae.figures.canvas import as_plot
 from hae.figures.sections import Plot
+from hae.plain_geoopt import geoopt
 from hae.seeding import stream
-
-import geoopt  # isort: skip  # Only after hae.ball, which imports it without TorchScript.
 
 NEIGHBOURS = 15
 NEGATIVES = 5

@@ -165,13 +165,14 @@ def test_a_terminal_sees_progress(command, capsys, monkeypatch):
     assert "editing" in shown and "100%" in shown
 
 
-def test_help_imports_nothing_slow():
+def test_help_and_a_missing_file_import_nothing_slow():
     script = f"""
 import contextlib, sys
 from hae.cli import main
 for name in {list(COMMANDS)}:
     with contextlib.suppress(SystemExit):
         main([name, "--help"])
+assert main(["generate", "builtin", "missing.jpg", "--out", "unused"]) == 1
 print({{"torch", "numpy", "gradio", "ray", "mlflow"}} & set(sys.modules))"""
     shown = run([sys.executable, "-c", script]).stdout
     assert shown.count("usage: hae") == len(COMMANDS) and shown.endswith("set()\n")

@@ -32,7 +32,7 @@ def test_an_output_is_at_the_radius_and_one_step_away(radius, step):
 @given(st.floats(1, 6.21), st.floats(0.3, 0.7))
 def test_it_equals_walking_the_geodesic_and_pushing_out(radius, t):
     start, end = ball.rescale(X, radius), ball.rescale(Y, radius)
-    walked = ball.rescale(ball.gyro.geodesic(X.new_tensor(t), start, end, k=X.new_tensor(-1.0)), radius)
+    walked = ball.rescale(ball._gyro().geodesic(X.new_tensor(t), start, end, k=X.new_tensor(-1.0)), radius)
     step = float(ball.distance(start, walked))
     assert_close(perturb(X, Y, radius, step), walked, atol=1e-6, rtol=0)
 
