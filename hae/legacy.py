@@ -152,6 +152,11 @@ def keyed_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in old_values or value != old_values[name]}
 
 
+def with_old_values(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `keyed_settings`."""
+    return flatten(OLD_VALUES | _rows_for(_COPIES_IN_RECIPE)) | dict(settings)
+
+
 def pinned_settings(stage: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     """A stage's keyed settings, without the effect of those that cannot change its result."""
     pinned = PINNED_IN_KEYS if stage == "data" else PINNED_IN_KEYS | PINNED_AFTER_DATA

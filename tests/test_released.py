@@ -175,3 +175,12 @@ def test_a_checkpoint_is_restored_whole_and_trains_on(stores, name, stage):
     training.state.restore(file)
     assert_close(training.state.tensors(), load_file(file), atol=0, rtol=0, check_stride=False)
     assert len(list(steps_of(training))) == 1
+
+
+@pytest.mark.parametrize("name", ["store-1", "store-1-model-2"])
+def test_a_stage_or_its_checkpoint_can_be_imported(stores, name):
+    old = stores[name]
+    model = hae.load(old.folder("report") / "model", "cpu")
+    picture = [old.folder("hae") / "picture.png"]
+    for path in (old.folder("hae"), max(old.folder("hae").parent.glob("checkpoints/*.safetensors"))):
+        assert_close(hae.import_checkpoint(path, "cpu").embed(picture), model.embed(picture))

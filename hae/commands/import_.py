@@ -1,4 +1,4 @@
-"""Make a model folder of a StyleGAN2, pSp or HAE checkpoint. No code in the file is run."""
+"""Make a model folder of a StyleGAN2, pSp or HAE checkpoint, or of a stage of a run. No code in the file is run."""
 
 import argparse
 import sys
@@ -22,7 +22,10 @@ BATCH = 32
 
 def flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
-        "checkpoint", type=Path, help="a .pt file of rosinality's StyleGAN2, pSp or HAE, or a .pkl of NVIDIA's ADA"
+        "checkpoint",
+        type=Path,
+        help="a .pt file of rosinality's StyleGAN2, pSp or HAE; a .pkl of NVIDIA's ADA; "
+        "or a checkpoint or the out/ folder of stylegan2, psp or hae, in a run's store",
     )
     command.add_argument("--out", required=True, type=Path, metavar="DIR", help="the model folder to make")
     command.add_argument(
@@ -72,6 +75,6 @@ def run(options: argparse.Namespace) -> None:
         write_model(config, weights, Path(scratch, "model"))
         Path(scratch, "model").replace(out)
     print(f"wrote {options.out}: {', '.join(imported.networks)}, for images of {imported.resolution} px")
-    if not options.data:
+    if not options.data and imported.seen_codes is None:
         again = "import it with --data SEEN_CLASSES, or " if imported.autoencoder else ""
         print(f"It cannot generate yet: {again}pass it to `python -m pipeline.run all --from`.")

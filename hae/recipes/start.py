@@ -1,7 +1,7 @@
 """`--from` and `--init`: the settings that a checkpoint or a model brings to a recipe."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,15 +21,7 @@ Kind = TypeVar("Kind", bound=Recipe)
 
 def _papers_sizes(imported: Imported) -> dict[str, Any]:
     """The settings that the weights of the paper's networks fix."""
-    sections = {
-        "stylegan2.generator": imported.generator,
-        "psp.encoder": imported.encoder,
-        "hae.network": imported.autoencoder,
-    }
-    sizes = flatten({name: asdict(section) for name, section in sections.items() if section})
-    if imported.discriminator:
-        sizes["stylegan2.adversary.channels"] = list(imported.discriminator)
-    return sizes | {"stylegan2.generator.size": imported.generator.size or imported.resolution}
+    return imported.sizes | {"stylegan2.generator.size": imported.generator.size or imported.resolution}
 
 
 def _papers_defaults(imported: Imported, preset: Recipe, tuned: bool) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import nn
 
-from hae.errors import NonFiniteError, require_format
+from hae.errors import NonFiniteError, require, require_format
 
 CHECKPOINT_FORMAT = 1
 
@@ -26,10 +26,17 @@ class Best:
     weights: dict[str, torch.Tensor]
 
 
+def write_checkpoint(file: Path, tensors: dict[str, torch.Tensor], header: dict[str, Any]) -> None:
+    contiguous = {key: value.contiguous() for key, value in tensors.items()}
+    save_file(contiguous, file, {"checkpoint": json.dumps({"format": CHECKPOINT_FORMAT} | header)})
+
+
 def read_header(file: Path) -> dict[str, Any]:
     """What a checkpoint holds besides tensors."""
     with safe_open(file, "pt") as stored:
-        header = json.loads((stored.metadata() or {}).get("checkpoint", "{}"))
+        metadata = stored.metadata() or {}
+    require("checkpoint" in metadata, "it is no checkpoint: name a stage's outputs in their store, or a model's folder")
+    header = json.loads(metadata["checkpoint"])
     require_format(header.get("format"), CHECKPOINT_FORMAT, "the checkpoint")
     return header
 
@@ -67,13 +74,12 @@ class State(Generic[Networks]):
 
     def save(self, file: Path, notes: Any = None, facts: Any = None) -> None:
         """Write one safetensors file. `notes` is any JSON that the caller wants back, and `facts` how it was made."""
-        header = {"format": CHECKPOINT_FORMAT, "step": self.step, "notes": notes, "facts": facts}
+        header = {"step": self.step, "notes": notes, "facts": facts}
         tensors = self.tensors()
         if self.best is not None:
             header["best"] = {"step": self.best.step, "value": self.best.value}
             tensors |= {f"best/{key}": value for key, value in self.best.weights.items()}
-        contiguous = {key: value.contiguous() for key, value in tensors.items()}
-        save_file(contiguous, file, {"checkpoint": json.dumps(header)})
+        write_checkpoint(file, tensors, header)
 
     def restore(self, file: Path) -> Any:
         """Continue from `save`'s file, and return its notes."""

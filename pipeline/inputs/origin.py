@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hae.errors import require
-from hae.importing import read_reusable
+from hae.errors import HaeError, require
+from hae.importing import gather_stage, read_reusable
 from hae.recipes.recipe import Recipe
 from hae.recipes.start import Start
 from hae.saving.folder import MODEL_FILES
 from hae.saving.registry import registered_folder
+from hae.training.stored import StoreFiles, is_stored_stage, read_stored_stage
 from pipeline.inputs.files import local_copy
 from pipeline.store.artifacts import Artifact, Store, digest_of
 from pipeline.store.backends import open_storage, sha256
@@ -19,12 +20,32 @@ from pipeline.store.backends import open_storage, sha256
 log = logging.getLogger(__name__)
 
 
+def _store_files(address: str) -> StoreFiles:
+    return StoreFiles(open_storage(address).listing, lambda name: local_copy(f"{address}/{name}"))
+
+
+@contextmanager
+def _gathered(address: str) -> Iterator[Path]:
+    """A stage's networks as one file, whose bytes depend only on them."""
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "networks.safetensors")
+        try:
+            gather_stage(read_stored_stage(address, _store_files, local_copy), file)
+        except HaeError as error:
+            raise HaeError(f"cannot import {address}: {error}") from error
+        yield file
+
+
 @contextmanager
 def _on_disk(address: str) -> Iterator[Path]:
     """A checkpoint file or a model folder."""
+    absolute = address if address.startswith("s3://") else str(Path(address).expanduser().resolve())
     if address.startswith("models:/"):
         with registered_folder(address) as folder:
             yield folder
+    elif is_stored_stage(absolute):
+        with _gathered(absolute) as file:
+            yield file
     elif address.startswith("s3://") and open_storage(address).listing(MODEL_FILES[0]):
         with tempfile.TemporaryDirectory() as scratch:
             for name in MODEL_FILES:

@@ -1,6 +1,5 @@
 """Committed results. docs/architecture.md gives the layout."""
 
-import hashlib
 import json
 import logging
 import re
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from hae.caching import node_cache
+from hae.configs import digest_of
 from hae.errors import require_format
 from hae.writing import whole_file
 from pipeline.store.backends import Folder, Storage, StorageError, sha256
@@ -23,10 +23,6 @@ STORE_FORMAT = 1
 TIMESTAMP = "%Y%m%d%H%M%S"
 
 log = logging.getLogger(__name__)
-
-
-def digest_of(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def timestamp() -> str:

@@ -3,67 +3,21 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from torch import Tensor
 
-from hae.data.images import Fit
 from hae.errors import HaeError, require
 from hae.methods.geodesic.importing import autoencoder, nvidia
+from hae.methods.geodesic.importing.imported import Imported, Part
+from hae.methods.geodesic.importing.own import read_own
 from hae.methods.geodesic.importing.psp import read_encoder
 from hae.methods.geodesic.importing.stored import Stored
 from hae.methods.geodesic.importing.stylegan2 import Layout, read_discriminator, read_generator
 from hae.methods.geodesic.importing.unpickling import OTHER_KIND, unpickle
-from hae.methods.geodesic.networks.autoencoder import AutoencoderConfig
-from hae.methods.geodesic.networks.encoder import EncoderConfig
-from hae.methods.geodesic.networks.generator import GeneratorConfig
-
-Part = Literal["generator", "encoder", "autoencoder", "discriminator", "classifier"]
-
-
-@dataclass(frozen=True)
-class Imported:
-    """What a public checkpoint holds. A network that it lacks is None.
-
-    Attributes:
-        resolution: Side of the images: those that the encoder reads, or else those that the generator draws.
-        weights: A model's, under `generator.`, `encoder.` and `autoencoder.`.
-        discriminator: The discriminator's feature maps at 4, 8, 16... px, as `AdversaryConfig.channels` has them.
-        training_weights: Those that a model does not hold, under `discriminator.` and `classifier.`.
-        fit: How the encoder's images were made square. The code of pSp and of HAE squashes them.
-    """
-
-    kind: Literal["rosinality", "nvidia", "psp", "hae", "model"]
-    resolution: int
-    generator: GeneratorConfig
-    weights: dict[str, Tensor] = field(repr=False)
-    encoder: EncoderConfig | None = None
-    autoencoder: AutoencoderConfig | None = None
-    discriminator: tuple[int, ...] | None = None
-    training_weights: dict[str, Tensor] = field(default_factory=dict, repr=False)
-    fit: Fit = "crop"
-
-    @property
-    def networks(self) -> tuple[Part, ...]:
-        """The names of those of a model's networks that the file holds."""
-        names: tuple[Part, ...] = ("generator", "encoder", "autoencoder")
-        return tuple(name for name in names if getattr(self, name))
-
-    def part(self, name: Part) -> dict[str, Tensor]:
-        """One network's state dict, which is empty if the file lacks that network."""
-        return Stored(name, self.weights | self.training_weights).inside(name, name).tensors
-
-    def for_images(self, resolution: int) -> "Imported":
-        """The same networks for images of another side. The generator draws at its own size, and is pooled."""
-        if resolution == self.resolution:
-            return self
-        require(self.encoder is None, f"the imported encoder reads images of {self.resolution} px, not {resolution}")
-        size = self.generator.size or self.resolution
-        require(size >= 32, f"the imported generator draws {size} px, and the least that pSp can work with is 32")
-        generator = replace(self.generator, size=None if size == resolution else size)
-        return replace(self, resolution=resolution, generator=generator)
+from hae.training.stored import is_stored_stage, read_stored_stage
 
 
 def _named(part: Part, weights: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -117,13 +71,21 @@ def _psp_or_hae(content: dict[str, Any]) -> Imported:
     return Imported("hae", resolution, config, weights, encoder, network, None, training_weights, "squash")
 
 
-def read_checkpoint(path: str | os.PathLike[str]) -> Imported:
-    """Read a file of rosinality's StyleGAN2, NVIDIA's StyleGAN2-ADA, pSp or HAE. No code in it is run.
+def is_own(path: Path) -> bool:
+    """Whether it is to be read as one of our checkpoints, or as a stage's outputs."""
+    return is_stored_stage(str(path.resolve()))
 
-    Sizes come from the tensors' shapes. Of a GAN's two generators, the averaged one is taken.
+
+def read_checkpoint(path: str | os.PathLike[str]) -> Imported:
+    """Read a file of rosinality's StyleGAN2, NVIDIA's StyleGAN2-ADA, pSp or HAE, or a stage of ours. No code is run.
+
+    A public file's sizes come from the tensors' shapes. Of a GAN's two generators, the averaged one is taken.
     """
+    file = Path(path).expanduser()
     try:
-        content = unpickle(Path(path).expanduser())
+        if is_own(file):
+            return read_own(read_stored_stage(str(file.resolve())))
+        content = unpickle(file)
         require(isinstance(content, dict), OTHER_KIND)
         if "G_ema" in content:
             return _gan("nvidia", content["G_ema"], content.get("D"))

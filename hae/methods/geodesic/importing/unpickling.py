@@ -20,7 +20,7 @@ PICKLE_START = b"\x80"
 # What `torch.save` wrote before it wrote zips: a pickle of its magic number comes first.
 OLD_TORCH_START = pickle.dumps(torch.serialization.MAGIC_NUMBER, 2)
 CUT_SHORT = "it is cut short or damaged: download or copy it again"
-OTHER_KIND = "it is not a checkpoint of rosinality's StyleGAN2, NVIDIA's StyleGAN2-ADA, pSp or HAE"
+OTHER_KIND = "it is not a checkpoint of rosinality's StyleGAN2, NVIDIA's StyleGAN2-ADA, pSp or HAE, nor a stage of ours"
 
 
 def _refusal(name: str) -> HaeError:
