@@ -18,9 +18,9 @@ TINY = {
 SMALL = {
     "neighbours": NeighboursConfig(judge_size=56),
     "diffusion": DiffusionConfig(
-        steps=2000,
+        steps=2800,
         batch=32,
-        network=DiffusionNetworkConfig(32, (64, 32, 16, 16), width=192, depth=4, encoder_size=56),
+        network=DiffusionNetworkConfig(32, (64, 32, 16, 16), width=192, depth=4, encoder_size=56, encoder_depth=6),
     ),
 }
 FULL = {"neighbours": NeighboursConfig(), "diffusion": DiffusionConfig()}
