@@ -25,7 +25,7 @@ VARIATION = Option(
 )
 SAMPLING_STEPS = Option(
     "sampling_steps",
-    12,
+    8,
     (4, 32),
     "Steps from noise to an image. The time grows with them.",
     lambda steps: require_between(2, 1000, sampling_steps=steps),

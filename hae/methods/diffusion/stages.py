@@ -29,7 +29,6 @@ FILE = "diffusion.safetensors"
 MEASURED_IMAGES = 512
 # Between these values of `registration`, the freedom falls from 1 to 0. Flowers has 0.10, ETH-80 0.17 and Yale B 0.30.
 LOOSE, REGISTERED = 0.12, 0.16
-PICTURED_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def _picture(method: Diffusion, data: TrainingImages, seed: int) -> Image.Image:
     references = data.pixels(pictured_items(data))
     rows = [references]
     for variation in VARIATION.choices:
-        options = DEFAULTS | {"variation": variation, "sampling_steps": PICTURED_STEPS}
+        options = DEFAULTS | {"variation": variation}
         draws = [stream(seed, "picture", variation)] * len(references)
         rows.append(torch.cat(method.generate_each(references, [1] * len(references), draws, options)))
     return grid(torch.stack(rows))

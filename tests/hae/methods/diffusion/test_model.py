@@ -185,7 +185,7 @@ def test_the_explorer_offers_its_options(model, monkeypatch):
     from hae.explorer.views import Views
 
     controls = {getattr(block, "label", None): block for block in build_page(Views(model), "toy").blocks.values()}
-    assert [controls[label].value for label in ("Guidance", "Variation", "Sampling steps")] == [3.5, "similar", 12]
+    assert [controls[label].value for label in ("Guidance", "Variation", "Sampling steps")] == [3.5, "similar", 8]
 
 
 @pytest.mark.slow
