@@ -64,6 +64,7 @@ OLD_VALUES: dict[str, Any] = {
     "generate.strength": None,
     "generate.mirror": None,
     "generate.drawn": None,
+    "generate.refine": None,
     "generate.size": "resolution",
     "metrics.table1": None,
     "classify.combined": False,

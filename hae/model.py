@@ -27,6 +27,7 @@ from hae.errors import HaeError, require
 from hae.methods import METHODS, PAPERS_METHOD, checked_edit, is_builtin, select
 from hae.saving.config import ModelConfig
 from hae.saving.folder import read_model
+from hae.seeding import stream
 
 if TYPE_CHECKING:
     from hae.methods.geodesic.method import Geodesic
@@ -102,7 +103,7 @@ class Model:
         return RandomEdit(own.method(edit.method), edit, p, self.range)
 
     def reconstruct(self, images: Sequence[ImageLike]) -> list[Image.Image]:
-        """Each image through the paper's ball and back, with no edit."""
+        """Each image through the paper's ball and back, with no edit and no refining."""
         return to_pil(self.geodesic.render(self.embed(images)))
 
     def invert(self, images: Sequence[ImageLike]) -> Tensor:
@@ -112,6 +113,21 @@ class Model:
     def embed(self, images: Sequence[ImageLike]) -> Tensor:
         """Points of the paper's ball [N, dim]."""
         return self.geodesic.points(self._pixels(images))
+
+    def perturb(self, z: Tensor, *, seed: int = 0, radius: float | None = None, step: float | None = None) -> Tensor:
+        """The paper's edit of points [N, dim]: each moves to the radius, and a step towards a random seen image."""
+        edit = self.edit(PAPERS_METHOD, radius=radius, step=step)
+        return self.geodesic.perturbed(self.geodesic.accept_codes(z).cpu(), stream(seed, "perturb"), edit.options)
+
+    def interpolate(self, ends: Tensor, n: int = 9, *, radius: float | None = None) -> Tensor:
+        """Points [n, dim] at the radius, in equal steps from the first of two points [2, dim] to the second."""
+        from hae.methods.geodesic.perturbation import interpolate
+
+        require_count(n)
+        ends = self.geodesic.accept_codes(ends, "ends").cpu()
+        require(len(ends) == 2, f"ends must hold two points, not {len(ends)}")
+        edit = self.edit(PAPERS_METHOD, radius=radius)
+        return interpolate(ends[0], ends[1], n, edit.options["radius"], self.geodesic.hyperbolic)
 
     def decode(self, z: Tensor) -> Tensor:
         """Points of the ball [N, dim] to W+ [N, rows, width]."""

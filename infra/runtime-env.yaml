@@ -5,6 +5,7 @@ working_dir: .
 pip:
   # As in pyproject.toml. Ray keeps an environment for each such list, so they are named here in full.
   - boto3>=1.36,<2
+  - cachetools>=5.5,<9
   - clean-fid>=0.1.35,<0.2
   - docstring-parser>=0.17,<1
   - filelock>=3.12,<5

@@ -46,5 +46,5 @@ def run(options: argparse.Namespace) -> None:
     for path, photo, file in progress(zip(paths, photos, files, strict=True), "editing", len(paths)):
         space = latent_space(method, "carry an edit to another image")
         write_pngs([space.transfer(photo, start, end, options.strength, edit.options)], [file])
-        check_inversion(path, photo, method)
+        check_inversion(path, photo, method, edit)
     print(f"wrote {len(files)} images to {options.out}")

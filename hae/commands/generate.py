@@ -62,10 +62,10 @@ def run(options: argparse.Namespace) -> None:
             else:
                 space = latent_space(method, "make related classes")
                 made = space.relatives(photo, options.n, options.seed, options.parent_radius, edit.options)
-            check_inversion(path, photo, method, report=options.inversions)
+            check_inversion(path, photo, method, edit, report=options.inversions)
             yield from made
             if options.inversions:
-                yield unedited(method, photo)
+                yield unedited(method, photo, edit.options)
 
     write_pngs(progress(outputs(), "generating", len(files)), files)
     print(f"wrote {len(paths) * options.n} images to {options.out}")

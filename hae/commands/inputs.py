@@ -16,6 +16,7 @@ from hae.text import file_key, free_stem, printable
 if TYPE_CHECKING:
     from hae.data.photos import Photo
     from hae.edits.method import Method
+    from hae.edits.options import Edit
     from hae.model import Model
 
 
@@ -74,13 +75,13 @@ def read_photos(model: "Model", paths: Sequence[Path], size: str | None) -> Iter
     return (model.photo(path, chosen) for path in paths)
 
 
-def check_inversion(path: Path, photo: "Photo", method: "Method", report: bool = False) -> None:
+def check_inversion(path: Path, photo: "Photo", method: "Method", edit: "Edit", report: bool = False) -> None:
     """Warn if the method loses much of the photo before any edit. With `report`, say how much in any case."""
     from hae.edits.method import unedited
     from hae.metrics.inversion import POOR, inversion_error, loss_in_words
 
     name = printable(str(path))
-    inversion = unedited(method, replace(photo, frame=None))
+    inversion = unedited(method, replace(photo, frame=None), edit.options)
     lost = float(inversion_error(photo.pixels, inversion[None]))
     if lost > POOR:
         print(f"warning: {name} inverts poorly: {loss_in_words(lost)}", file=sys.stderr)

@@ -35,6 +35,6 @@ def run(options: argparse.Namespace) -> None:
     start, end = read_photos(model, paths, options.size)
     frames = latent_space(method, "interpolate").interpolate(start, end, options.n, edit.options)
     for path, photo in zip(paths, (start, end), strict=True):
-        check_inversion(path, photo, method)
+        check_inversion(path, photo, method, edit)
     write_pngs(progress(frames, "writing", len(files)), files)
     print(f"wrote {len(files)} frames to {options.out}")

@@ -133,8 +133,8 @@ class Guidable(Protocol):
 class Inverter(Protocol):
     """A method that redraws the reference from a code, and so may lose some of it before any edit."""
 
-    def reconstruct(self, photo: Photo) -> Tensor:
-        """What it makes of a photo with no edit."""
+    def reconstruct(self, photo: Photo, options: Options) -> Tensor:
+        """What it makes of a photo with no edit. The options may say how it inverts."""
 
     def inversions(self, pixels: Tensor) -> Tensor:
         """The plain inversions [N, 3, H, W], which are its baseline."""
@@ -170,6 +170,6 @@ def latent_space(method: Method, action: str) -> LatentSpace:
     return method
 
 
-def unedited(method: Method, photo: Photo) -> Tensor:
+def unedited(method: Method, photo: Photo, options: Options) -> Tensor:
     """What a method makes of a photo with no edit."""
-    return method.reconstruct(photo) if isinstance(method, Inverter) else photo.unedited
+    return method.reconstruct(photo, options) if isinstance(method, Inverter) else photo.unedited

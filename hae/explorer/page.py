@@ -13,6 +13,7 @@ import gradio as gr
 import torch
 
 from hae.data.sizes import Size
+from hae.edits.options import Edit
 from hae.errors import HaeError
 from hae.explorer.controls import notes_on_limits, offered_options, option_controls
 from hae.explorer.request import RESULTS, Request, edit_from, interpolating_methods
@@ -193,6 +194,13 @@ class _Page:
         saved = {"method": given[self.method], "size": given[self.size], "seed": given[self.seed]}
         return updates | {self.saved: saved | {"options": self._option_values(given)}}
 
+    def _shown_edit(self, given: Values) -> Edit:
+        """The controls' edit, or the model's own while one of them is not valid: the photos are shown in any case."""
+        try:
+            return edit_from(self.model, given[self.method], self._option_values(given), given[self.interpolating])
+        except HaeError:
+            return self.model.edit(given[self.method])
+
     def _photo_panels(self, given: Values) -> Values:
         places = {self.photo_shown: (self.photo, "Your photo"), self.second_shown: (self.second, "Second photo")}
         panels = {}
@@ -200,7 +208,7 @@ class _Page:
             upload = given[state]
             if upload:
                 preview = upload.at(upload.preview_size(given[self.size]))
-                panels[panel] = self.views.photo(preview, given[self.method], caption, upload.note)
+                panels[panel] = self.views.photo(preview, self._shown_edit(given), caption, upload.note)
         return panels
 
     def _result_panels(self, request: Request, panel: gr.HTML) -> Values:

@@ -16,6 +16,7 @@ from hae import ball
 from hae.data.images import png, to_pil
 from hae.data.photos import Photo, resize
 from hae.edits.method import Inverter, LatentSpace, Neighbourhood, latent_space
+from hae.edits.options import Edit
 from hae.explorer.disk import Disk
 from hae.figures.pages import load_template
 from hae.metrics.inversion import POOR, inversion_error, loss_in_words
@@ -47,28 +48,24 @@ class Views:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        # No slider changes them. A tensor is hashed by its identity, which a page's photo keeps.
+        # No slider changes it. A tensor is hashed by its identity, which a page's photo keeps.
         self._surroundings = lru_cache(maxsize=8)(self._survey)
-        self._inversion = lru_cache(maxsize=8)(self._invert)
         # Once now, so that a model which lacks a part is refused before there is a page.
         model.outputs(torch.zeros(3, model.resolution, model.resolution, dtype=torch.uint8), 1, 0, model.edit())
 
     def heading(self, name: str, credit: str) -> str:
         return fragment("heading", name=name, side=self.model.resolution, credit=credit)
 
-    def photo(self, photo: Photo, method: str, caption: str, note: str = "") -> str:
+    def photo(self, photo: Photo, edit: Edit, caption: str, note: str = "") -> str:
         """The photo beside its inversion, if the method starts from one."""
-        inversion = self._inversion(photo.pixels, method)
-        if inversion is None:
+        method = self.model.method(edit.method)
+        if not isinstance(method, Inverter):
             files = _files(photo.unedited[None])
             return fragment("photo", files=files, caption=caption, note=note, lost=None, poor=False)
+        inversion = method.reconstruct(Photo(photo.pixels), edit.options)[None]
         lost = float(inversion_error(photo.pixels, inversion))
         files = _files(torch.cat([photo.pixels, inversion]))
         return fragment("photo", files=files, caption=caption, note=note, lost=loss_in_words(lost), poor=lost > POOR)
-
-    def _invert(self, pixels: Tensor, name: str) -> Tensor | None:
-        method = self.model.method(name)
-        return method.reconstruct(Photo(pixels))[None] if isinstance(method, Inverter) else None
 
     def results(self, made: Tensor, stem: str, is_full_size: bool, notes: list[str]) -> str:
         """The images, with a link to a zip of them unless they are only previews."""

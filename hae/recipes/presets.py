@@ -9,7 +9,7 @@ from hae.figures.config import ReportConfig
 from hae.geometry.config import SurveyConfig
 from hae.geometry.disentangling.training import DisentangleConfig
 from hae.methods import METHODS
-from hae.methods.geodesic import published
+from hae.methods.geodesic import USUAL_REFINE, published
 from hae.metrics.calibration import CalibrateConfig
 from hae.metrics.classifier import ClassifyConfig
 from hae.metrics.protocol import MetricsConfig
@@ -29,7 +29,7 @@ CPU = Recipe(
     methods=("warp", "geodesic"),
     data=DataConfig(resolution=32, mirror="auto", hold_out="auto"),
     calibrate=CalibrateConfig(references=96, judge_size=84),
-    generate=GenerateConfig("warp", references=5, outputs=8, size="original"),
+    generate=GenerateConfig("warp", refine=USUAL_REFINE, references=5, outputs=8, size="original"),
     metrics=MetricsConfig(frechet="dinov2", diversity="resnet18", judge_size=84, real_images=60),
     classify=ClassifyConfig(size=64, seen_steps=150, steps=40, checks=2, seeds=3),
     **_own_sections("cpu"),
@@ -37,7 +37,7 @@ CPU = Recipe(
 
 DEMO = Recipe(
     calibrate=replace(CPU.calibrate, references=52, outputs=2, real_images=20),
-    generate=GenerateConfig("warp", radius=6.0, references=2, outputs=8, radii=(6.21, 5.8, 5.4, 5.0), size="original"),
+    generate=replace(CPU.generate, radius=6.0, references=2, radii=(6.21, 5.8, 5.4, 5.0)),
     metrics=replace(CPU.metrics, real_images=24),
     classify=ClassifyConfig(size=32, seen_steps=60, steps=15, batch=32, shots=2, checks=1, seeds=3, combined=False),
     methods=CPU.methods,
@@ -63,7 +63,7 @@ SMOKE = Recipe(
 GPU = Recipe(
     methods=("geodesic",),
     data=DataConfig(mirror="auto", hold_out="auto"),
-    generate=GenerateConfig("geodesic"),
+    generate=GenerateConfig("geodesic", refine=USUAL_REFINE),
     **_own_sections("gpu"),
 )
 
@@ -81,7 +81,7 @@ PAPER = Recipe(
 PAPER_SMALL = Recipe(
     methods=("geodesic",),
     data=DataConfig(resolution=32, mirror=None, hold_out="classes"),
-    generate=GenerateConfig("geodesic", radius=6.21, references=5, outputs=4),
+    generate=GenerateConfig("geodesic", radius=6.21, refine=USUAL_REFINE, references=5, outputs=4),
     metrics=replace(CPU.metrics, diversity="vgg16"),
     classify=ClassifyConfig(size=32, seen_steps=60, steps=20, batch=32, shots=2, checks=1, seeds=3, combined=False),
     calibrate=CPU.calibrate,
@@ -92,7 +92,7 @@ PHOTOS = Recipe(
     methods=("warp", "analogy", "auto"),
     data=DataConfig(resolution=128, fit="squash", mirror="auto", validation_share=0.15, hold_out="auto"),
     calibrate=CalibrateConfig(strengths=(0.4, 0.7, 1.0), references=48, outputs=2, real_images=20, judge_size=84),
-    generate=GenerateConfig("auto", references=2, outputs=8, size="original"),
+    generate=GenerateConfig("auto", refine=USUAL_REFINE, references=2, outputs=8, size="original"),
     metrics=replace(CPU.metrics, judge_size=112, real_images=24),
     classify=ClassifyConfig(size=64, seen_steps=0, steps=20, shots=3, checks=1, seeds=3, combined=False),
     **_own_sections("photos"),

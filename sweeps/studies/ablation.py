@@ -11,7 +11,6 @@ import torch
 from hae.configs import with_settings
 from hae.data.parents import read_parents
 from hae.data.table import Shards
-from hae.edits.options import Edit
 from hae.errors import HaeError, require, require_between
 from hae.figures.sections import Section
 from hae.methods.geodesic import figures
@@ -27,7 +26,7 @@ from pipeline.execution.job import StoreJob
 from pipeline.graph import EVERY_STAGE, stages_for
 from pipeline.models import load_model
 from sweeps.axes import Studied
-from sweeps.edits import Aim, require_distinct, require_values_of
+from sweeps.edits import Aim, require_distinct, require_values_of, with_edit
 from sweeps.execution.measuring import dataset_of, model_of, trace, with_trained
 from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
 from sweeps.results import published
@@ -150,9 +149,8 @@ def _work(trial: Trial, _reach: Callable[[int, Outcome], None]) -> Outcome:
     edit = recipe.generate
     model = _model(trial, trial.params["variant"])
     radii = sorted({edit.radius, *trial.settings["radii"]}, reverse=True)
-    curve, grids = trace(
-        job, model, "unseen", [Edit(edit.method, {"radius": radius, "step": edit.step}) for radius in radii]
-    )
+    edits = [with_edit(recipe, {"radius": radius}).generate.edit() for radius in radii]
+    curve, grids = trace(job, model, "unseen", edits)
     points = [point(row, recipe.metrics.names) for row in curve]
     retention = trial.settings["retention"]
     variety = {VARIETY: variety_at(points, retention)} if crosses(points, retention) else {}

@@ -63,7 +63,8 @@ def test_without_gradio_the_command_says_how_to_get_it(monkeypatch, capsys):
 
 def test_a_loss_over_the_whole_is_said_in_words(model_folder):
     flat = Photo(torch.full((1, 3, 32, 32), 20, dtype=torch.uint8))
-    assert "mean colour alone" in Views(hae.load(model_folder)).photo(flat, "geodesic", "Your photo")
+    model = hae.load(model_folder)
+    assert "mean colour alone" in Views(model).photo(flat, model.edit("geodesic"), "Your photo")
 
 
 @pytest.mark.parametrize("shape", [(16, 16), (16, 16, 3)])

@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from hae.edits.options import Option
-from hae.errors import require, require_at_least
+from hae.errors import require, require_at_least, require_between
 from hae.methods.declaration import Declaration
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 LARGEST_RADIUS = 6.2127
 USUAL_RADIUS = 6.21
 USUAL_STEP = 8.0
+USUAL_REFINE = 150
 
 
 def require_radius(radius: float, name: str = "radius") -> None:
@@ -36,6 +37,15 @@ STEP = Option(
     lambda x: require_at_least(0, step=x),
     # No two points of one radius are further apart than twice that.
     narrowed=lambda options: (0, round(2 * options["radius"], 2)),
+)
+REFINE = Option(
+    "refine",
+    None,
+    (0, 300),
+    "Steps that fit the inversion to the photo, so that outputs keep its class. 0 is the paper's method, and fastest.",
+    lambda steps: require_between(0, 5000, refine=steps),
+    interpolates=True,
+    kind=int,
 )
 
 
@@ -73,4 +83,6 @@ def _implement() -> "Implementation":
     )
 
 
-DECLARATION = Declaration("draws a new image from an edited code, as the paper does", (RADIUS, STEP), _implement)
+DECLARATION = Declaration(
+    "draws a new image from an edited code, as the paper does", (RADIUS, STEP, REFINE), _implement
+)

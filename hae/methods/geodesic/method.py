@@ -3,20 +3,21 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from hae import ball
 from hae.data.images import quantise, to_signed
-from hae.data.photos import Photo
+from hae.data.photos import Photo, as_photos
 from hae.edits.method import Method, Neighbourhood, Options, Weights, reference_stream
 from hae.errors import HaeError, require
 from hae.methods.geodesic.networks.autoencoder import Autoencoder, AutoencoderConfig
 from hae.methods.geodesic.networks.encoder import Encoder, EncoderConfig
 from hae.methods.geodesic.networks.generator import Generator, GeneratorConfig
 from hae.methods.geodesic.perturbation import interpolate, perturb, shrink, turned, unshrunk
+from hae.methods.geodesic.refinement import fitted_w_plus, refined, tuned_generator
 from hae.seeding import stream
 
 # A GPU needs a larger batch to be busy.
@@ -33,8 +34,27 @@ class GeodesicConfig:
     autoencoder: AutoencoderConfig | None
 
 
+class Anchor(NamedTuple):
+    """Where the edits of some references start.
+
+    Attributes:
+        generator: The model's own, or a copy that is tuned to the references.
+        codes: [N, dim].
+        shifts: [N, rows, width], from each decoded code to its refined W+. A decoded edit is shifted alike.
+    """
+
+    generator: Generator
+    codes: Tensor
+    shifts: Tensor
+
+
 class MissingNetworkError(HaeError, AttributeError):
     """An AttributeError too, as torch asks `hasattr` before it adds a module."""
+
+
+def _refining_steps(options: Options) -> int:
+    """A model that was stored with no `refine` edits as the paper does."""
+    return options.get("refine", 0)
 
 
 class Geodesic(Method):
@@ -79,6 +99,14 @@ class Geodesic(Method):
     def batch(self) -> int:
         return self._batch(self.resolution)
 
+    @property
+    def _drawn_batch(self) -> int:
+        return self._batch(self.generator.size)
+
+    def accept_codes(self, z: Tensor, name: str = "z") -> Tensor:
+        """A caller's codes [N, dim], checked, on the device."""
+        return self._accept(z, self.seen_codes.shape[1:], name)
+
     def _accept(self, values: Tensor, shape: Sequence[int], name: str) -> Tensor:
         values = torch.as_tensor(values)
         require(
@@ -96,13 +124,13 @@ class Geodesic(Method):
         return self.autoencoder.encode(self.invert(pixels).to(self.device)).cpu()
 
     def decode(self, z: Tensor) -> Tensor:
-        return self.autoencoder.decode(self._accept(z, self.seen_codes.shape[1:], "z")).cpu()
+        return self.autoencoder.decode(self.accept_codes(z)).cpu()
 
-    def synthesize(self, w_plus: Tensor, pooled: bool = True) -> Tensor:
+    def synthesize(self, w_plus: Tensor, pooled: bool = True, generator: Generator | None = None) -> Tensor:
         """The images of W+ as floats, at the model's resolution if `pooled`, and else at the generator's own size."""
-        generator = self.generator
+        generator = generator or self.generator
         w_plus = self._accept(w_plus, (generator.rows, generator.width), "w_plus")
-        parts = w_plus.split(self._batch(generator.size))
+        parts = w_plus.split(self._drawn_batch)
         return torch.cat([(generator(part) if pooled else generator.draw(part)).cpu() for part in parts]).contiguous()
 
     def render_w_plus(self, w_plus: Tensor) -> Tensor:
@@ -117,12 +145,26 @@ class Geodesic(Method):
         parts = z.reshape(-1, z.shape[-1]).split(self.batch)
         return torch.cat([self.render_w_plus(self.decode(part)) for part in parts]).unflatten(0, z.shape[:-1])
 
-    def _outputs(self, z: Tensor, *photos: Photo) -> Iterator[Tensor]:
-        """Codes drawn for the photos in turn. For a whole frame, the generator's detail is not pooled away first."""
+    def _anchor(self, photos: Sequence[Photo], steps: int = 0) -> Anchor:
+        """With `steps`, the inversion is refined, and one generator is tuned to all of the photos."""
+        pixels = torch.cat([photo.pixels for photo in photos])
+        w_plus = self.invert(pixels).to(self.device)
+        z = self.autoencoder.encode(w_plus).cpu()
+        if not steps:
+            return Anchor(self.generator, z, torch.zeros(w_plus.shape))
+        refinement = refined(self.generator, w_plus, to_signed(pixels.to(self.device)), steps, self._drawn_batch)
+        return Anchor(refinement.generator, z, refinement.w_plus.cpu() - self.decode(z))
+
+    def _outputs(self, anchor: Anchor, z: Tensor, *photos: Photo) -> Iterator[Tensor]:
+        """Edited codes, drawn for the photos in turn, and with the anchor's shifts in turn.
+
+        For a whole frame, the generator's detail is not pooled away first.
+        """
         turns = cycle(photos)
         pooled = photos[0].frame is None
-        for part in z.split(self.batch if pooled else self._batch(self.generator.size)):
-            for drawn in quantise(self.synthesize(self.decode(part), pooled)):
+        for rows in torch.arange(len(z)).split(self.batch if pooled else self._drawn_batch):
+            w_plus = self.decode(z[rows]) + anchor.shifts[rows % len(anchor.shifts)]
+            for drawn in quantise(self.synthesize(w_plus, pooled, anchor.generator)):
                 yield next(turns).conform(drawn)
 
     def sample_partners(self, n: int, draw: torch.Generator) -> Tensor:
@@ -137,43 +179,69 @@ class Geodesic(Method):
     def _codes(self, *photos: Photo) -> Tensor:
         return self.points(torch.cat([photo.pixels for photo in photos]))
 
+    def perturbed(self, z: Tensor, draw: torch.Generator, options: Options) -> Tensor:
+        """The paper's edit of each code, towards a seen image of its own."""
+        return perturb(z, self.sample_partners(len(z), draw), options["radius"], options["step"], self.hyperbolic)
+
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterable[Tensor]:
-        partners = self.sample_partners(n, draw)
-        z = self._codes(*photos)[torch.arange(n) % len(photos)]
-        return self._outputs(perturb(z, partners, options["radius"], options["step"], self.hyperbolic), *photos)
+        photos = photos[:n]
+        anchor = self._anchor(photos, _refining_steps(options))
+        z = anchor.codes[torch.arange(n) % len(photos)]
+        return self._outputs(anchor, self.perturbed(z, draw, options), *photos)
 
     def generate_each(
         self, pixels: Tensor, counts: Sequence[int], draws: Sequence[torch.Generator], options: Options
     ) -> list[Tensor]:
-        partners = torch.cat([self.sample_partners(n, draw) for n, draw in zip(counts, draws, strict=True)])
-        z = self.points(pixels).repeat_interleave(torch.tensor(counts), 0)
-        edited = perturb(z, partners, options["radius"], options["step"], self.hyperbolic)
-        return list(self.render(edited).split(list(counts)))
+        z = self.points(pixels)
+        edited = [
+            self.perturbed(code.expand(n, -1), draw, options) for code, n, draw in zip(z, counts, draws, strict=True)
+        ]
+        steps = _refining_steps(options)
+        if not steps:
+            return list(self.render(torch.cat(edited)).split(list(counts)))
 
-    def reconstruct(self, photo: Photo) -> Tensor:
-        return next(self._outputs(self._codes(photo), photo))
+        images = to_signed(pixels.to(self.device))
+        w_plus = fitted_w_plus(self.generator, self.invert(pixels).to(self.device), images, steps, self._drawn_batch)
+        shifts = w_plus.cpu() - self.decode(z)
+        outputs = []
+        for row, photo in enumerate(as_photos(pixels)):
+            generator = tuned_generator(self.generator, w_plus[row, None], images[row, None], steps, 1)
+            anchor = Anchor(generator, z[row, None], shifts[row, None])
+            outputs.append(torch.stack([*self._outputs(anchor, edited[row], photo)]))
+        return outputs
+
+    def reconstruct(self, photo: Photo, options: Options) -> Tensor:
+        anchor = self._anchor([photo], _refining_steps(options))
+        return next(self._outputs(anchor, anchor.codes, photo))
 
     def interpolate(self, start: Photo, end: Photo, count: int, options: Options) -> Iterable[Tensor]:
-        first, last = self._codes(start, end)
-        return self._outputs(interpolate(first, last, count, options["radius"], self.hyperbolic), start)
+        anchor = self._anchor([start, end], _refining_steps(options))
+        first, last = anchor.codes
+        first_shift, last_shift = anchor.shifts
+        shifts = torch.lerp(first_shift, last_shift, torch.linspace(0, 1, count)[:, None, None])
+        z = interpolate(first, last, count, options["radius"], self.hyperbolic)
+        return self._outputs(anchor._replace(shifts=shifts), z, start)
 
     def transfer(self, photo: Photo, start: Photo, end: Photo, strength: float, options: Options) -> Tensor:
         """The difference is added in the tangent space at the centre, which is what the decoder reads."""
-        z = self._codes(photo)
+        anchor = self._anchor([photo], _refining_steps(options))
+        z = anchor.codes
         ends = self._codes(start, end)
         if self.hyperbolic:
             z = ball.log0(z)
             ends = ball.log0(ends)
         edited = shrink(z + strength * ends.diff(dim=0), options["radius"], self.hyperbolic)
-        return next(self._outputs(edited, photo))
+        return next(self._outputs(anchor, edited, photo))
 
     def relatives(self, photo: Photo, n: int, seed: int, parent_radius: float, options: Options) -> Iterable[Tensor]:
+        """They are of other classes, so the inversion is never refined."""
+        anchor = self._anchor([photo])
         far = self.sample_partners(n, reference_stream([photo], seed))
         angle = ball.relatives_angle(parent_radius)
-        relatives = turned(self._codes(photo), far, parent_radius, angle, self.hyperbolic)
+        relatives = turned(anchor.codes, far, parent_radius, angle, self.hyperbolic)
         z = unshrunk(relatives, parent_radius, self.hyperbolic)
-        partners = self.sample_partners(n, stream(seed, "relatives", photo.pixels.numpy().tobytes()))
-        return self._outputs(perturb(z, partners, options["radius"], options["step"], self.hyperbolic), photo)
+        draw = stream(seed, "relatives", photo.pixels.numpy().tobytes())
+        return self._outputs(anchor, self.perturbed(z, draw, options), photo)
 
     def neighbourhood(self, photo: Photo) -> Neighbourhood:
         z = self._codes(photo)[0].double()

@@ -6,6 +6,7 @@ import torch
 
 from hae.data.dataset import Dataset
 from hae.data.images import png
+from hae.data.photos import as_photos
 from hae.data.same_class import labels_of
 from hae.figures.sections import Section
 from hae.figures.sheets import sheet
@@ -42,19 +43,27 @@ def sections(method: Geodesic, inputs: ReportInputs) -> list[Section]:
     seed = inputs.seed
     names, pairs = pictured_references(inputs.data, seed)
     references = torch.stack([pair[0] for pair in pairs])
-    redrawn = method.render(method.points(references))
+    columns = {
+        "Reference": references,
+        "pSp": method.inversions(references),
+        "Via the ball": method.render(method.points(references)),
+    }
+    if edit.refine:
+        columns["Refined"] = torch.stack([method.reconstruct(photo, edit.options) for photo in as_photos(references)])
+    *_, redrawn = columns.values()
     lost = [
         f"{share:.0%} lost" if share <= 1 else "all lost" for share in inversion_error(references, redrawn).tolist()
     ]
-    strips = torch.stack([references, method.inversions(references), redrawn], 1)[:, :, None]
+    strips = torch.stack(list(columns.values()), 1)[:, :, None]
     grids = (figures.perturbations(method, one, edit.radii, inputs.report.steps, seed) for one in references[:2])
     paths = (figures.interpolations(method, ends, edit.radii) for ends in references[:4].split(2) if len(ends) == 2)
     return [
         Section(
             "inversions",
-            "Every edit starts from the image as it comes back through the ball. Each row gives the share of its "
-            f"variance that is lost there, which no edit brings back. Over {POOR:.0%} is poor.",
-            sheets={"": png(sheet([list(row) for row in strips], lost, ["Reference", "pSp", "Via the ball"]))},
+            "Every output starts from the image in the last column. Each row gives the share of its variance that is "
+            f"lost there, which no edit brings back. Over {POOR:.0%} is poor. The paper's figures, which follow, are "
+            "never refined.",
+            sheets={"": png(sheet([list(row) for row in strips], lost, list(columns)))},
         ),
         Section(
             "radius against step",
