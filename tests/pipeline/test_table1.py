@@ -5,10 +5,12 @@ from dataclasses import replace
 import pytest
 import torch
 
+from hae.configs import with_settings
 from hae.data.dataset import Dataset
 from hae.edits.options import Edit
 from hae.errors import HaeError
-from hae.metrics.protocol import MetricsConfig, held_out, table1_settings
+from hae.figures.tables import with_interval
+from hae.metrics.protocol import FIELD_NAMES, MetricsConfig, held_out, table1_settings
 from hae.metrics.published import DATA_SETS, as_published, published_rows
 from hae.metrics.scores import Evaluator
 from hae.networks import pretrained
@@ -20,8 +22,9 @@ from pipeline.graph import STAGES, stages_for
 from pipeline.inputs.table1 import check_split
 from pipeline.pages.table1 import as_text, table1_section
 from pipeline.run import main
+from pipeline.stages.metrics import read_scores
 from sweeps.results.findings import recipe_yaml
-from tests.helpers import build_in_process, changed, restore_logs, write_classes
+from tests.helpers import build_in_process, changed, only, restore_logs, write_classes
 
 
 @pytest.fixture
@@ -128,20 +131,29 @@ def test_the_papers_edit_is_not_refined():
     assert as_published(Edit("warp", {"keep": 0.9})).options == {"keep": 0.9}
 
 
-def test_our_row_stands_above_the_published_ones_with_the_sizes_that_were_scored(built):
-    metrics = json.loads((built.folder("report") / "metrics.json").read_text())
-    assert table1_section(metrics) is None
-    metrics["config"]["metrics"]["table1"] = "flowers"
+def test_the_unrefined_row_stands_above_the_published_ones_with_the_sizes_that_were_scored(
+    built, tmp_path, monkeypatch
+):
+    assert table1_section(json.loads((built.folder("report") / "metrics.json").read_text())) is None
+    # Small networks stand in for Inception and VGG-16, under their names.
+    monkeypatch.setattr(MetricsConfig, "feature_network", "dinov2")
+    monkeypatch.setattr(MetricsConfig, "distance_network", "resnet18")
+    monkeypatch.setattr(MetricsConfig, "names", FIELD_NAMES)
+    monkeypatch.setattr("hae.metrics.protocol.FIELD_OUTPUTS", 10)
+    settings = {f"metrics.{name}": value for name, value in table1_settings("flowers").items()}
+    plain = with_settings(only(SMOKE, "geodesic"), settings | {"generate.refine": 0})
+    run = built.fork(tmp_path, recipe=changed(plain, "generate.refine", 2))
+    run.ensure("metrics", "report")
+    metrics = json.loads((run.folder("report") / "metrics.json").read_text())
     scores = metrics["unseen"]["scores"]
-    for source, fid in {"unrefined": 61.0, "geodesic": 52.0, "warp": 43.0, "crop_flip": 34.0}.items():
-        intervals = {"fid_legacy": [fid - 1, fid + 1], "diversity_lpips_vgg_field": [None, None]}
-        scores[source] = {"fid_legacy": fid, "diversity_lpips_vgg_field": 0.25, "intervals": intervals}
+    plain_scores = read_scores(run.store.fetch(run.build("metrics", plain)))["unseen"]["scores"]
+    assert "unrefined" not in plain_scores
+    assert scores["unrefined"] == plain_scores["geodesic"] != scores["geodesic"]
+
     lines = [" ".join(line.split()) for line in as_text(table1_section(metrics)).splitlines()]
-    assert lines[:4] == [
-        "Table 1: Flowers",
-        "Method Shots References Real images Size FID ↓ LPIPS ↑",
-        "HAE (this run) 1 2 6 32 px 61.0 (60.0 to 62.0) 0.250",
-        "HAE, refined (this run) 1 2 6 32 px 52.0 (51.0 to 53.0) 0.250",
-    ]
+    assert lines[:2] == ["Table 1: Flowers", "Method Shots References Real images Size FID ↓ LPIPS ↑"]
+    assert lines[2].startswith(f"HAE (this run) 1 4 4 32 px {with_interval(scores['unrefined']['fid_legacy'])} (")
+    assert lines[3].startswith("HAE, refined (this run)")
     assert lines[-2] == "HAE (published) 1 not stated not stated not stated 50.10 0.4739"
     assert lines[-1].startswith("This run has 2 unseen classes, and the paper 17")
+    assert "Table 1: Flowers" in (run.folder("report") / "report.html").read_text()
