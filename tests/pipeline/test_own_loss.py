@@ -21,7 +21,7 @@ def scaled_error(drawn, real, scale=1.0):
 def test_the_example_trains_an_autoencoder_of_its_own_on_the_shared_stages(built, tmp_path, monkeypatch):
     fork = built.fork(tmp_path)
 
-    def build_without_ray(options, *_):
+    def build_without_ray(_arguments, options, *_):
         fork.recipe = cloudpickle.loads(cloudpickle.dumps(options.recipe))  # As it reaches a worker.
         fork.ensure("stylegan2", "psp", "latents", "hae")
 
@@ -37,6 +37,7 @@ def test_the_example_trains_an_autoencoder_of_its_own_on_the_shared_stages(built
     own, usual = (json.loads((run.folder("hae") / "curves.json").read_text())[0] for run in (fork, built))
     assert own["classification"] > usual["classification"] + 0.5
     assert own["pixel"] != pytest.approx(usual["pixel"], rel=0.05)
+    assert hae.import_checkpoint(fork.folder("hae")).methods == ("geodesic",)
 
 
 def test_psp_takes_an_own_pixel_loss_too(built):

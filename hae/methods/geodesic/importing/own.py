@@ -77,7 +77,8 @@ def _read_networks(stage: StoredStage) -> Imported:
         imported = replace(imported, encoder=encoder, weights=weights)
     # `psp` only passes on the autoencoder of --init, which does not fit the encoder that it has trained.
     if _holds(stage, "autoencoder") and stage.name != "psp":
-        config = with_settings(HaeConfig(), stage.section("hae"))
+        # The store has only an own loss's name, and the weights need no loss.
+        config = with_settings(HaeConfig(), stage.section("hae") | {"own_pixel_loss": None, "own_class_loss": None})
         weights = weights | _weights(stage, "autoencoder", "autoencoder", lambda: Autoencoder(config.network, *shape))
         if stage.step is not None:
             weights["autoencoder.to_code.weight"] *= config.growth_left(stage.step)
