@@ -91,12 +91,14 @@ class Compute:
     Attributes:
         compiles: Whether training is compiled and, on CUDA, captured as graphs. None leaves it to the stage's length.
         largest_pass: The most images that may pass through the networks together, once more have not fitted.
+        compiler_failed: Set once a compiled phase has failed. Graphs are then made of the plain one.
     """
 
     device: torch.device = torch.device("cpu")  # noqa: RUF009
     bfloat16: bool = False
     compiles: bool | None = None
     largest_pass: int | None = None
+    compiler_failed: bool = False
 
     @classmethod
     def choose(

@@ -12,10 +12,10 @@ from pipeline.stages import classify, data, final, generate, metrics, report
 from pipeline.store.artifacts import Artifact
 
 _METHOD_STAGES = [stage for declaration in METHODS.values() for stage in declaration.implementation.stages]
-_SCORING_STAGES = [generate.STAGE, metrics.STAGE, classify.STAGE, report.STAGE]
+_SCORING_STAGES: list[Stage] = [generate.STAGE, metrics.STAGE, classify.STAGE, report.STAGE]
 
 # Each comes after those that it needs.
-_ORDERED = (data.STAGE, *_METHOD_STAGES, *_SCORING_STAGES, disentangle.STAGE)
+_ORDERED: tuple[Stage, ...] = (data.STAGE, *_METHOD_STAGES, *_SCORING_STAGES, disentangle.STAGE)
 EVERY_STAGE = by_unique_name(((stage.name, stage) for stage in _ORDERED), "stages")
 # Those that `all` may build.
 STAGES = {name: stage for name, stage in EVERY_STAGE.items() if stage.role != "optional"}

@@ -75,7 +75,7 @@ def _build(arguments: Sequence[str] | None, options: Options, store: Store, sour
             log.info("%s: skipped, by --from", name)
 
         with lease:
-            scheduler = Scheduler(options, lease, source, weights)
+            scheduler = Scheduler(options, lease, source, weights, measures_stored=True)
             builds = scheduler.builds
             try:
                 tracker = run_tracked(scheduler, stages, experiment, display)

@@ -53,7 +53,8 @@ class Acceleration:
         else:
             compiles = compute.compiles
             captures = cuda and compute.compiles
-        return cls(compiles, CudaGraphs(loop.state.optimisers.values()) if captures else None)
+        capture = CudaGraphs(loop.state.optimisers.values()) if captures else None
+        return cls(compiles and not compute.compiler_failed, capture)
 
 
 class Accelerator:
@@ -107,6 +108,8 @@ class Accelerator:
         reason = f"at step {step}, the fast form of its phase `{runner.phase.name}` {fault}"
         if runner in self._last_review:
             reason += f", having passed its check at step {self._last_review[runner]}"
+        if self.acceleration.compiles and self.acceleration.capture:
+            return Restart(f"{reason}; it goes on with graphs of its plain steps", {"compiler_failed": True})
         return plain_restart(reason)
 
     def review(

@@ -38,13 +38,14 @@ class Job(Generic[Config]):
     precision: Precision = "float32"
     compiles: bool | None = None
     largest_pass: int | None = None
+    compiler_failed: bool = False
     mapper: Callable[..., Iterator[Any]] = map_in_process
 
     @property
     def compute(self) -> Compute:
         """Ask only where the work is done: a stage's own task holds no GPU, its `map` tasks do."""
         compute = Compute.choose(self.device, self.precision, self.compiles)
-        return replace(compute, largest_pass=self.largest_pass)
+        return replace(compute, largest_pass=self.largest_pass, compiler_failed=self.compiler_failed)
 
     def input(self, name: str) -> Path:
         return self.folders[name]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 
@@ -21,6 +22,9 @@ class SelectingLoopConfig(LoopConfig):
         patience: End once so many of those measurements in a row have not beaten the best. By default it never does.
     """
 
+    # The name of the figure that it measures.
+    measured: ClassVar[str]
+
     best_every: int = 0
     patience: int | None = None
 
@@ -31,6 +35,11 @@ class SelectingLoopConfig(LoopConfig):
             require_at_least(1, patience=self.patience)
             require(self.best_every, "patience counts the measurements of best_every, which is 0: set that too")
 
+    @property
+    def log_every(self) -> int:
+        """Steps between the measurements that are only logged, which are no part of a key. 0 makes none."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class Measure:
@@ -38,13 +47,14 @@ class Measure:
 
     Attributes:
         value: Measures the present weights. It must leave them as they are.
-        log_every: Steps between the measurements that are only logged. 0 makes none.
     """
 
-    name: str
     value: Callable[[], float]
-    log_every: int
     config: SelectingLoopConfig
+
+    @property
+    def name(self) -> str:
+        return self.config.measured
 
 
 def _is_multiple(step: int, interval: int) -> bool:
@@ -65,7 +75,8 @@ class Selection:
 
     def due(self, step: int) -> bool:
         """Whether the networks are measured after so many steps."""
-        return self._competes(step) or (self.measure is not None and _is_multiple(step, self.measure.log_every))
+        is_logged = self.measure is not None and _is_multiple(step, self.measure.config.log_every)
+        return is_logged or self._competes(step)
 
     @property
     def out_of_patience(self) -> bool:

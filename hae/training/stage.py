@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from PIL import Image
 
@@ -11,7 +11,7 @@ from hae.configs import part_of
 from hae.networks.pretrained import Pretrained
 from hae.training.batches import LoopConfig
 from hae.training.failures import Curves
-from hae.training.job import ORIGIN
+from hae.training.job import ORIGIN, Job
 from hae.training.loop import Loop
 from hae.training.selection import Measure
 from hae.training.state import State
@@ -75,18 +75,21 @@ class Census:
     validation: Sequence[int]
 
 
-def _nothing(_config: Any) -> tuple[Any, ...]:
+Config = TypeVar("Config", bound=StageConfig)
+
+
+def _nothing(_config: StageConfig) -> tuple[Any, ...]:
     return ()
 
 
 @dataclass(frozen=True)
-class Stage:
+class Stage(Generic[Config]):
     """A piece of work whose result is stored under a key. Either `run` or `train` does it, given a `Job`.
 
     Attributes:
         needs: The stages whose outputs it reads.
         config: A subclass of `StageConfig`. The functions below are given one.
-        run: Writes the outputs into a folder.
+        run: Writes the outputs into a folder. The pipeline's own stages take its subclass of `Job`.
         train: Its config has a section of the stage's own name, which is a `LoopConfig`.
         pretrained: The pretrained networks that it reads.
         more_needs: Further needs, which depend on its settings. `more_sections` are further sections for its key.
@@ -103,13 +106,13 @@ class Stage:
 
     name: str
     needs: tuple[str, ...]
-    config: type[StageConfig]
+    config: type[Config]
     run: Callable[[Any, Path], None] | None = None
-    train: Callable[[Any], Training] | None = None
+    train: Callable[[Job[Config]], Training] | None = None
     role: Role = "shared"
-    pretrained: Callable[[Any], Collection[Pretrained]] = _nothing
-    more_needs: Callable[[Any], tuple[str, ...]] = _nothing
-    more_sections: Callable[[Any], tuple[str, ...]] = _nothing
+    pretrained: Callable[[Config], Collection[Pretrained]] = _nothing
+    more_needs: Callable[[Config], tuple[str, ...]] = _nothing
+    more_sections: Callable[[Config], tuple[str, ...]] = _nothing
     version: int = 1
     caps_workers: bool = False
     skipped_by: str | None = None
@@ -117,7 +120,7 @@ class Stage:
     results: str | None = None
     main_loss: str | None = None
     caption: str = ""
-    work: Callable[[Any, Census], float] = lambda *_: 1
+    work: Callable[[Config, Census], float] = lambda *_: 1
     summary: Callable[[Path], list[str]] | None = None
 
     def __post_init__(self) -> None:
@@ -125,10 +128,10 @@ class Stage:
         sections = [field.name for field in fields(self.config)]
         assert self.run or self.name in sections, f"{self.name} trains, so its config needs a section of that name"
 
-    def config_from(self, recipe: Any) -> Any:
+    def config_from(self, recipe: Any) -> Config:
         return part_of(recipe, self.config)
 
-    def under(self, recipe: Any) -> "Stage":
+    def under(self, recipe: Any) -> "Stage[Config]":
         """The stage with the further needs that a recipe gives it."""
         needs = [*self.needs, *self.more_needs(self.config_from(recipe))]
         if self.fine_tunes and recipe.origin and recipe.origin.tuned:

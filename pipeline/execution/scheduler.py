@@ -1,5 +1,6 @@
 """Build the stages that the store lacks, side by side where they do not depend on each other."""
 
+import json
 import logging
 import time
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ from pipeline.cluster.session import Cluster
 from pipeline.execution.job import Source, StoreJob
 from pipeline.execution.plan import Plan, warn_if_outdated
 from pipeline.execution.recorder import Assignment
+from pipeline.execution.remeasuring import MEASUREMENT, measuring_stage
 from pipeline.graph import with_skipped
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.backends import StorageError
@@ -45,8 +47,19 @@ class Build:
 class Scheduler:
     """`builds` may be read from other threads while it runs."""
 
-    def __init__(self, options: Options, lease: Lease, source: Source, given: Mapping[str, Artifact]) -> None:
-        """`given` holds the pretrained weights, and the results of any stages that `run` will not be asked for."""
+    def __init__(
+        self,
+        options: Options,
+        lease: Lease,
+        source: Source,
+        given: Mapping[str, Artifact],
+        measures_stored: bool = False,
+    ) -> None:
+        """`given` holds the pretrained weights, and the results of any stages that `run` will not be asked for.
+
+        With `measures_stored`, a stored stage gets the measurement that the user has turned on since.
+        """
+        self.measures_stored = measures_stored
         self.options, self.lease, self.store, self.source = options, lease, lease.store, source
         self.artifacts = with_skipped(options.recipe, given)
         self.builds: dict[str, Build] = {}
@@ -80,9 +93,14 @@ class Scheduler:
                     continue
                 waiting.remove(stage)
                 plan = self._plan(stage, self.artifacts)
-                if found := plan.reusable():
+                stored = plan.reusable()
+                if stored:
                     log.info("%s: already done", stage.name)
-                    self._finish(found)
+                    self._finish(stored)
+                    measuring = measuring_stage(plan, stored, self.options) if self.measures_stored else None
+                    if measuring:  # It goes first, as a later stage may train for days.
+                        waiting.insert(0, measuring)
+                        break
                     continue
                 if is_first_build:
                     is_first_build = False
@@ -121,6 +139,10 @@ class Scheduler:
     def _finish(self, artifact: Artifact) -> None:
         for warning in artifact.facts.get("warnings", ()):
             log.warning("%s: %s", artifact.attempt.stage, warning)
+        if MEASUREMENT in artifact.files:
+            figures = json.loads((self.store.fetch(artifact) / MEASUREMENT).read_text())
+            shown = ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
+            log.info("%s: %s", artifact.attempt.stage, shown or "there are no held-out images to measure it on")
         self.builds[artifact.attempt.stage] = Build(artifact.attempt, artifact.facts, artifact)
         self.artifacts[artifact.attempt.stage] = artifact
 

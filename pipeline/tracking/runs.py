@@ -25,6 +25,7 @@ from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
 from pipeline.cluster.lease import Interrupted
 from pipeline.execution.code import code_version
+from pipeline.execution.remeasuring import MEASUREMENT
 from pipeline.execution.scheduler import Build, Scheduler
 from pipeline.graph import EVERY_STAGE
 from pipeline.store.artifacts import Store
@@ -132,8 +133,8 @@ class Tracker:
             if build.artifact is None:
                 return
             results = {"seconds": build.facts["seconds"]}
-            file = EVERY_STAGE[stage].results if stage in EVERY_STAGE else None
-            if file:
+            file = EVERY_STAGE[stage].results if stage in EVERY_STAGE else MEASUREMENT
+            if file and file in build.artifact.files:
                 results |= numbers_in(json.loads((self.store.fetch(build.artifact) / file).read_text()))
             self.log_numbers(run_id, results)
             ended = milliseconds(build.attempt.begun_at, build.facts["seconds"])

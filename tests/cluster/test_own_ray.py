@@ -134,7 +134,8 @@ def test_an_outage_of_a_minute_and_then_ctrl_c_with_a_slow_upload(store, start, 
         os.killpg(running.process.pid, signal.SIGINT)  # As a terminal sends it.
         time.sleep(HANG_SECONDS + 5)
     output = running.ends(128 + signal.SIGINT)
-    assert "the same command goes on" in output
+    assert f"the same command goes on from stylegan2's checkpoint of step {stage.saved_step()}" in output
+    assert f" --stylegan2.stop_at {stage.saved_step()}\n" in output
     assert output.count("training on") == 1
     assert stage.saved_step() >= stopped_after
     assert not stage.files("stalled")

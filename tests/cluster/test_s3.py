@@ -10,6 +10,7 @@ from botocore.exceptions import ClientError
 from hae.recipes.presets import SMOKE
 from pipeline.execution.inline import build_here
 from pipeline.inputs.data import read_source
+from pipeline.inputs.origin import read_start
 from pipeline.store import backends, background, s3
 from pipeline.store.artifacts import Attempt, Store
 from pipeline.store.backends import StorageError, open_storage
@@ -104,6 +105,14 @@ def test_a_large_checkpoint_goes_to_s3_less_often(bucket, monkeypatch, size, due
         uploader.save(1, lambda file: file.write_bytes(bytes(size)))
     time.sleep(1)
     assert uploader.due() == due
+
+
+def test_a_run_can_start_from_a_stage_in_s3(bucket, built):
+    for stage in ("psp", "hae"):
+        for name in built.store.storage.listing(f"{stage}/{built.artifacts[stage].attempt.key}/"):
+            bucket.put(name, built.store.storage.root / name)
+    in_s3 = read_start(f"{bucket.uri}/{built.artifacts['hae'].name_of('')}", tuned=False)
+    assert in_s3.digest == read_start(str(built.folder("hae")), tuned=False).digest
 
 
 def test_steps_go_on_while_every_request_hangs(bucket, proxy):

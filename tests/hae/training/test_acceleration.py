@@ -198,6 +198,16 @@ def test_on_cuda_a_stage_is_sped_up_as_far_as_its_length_repays(built, monkeypat
     assert Acceleration.choose(Compute(), loop) == Acceleration()
 
 
+def test_a_failed_compile_keeps_the_graphs(built, monkeypatch):
+    monkeypatch.setattr(acceleration, "CudaGraphs", lambda _: capture)
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: 1 / 0)
+    loop = loop_of(built, "hae", steps=100_000, rendered_steps=None)
+    with pytest.raises(Restart, match="graphs of its plain steps") as caught:
+        list(islice(trainer_of(loop, Acceleration(compiles=True, capture=capture)), 3))
+    compute = replace(replace(built.job("hae"), **caught.value.changes).compute, device=torch.device("cuda"))
+    assert Acceleration.choose(compute, loop) == Acceleration(capture=capture)
+
+
 def test_the_watchdog_is_told_before_a_step_that_may_compile(built):
     trainer = trainer_of(loop_of(built, "hae", rendered_steps=0, inner_start=False))
     assert not trainer.may_compile

@@ -27,6 +27,7 @@ from pipeline.cli.options import parse_options
 from pipeline.cluster.loopback import LOOPBACK_ENVIRONMENT
 from pipeline.execution.inline import build_here
 from pipeline.execution.keys import settings_of, stage_key
+from pipeline.execution.remeasuring import MEASUREMENT, measuring_stage
 from pipeline.graph import STAGES
 from tests.helpers import changed
 
@@ -109,7 +110,7 @@ def select_as_one_of_two(rank, folder):
     config = replace(SMOKE.stylegan2, best_every=1, patience=2)
     values = iter([3.0, 1.0, 2.0, 2.0, 0.0] if rank == 0 else [])
     state = State(torch.nn.Linear(1, 1), {})
-    selection = Selection(Measure("x", values.__next__, 0, config), state, ProcessGroup(rank, 2), torch.device("cpu"))
+    selection = Selection(Measure(values.__next__, config), state, ProcessGroup(rank, 2), torch.device("cpu"))
     while not selection.out_of_patience:
         state.step += 1
         selection.after_step()
@@ -133,6 +134,26 @@ def test_a_validation_loss_is_logged_and_changes_neither_key_nor_weights(built, 
     assert measured.files[f"{file}.safetensors"] == built.artifacts[stage].files[f"{file}.safetensors"]
     losses = curve(fork, measured, "validation_loss")
     assert list(losses) == [2, 4, 6] and len(set(losses.values())) == 3
+
+
+def test_the_measurement_can_be_turned_on_for_a_stored_gan_which_trains_nothing(fork, monkeypatch):
+    monkeypatch.setattr("hae.methods.geodesic.training.convergence.IMAGES", 16)
+    options = parse_options(["all", "--preset", "smoke", "--stylegan2.frechet_every", "6"])
+    plan = fork.plan("stylegan2", options.recipe)
+    stored = plan.reusable()
+    assert stored == fork.artifacts["stylegan2"]
+    assert fork.plan("psp", options.recipe).reusable() == fork.artifacts["psp"]
+    assert measuring_stage(fork.plan("stylegan2"), stored, replace(options, recipe=SMOKE)) is None
+
+    stage = measuring_stage(plan, stored, options)
+    job = fork.job("stylegan2", options.recipe)
+    with monkeypatch.context() as patch:
+        patch.setattr("hae.training.trainer.Trainer.step", lambda _: pytest.fail("it trained"))
+        measured = build_here(replace(plan, stage=stage), job)
+    afterwards = json.loads((fork.store.fetch(measured) / MEASUREMENT).read_text())
+    during = build_here(replace(plan, redo=True), job)
+    assert afterwards == {"fd_resnet18": pytest.approx(curve(fork, during, "fd_resnet18")[6], rel=1e-3)}
+    assert measuring_stage(plan, during, options) is None
 
 
 def test_only_validation_images_that_are_not_trained_on_are_measured(fork):

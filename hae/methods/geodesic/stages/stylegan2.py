@@ -59,7 +59,7 @@ def train(job: Job[GanSettings]) -> Training:
 
     distance = cache(lambda: SampleDistance(job.weights("resnet18"), data, seed, compute.device))
 
-    measure = Measure("fd_resnet18", lambda: distance()(average), config.frechet_every, config)
+    measure = Measure(lambda: distance()(average), config)
 
     @torch.no_grad()
     def mean_image_error() -> float:

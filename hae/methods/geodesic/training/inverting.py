@@ -1,6 +1,7 @@
 """What the loops of pSp and the autoencoder share: both draw an image from W+, and compare it with the real one."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -26,6 +27,8 @@ class InvertingLoopConfig(DecayingLoopConfig, SelectingLoopConfig):
             `best_every` goes by the same loss.
     """
 
+    measured: ClassVar[str] = "validation_loss"
+
     optimiser: OptimiserName = "adam"
     fresh_noise: bool = False
     clamp: bool = True
@@ -36,6 +39,10 @@ class InvertingLoopConfig(DecayingLoopConfig, SelectingLoopConfig):
         super().__post_init__()
         require_own_loss(own_pixel_loss=self.own_pixel_loss)
         require_at_least(0, validate_every=self.validate_every)
+
+    @property
+    def log_every(self) -> int:
+        return self.validate_every
 
     def among_last(self, count: int | None, step: int) -> bool:
         """Whether a step is one of so many last ones. With no count, every step is."""

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import dataclass, field
 from functools import partial
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -34,6 +35,8 @@ class StyleGan2Config(SelectingLoopConfig):
             changes no weight. `best_every` goes by the same distance.
     """
 
+    measured: ClassVar[str] = "fd_resnet18"
+
     lr: float = 0.0025
     generator: GeneratorConfig = field(default_factory=GeneratorConfig)
     adversary: AdversaryConfig = field(default_factory=AdversaryConfig)
@@ -48,6 +51,10 @@ class StyleGan2Config(SelectingLoopConfig):
         require_between(0, 1, mixing=self.mixing)
         require_at_least(0, path_weight=self.path_weight, frechet_every=self.frechet_every)
         require_at_least(1, path_every=self.path_every, ema_images=self.ema_images)
+
+    @property
+    def log_every(self) -> int:
+        return self.frechet_every
 
 
 class GanNetworks(nn.Module):

@@ -43,7 +43,7 @@ def validated(training: Training, job: Job[Any], config: InvertingLoopConfig, lo
         device = job.compute.device
         return loss([to_signed(images.pixels(part).to(device)) for part in items.split(BATCH)])
 
-    return replace(training, measure=Measure("validation_loss", value, config.validate_every, config))
+    return replace(training, measure=Measure(value, config))
 
 
 def _mean_over(batches: list[Tensor], loss: Callable[[int], Tensor]) -> float:
