@@ -19,6 +19,7 @@ from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
 from pipeline.cli.startup import check_request, check_writable, gather_weights, networks_of
 from pipeline.cluster.lease import Interrupted, Lease
+from pipeline.cluster.requeue import job_start
 from pipeline.graph import stages_for
 from pipeline.inputs.data import read_source
 from pipeline.pages.titles import titled
@@ -187,7 +188,7 @@ def run_studies(request: Request, display: Display) -> None:
     with open_experiment(options.name, options.out) as experiment, Lease(options, store, store.initialise()) as lease:
         check_writable(options)
         weights = gather_weights(options, store, networks)
-        started = timestamp()
+        started = job_start(store) if options.redo else timestamp()
         redone: set[str] = set()
         for name, study in chosen.items():
             config = getattr(request.settings, name)

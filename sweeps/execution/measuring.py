@@ -66,7 +66,9 @@ def evaluator_of(job: StoreJob) -> Evaluator:
 
 def with_trained(trial: Trial, name: str, after_step: Callable[[Training], None] = lambda _: None) -> StoreJob:
     """The trial's job, with a stage as a further input. If the store lacks that, this process builds it."""
-    stage, job, store = EVERY_STAGE[name].under(trial.job.config), trial.job, trial.job.store
+    job = trial.job
+    store = job.store
+    stage = EVERY_STAGE[name].under(job.config)
     inputs = {need: job.inputs[need] for need in stage.inputs(job.config)}
     plan = Plan(stage, job.config, store, Source(None, "", {}), inputs, redo=bool(trial.retrain_before))
     artifact = store.find(stage.name, plan.key)
@@ -92,7 +94,9 @@ def sample_grid(names: Sequence[str], references: Sequence[Tensor], outputs: Seq
 
 def measure(job: StoreJob, model: Model | None, role: Role, source: Edit | str) -> tuple[dict[str, float], Image.Image]:
     """The scores that the `metrics` stage would give an edit or a baseline, and a sample grid."""
-    recipe, data, evaluator = job.config, dataset_of(job), evaluator_of(job)
+    recipe = job.config
+    data = dataset_of(job)
+    evaluator = evaluator_of(job)
     classes = held_out(data, role, recipe.generate, recipe.metrics, recipe.seed)
     scorer = held(
         "scorer",

@@ -16,6 +16,7 @@ from pipeline.cli.options import Options
 from pipeline.cli.progress import Display
 from pipeline.cli.publish import publish, record
 from pipeline.cluster.lease import Lease
+from pipeline.cluster.requeue import job_id
 from pipeline.execution.job import Source, StoreJob
 from pipeline.execution.keys import stage_settings
 from pipeline.execution.scheduler import Scheduler
@@ -51,7 +52,7 @@ class Sweep:
         model: The user's own recipe, with every method and its own default.
         gpus: The study's own share of a GPU for each trial.
         trains: The stage that its trials may train.
-        started: When the command began.
+        started: When the command began, or the scheduled job that has restarted it.
         redone: What `--redo` has already built again.
         results: Every trial that belongs in the dashboards, by key.
     """
@@ -167,7 +168,9 @@ class Sweep:
         known = [search.trial_for(point) for point in search.points]
         if redo & {"trials", self.trains}:
             for trial in known:
-                trial.forget()
+                is_redone = job_id() and any(rung.attempt.begun >= self.started for _, rung in trial.stored())
+                if not is_redone:
+                    trial.forget()
         results = {result.trial.key: result for result in map(Result.read, known) if result}
         total = search.count or len(known)
         before = len(results)

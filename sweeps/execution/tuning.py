@@ -15,6 +15,7 @@ from ray import tune
 from hae.errors import HaeError, one_line, require
 from pipeline.cluster.failures import final_error
 from pipeline.cluster.lease import Interrupted, Lease
+from pipeline.cluster.requeue import job_id
 from pipeline.cluster.resources import Node, live_nodes
 from pipeline.cluster.session import Cluster
 from pipeline.store.artifacts import Attempt
@@ -57,7 +58,10 @@ def _run_trial(config: Params, trial_for: Callable[[Params], Trial], reduction: 
 
 class _Watcher(tune.Callback):
     def __init__(self, search: Search, lease: Lease, ended: Callable[[Result], None], tick: Callable[[], None]) -> None:
-        self.search, self.lease, self.ended, self.tick = search, lease, ended, tick
+        self.search = search
+        self.lease = lease
+        self.ended = ended
+        self.tick = tick
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Tune pickles its callbacks for a restore that is never made."""
@@ -91,7 +95,8 @@ class _Guard(tune.Stopper):
     """Ends the sweep on a signal, or when no node is left for a trial, for which Tune would wait for ever."""
 
     def __init__(self, cluster: Cluster, share: Share) -> None:
-        self.cluster, self.share = cluster, share
+        self.cluster = cluster
+        self.share = share
         self.checked = self.last_room = time.monotonic()
         self.stranded = False
 
@@ -102,7 +107,8 @@ class _Guard(tune.Stopper):
         return False
 
     def stop_all(self) -> bool:
-        if (now := time.monotonic()) - self.checked > NODE_CHECK_SECONDS:
+        now = time.monotonic()
+        if now - self.checked > NODE_CHECK_SECONDS:
             self.checked = now
             self.last_room = now if slots(live_nodes(), self.share) else self.last_room
             self.stranded = now - self.last_room > self.cluster.config.wait_seconds
@@ -144,7 +150,8 @@ def run_on_tune(
     """`gpus` is the study's own share of a GPU for each trial. `ended` is told of each trial, in this process."""
     os.environ.update(TUNE_ENVIRONMENT)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    cluster, nodes = lease.cluster(), live_nodes()
+    cluster = lease.cluster()
+    nodes = live_nodes()
     share = share_for(config, gpus if cluster.gpu else 0, nodes, search.count or len(search.points))
     concurrent = _concurrency(cluster, config, nodes, share)
     logging.getLogger(__name__).info("%d trial(s) at a time, with %s each", concurrent, share)
@@ -152,7 +159,8 @@ def run_on_tune(
     trainable = tune.with_parameters(
         _run_trial, trial_for=search.trial_for, reduction=search.reduction, compute=compute
     )
-    guard, name = _Guard(cluster, share), Attempt.begin("tune", "", 0).name
+    guard = _Guard(cluster, share)
+    name = Attempt.begin("tune", "", 0).name
     # In S3, Tune would write its own files through pyarrow, which needs other rights than boto3.
     with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as unread:
         try:
@@ -175,5 +183,5 @@ def run_on_tune(
                 cause = cause.__cause__ or cause.__context__
             raise cause or error from None
     if lease.stopping.is_set():
-        raise Interrupted(lease.signal, sorted(lease.options.redo))
+        raise Interrupted(lease.signal, [] if job_id() else sorted(lease.options.redo))
     require(not guard.stranded, "no node is left to run the trials: run the command again when there is one")

@@ -392,3 +392,16 @@ def test_the_grid_trains_only_what_its_settings_change_and_tables_every_combinat
     assert sweep.ran == []
     sweep("grid", "--grid.values", "{generate.keep: [0.5, 1]}")
     assert [params["method"] for params in sweep.ran[:2]] == ["warp", "warp"]
+
+
+def test_a_job_that_restarts_redoes_each_trial_once(sweep, monkeypatch):
+    def redone(job, radii):
+        monkeypatch.setenv("HAE_JOB_ID", job)
+        sweep("sampling", "--method=geodesic", f"--sampling.radii={radii}", "--sampling.steps=[7]", "--redo=trials")
+        return [params["radius"] for params in sweep.ran]
+
+    monkeypatch.setattr("tests.sweeps.in_process.assert_shown_whole", lambda *_: None)
+    assert redone("first", [5]) == [5]
+    assert redone("first", [5, 4]) == [4]
+    monkeypatch.setattr("pipeline.cluster.requeue.timestamp", lambda: "99990101000000")
+    assert redone("second", [5]) == [5]
