@@ -1,4 +1,4 @@
-"""The edits that a study tries, and the retention that it aims at."""
+"""The edits that a study tries."""
 
 import logging
 import math
@@ -11,13 +11,11 @@ from hae.configs import with_settings
 from hae.edits.options import Edit, Option, Value
 from hae.errors import HaeError, require, require_between
 from hae.methods import METHODS, declared_options, taking
-from hae.recipes.generate import GenerateConfig
 from hae.recipes.recipe import Recipe
-from pipeline.cli.options import varied
+from pipeline.cli.settings import varied
 from pipeline.cli.yaml_settings import read_settings
 
 MOST_POINTS = 1000
-RETENTION_WITHOUT_KEEP = 0.5
 # The options whose values a study's section may list under a short name.
 SHORT_LISTS = {"radii": "radius", "steps": "step", "keeps": "keep"}
 LIST_NAMES = {option: name for name, option in SHORT_LISTS.items()}
@@ -70,27 +68,6 @@ def with_edit(recipe: Recipe, options: dict[str, Any]) -> Recipe:
 
 def edits_of(method: str, axes: dict[str, tuple[Any, ...]]) -> list[Edit]:
     return [Edit(method, dict(zip(axes, values, strict=True))) for values in product(*axes.values())]
-
-
-@dataclass(frozen=True)
-class Aim:
-    """The retention at which diversity is read. Where that is None, it is `keep` times the references' own."""
-
-    retention: float | None
-    keep: float
-
-    @classmethod
-    def of(cls, asked: float | None, edit: GenerateConfig) -> "Aim":
-        if asked is None and edit.method not in taking("keep"):
-            asked = RETENTION_WITHOUT_KEEP
-        return cls(asked, edit.keep)
-
-    def given(self, of_references: float) -> float:
-        """The aim, given the references' retention. It is rounded down, so that a copy always reaches it."""
-        return math.floor(1000 * self.keep * of_references) / 1000 if self.retention is None else self.retention
-
-    def __str__(self) -> str:
-        return f"{self.keep:g} of the references' own" if self.retention is None else f"{self.retention:g}"
 
 
 @dataclass(frozen=True)

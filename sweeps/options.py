@@ -8,7 +8,8 @@ from hae.cli import Parser
 from hae.configs import with_settings
 from hae.errors import require
 from hae.methods import METHODS
-from pipeline.cli.options import Options, Settings, parse, with_shared_flags
+from pipeline.cli.options import Options, parse, with_shared_flags
+from pipeline.cli.settings import Settings
 from pipeline.graph import STAGES
 from sweeps.execution.resources import TrialsConfig
 from sweeps.studies.ablation import AblationConfig

@@ -9,7 +9,7 @@ from typing import Any
 from hae.configs import flatten, with_settings
 from hae.errors import require
 from hae.recipes.recipe import Recipe
-from pipeline.cli.options import varied
+from pipeline.cli.settings import varied
 from pipeline.graph import STAGES
 from sweeps.axes import Studied
 from sweeps.edits import read_lists, require_distinct

@@ -25,8 +25,9 @@ from pipeline.cli.options import Options
 from pipeline.execution.job import StoreJob
 from pipeline.graph import EVERY_STAGE, stages_for
 from pipeline.models import load_model
+from sweeps.aim import Aim
 from sweeps.axes import Studied
-from sweeps.edits import Aim, require_distinct, require_values_of, with_edit
+from sweeps.edits import require_distinct, require_values_of, with_edit
 from sweeps.execution.measuring import dataset_of, model_of, trace, with_trained
 from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
 from sweeps.results import published

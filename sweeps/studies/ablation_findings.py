@@ -8,7 +8,7 @@ from hae.errors import require
 from hae.figures.sections import Cell, Section, Table, text, verdict
 from hae.intervals import Estimate, mean_of
 from hae.recipes.recipe import Recipe
-from sweeps.edits import Aim
+from sweeps.aim import Aim
 from sweeps.execution.trials import Params, Result, finished
 from sweeps.results import plots
 from sweeps.results.findings import over_seeds, paired

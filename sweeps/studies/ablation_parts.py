@@ -9,8 +9,8 @@ from hae.errors import require
 from hae.figures.sections import Section
 from hae.recipes.recipe import Recipe
 from pipeline.cli.options import Options
+from sweeps.aim import Aim
 from sweeps.axes import Studied
-from sweeps.edits import Aim
 from sweeps.execution.measuring import model_of, trace, with_trained
 from sweeps.execution.trials import Outcome, Params, Trial, finished
 from sweeps.results.findings import Findings

@@ -21,7 +21,8 @@ from hae.metrics.nearest_neighbour import nearest_neighbour_scores
 from hae.networks.pretrained import Pretrained
 from hae.recipes.recipe import Recipe
 from hae.training.failures import final_accuracy
-from pipeline.cli.options import Options, varied
+from pipeline.cli.options import Options
+from pipeline.cli.settings import varied
 from pipeline.execution.keys import stage_settings
 from pipeline.graph import STAGES, stages_for
 from pipeline.inputs.data import read_source

@@ -23,8 +23,9 @@ from pipeline.execution.job import StoreJob
 from pipeline.graph import STAGES
 from pipeline.models import load_model
 from pipeline.store.artifacts import digest_of, parse_record
+from sweeps.aim import Aim
 from sweeps.axes import Studied
-from sweeps.edits import LIST_NAMES, SHORT_LISTS, Aim, EditGrid, edits_of, with_edit
+from sweeps.edits import LIST_NAMES, SHORT_LISTS, EditGrid, edits_of, with_edit
 from sweeps.execution.measuring import flat_scores, model_of, trace, with_trained
 from sweeps.execution.trials import Outcome, Params, Result, Search, Trial, finished
 from sweeps.results import plots

@@ -11,8 +11,9 @@ from hae.metrics.baselines import BASELINES
 from hae.recipes.recipe import Recipe
 from pipeline.execution.job import StoreJob
 from pipeline.pages.comparison import is_comparable
+from sweeps.aim import Aim
 from sweeps.axes import Studied
-from sweeps.edits import Aim, EditGrid, edits_of, with_edit
+from sweeps.edits import EditGrid, edits_of, with_edit
 from sweeps.execution.measuring import flat_scores, measure, model_of
 from sweeps.execution.trials import Outcome, Params, Result, Trial, finished
 from sweeps.results import plots

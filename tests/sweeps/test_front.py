@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hae.errors import HaeError
 from hae.recipes.generate import GenerateConfig
 from pipeline.cluster.resources import Node
-from sweeps.edits import Aim
+from sweeps.aim import Aim
 from sweeps.execution.resources import Share, TrialsConfig, share_for
 from sweeps.results.front import front, recommend, variety_at
 
