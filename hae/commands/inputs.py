@@ -3,13 +3,14 @@
 import argparse
 import re
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hae.data.sizes import scaled
-from hae.errors import require
+from hae.errors import HaeWarning, require
 from hae.progress import progress
 from hae.text import file_key, free_stem, printable
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 
 OUTPUT_NAME = re.compile(r".+-(\d{3,}|inversion|edited)\.png")
+# So many whole frames are kept in memory, as an interpolation needs them anyway.
+PHOTOS_HELD = 2
 
 
 def images_argument(command: argparse.ArgumentParser) -> None:
@@ -30,15 +33,20 @@ def images_argument(command: argparse.ArgumentParser) -> None:
 
 
 def _inputs_in(folder: Path, out: Path | None) -> list[str]:
-    """A folder's images, without those that an earlier command wrote to `out`."""
+    """A folder's images, without masks and what an earlier command wrote to `out`."""
+    from hae.data.annotations import find_masks, masks_note
+    from hae.data.files import Directory, Without, is_image_name
     from hae.data.images import is_output
-    from hae.data.sources import image_names
 
     def is_earlier_output(path: Path) -> bool:
         in_out = out is not None and path.parent.resolve().is_relative_to(out.resolve())
         return in_out and OUTPUT_NAME.fullmatch(path.name) is not None and is_output(path)
 
-    names = image_names(folder)
+    files = Directory(folder)
+    masks = find_masks(files)
+    if masks:
+        warnings.warn(masks_note(masks), HaeWarning, stacklevel=2)
+    names = list(filter(is_image_name, Without(files, set(masks)).names))
     if out is not None and out.resolve() in folder.resolve().parents:
         return names
     return [name for name in names if not is_earlier_output(folder / name)]
@@ -63,12 +71,12 @@ def find_images(inputs: Iterable[Path], out: Path | None = None) -> tuple[list[P
 
 
 def read_photos(model: "Model", paths: Sequence[Path], size: str | None) -> Iterator["Photo"]:
-    """The photos, checked first so that a damaged file stops a command before it writes. Large ones are read again."""
+    """The photos, checked first so that a damaged file stops a command before it writes. Many are read again."""
     from hae.data.images import read_whole
 
     chosen = model.output_size(size)
     reading = progress(paths, "reading", len(paths))
-    if chosen == "resolution":
+    if chosen == "resolution" or len(paths) <= PHOTOS_HELD:
         return iter([model.photo(path, chosen) for path in reading])
     for path in reading:
         scaled(*read_whole(path, model.range).size, chosen)

@@ -11,7 +11,8 @@ from typing import IO, TypeVar
 
 from PIL import Image
 
-from hae.data.files import Directory, is_image_name
+from hae.data.annotations import find_masks, masks_note
+from hae.data.files import Files, Without
 from hae.data.images import decode_image
 from hae.data.layouts import open_files, read_files, read_single_file
 from hae.data.parts import divide
@@ -24,11 +25,6 @@ Result = TypeVar("Result")
 
 
 UNLABELLED = ("unlabelled", "unlabeled")
-
-
-def image_names(folder: Path) -> list[str]:
-    """The images at any depth below `folder`, relative to it."""
-    return list(filter(is_image_name, Directory(folder).names))
 
 
 def _by_id(records: Sequence[Record]) -> dict[str, Record]:
@@ -107,6 +103,15 @@ class Listing:
         return digest.hexdigest()
 
 
+def _photos_in(files: Files, config: SourceConfig, known: Collection[str] | None) -> Contents:
+    """The contents without masks. One that a label file lists has a class, and stays."""
+    masks = find_masks(files)
+    contents = read_files(Without(files, set(masks)), config, known)
+    listed = {record.name for record in contents.records}
+    left_out = [mask for mask in masks if mask not in listed]
+    return replace(contents, notes=[*contents.notes, masks_note(left_out)]) if left_out else contents
+
+
 @contextmanager
 def open_source(
     source: Path, config: SourceConfig | None = None, known: Collection[str] | None = None
@@ -115,5 +120,5 @@ def open_source(
     config = config or SourceConfig()
     with ExitStack() as opened:
         files = open_files(source, opened)
-        contents = read_single_file(source, config) if files is None else read_files(files, config, known)
+        contents = read_single_file(source, config) if files is None else _photos_in(files, config, known)
         yield Listing(source, contents, config)
