@@ -13,7 +13,7 @@ from typing import Any
 
 from PIL import Image
 
-from hae.data.images import decode_whole, fit_image, png, to_pil
+from hae.data.images import decode_whole, fit_image, output_png
 from hae.data.sizes import Size, scaled
 from hae.errors import HaeError, require, require_between
 from hae.model import Model
@@ -86,7 +86,7 @@ def answer(model: Model, rows: Sequence[str], params: Mapping[str, Any], timeout
     for image, area in zip(images, areas, strict=True):
         answers.append([])
         for output in model.sample([model.photo(image, size)], n, seed, edit):
-            answers[-1].append(base64.b64encode(png(to_pil(output[None])[0])).decode())
+            answers[-1].append(base64.b64encode(output_png(output)).decode())
             outputs_done += 1
             pixels_done += area
             # The time goes with the outputs or with their pixels. The request gets the benefit of the doubt.

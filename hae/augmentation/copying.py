@@ -14,7 +14,7 @@ from hae.augmentation.generation import Task
 from hae.augmentation.manifest import Entry, write_manifest
 from hae.augmentation.naming import OutputNames
 from hae.augmentation.originals import Originals
-from hae.data.images import decode_whole, open_image, save_png
+from hae.data.images import decode_whole, open_image, png
 from hae.data.photos import whole_frame
 from hae.data.records import Record
 from hae.data.sizes import Size
@@ -108,7 +108,7 @@ class DatasetCopy:
             if self.size == "original":
                 image.save(draft, "PNG", compress_level=1)
             else:  # A photo's colour profile would tell it from a generated image.
-                save_png(image, draft)
+                draft.write_bytes(png(image))
         return entry
 
     def _tasks(self, label: str, real: list[Entry], seed: int) -> Iterator[Task]:

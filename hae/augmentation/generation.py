@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 from hae.augmentation.formats import Reference, read_reference
 from hae.augmentation.label_files import Caption, LabelFile, read_label_file
 from hae.data.files import SIDECARS, suffix
-from hae.data.images import save_png, to_pil
+from hae.data.images import output_png
 from hae.data.photos import Photo
 from hae.data.sizes import Size
 from hae.data.source_config import Range
@@ -25,7 +25,7 @@ from hae.errors import HaeError, require
 from hae.model import Model
 from hae.transform.pixels import Change
 from hae.transform.targets import move_boxes
-from hae.writing import whole_file, write_whole
+from hae.writing import write_whole
 
 # Fewer do not repay a process's start.
 LEAST_OUTPUTS_PER_WORKER = 32
@@ -95,8 +95,7 @@ class OutputWriter:
         for index, pixels in enumerate(self._images(photo, count, task.drawn)):
             for caption, paths in task.annotations.items():
                 write_whole(paths[index], caption.read_bytes())
-            with whole_file(task.outputs[index]) as draft:
-                save_png(to_pil(pixels[None])[0], draft)
+            write_whole(task.outputs[index], output_png(pixels))
 
     def _write_like_reference(self, task: Task) -> None:
         """An image is written after its annotations, so one that exists has them all."""

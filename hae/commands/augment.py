@@ -98,7 +98,6 @@ def run(options: argparse.Namespace) -> None:
         options.compare or not (options.fine_tune or options.input_size), "--fine-tune and --input-size need --compare"
     )
     model = load_model(options)
-    from hae.augmentation.compare import Compare
     from hae.augmentation.copying import DatasetCopy
     from hae.augmentation.generation import OutputWriter, write_all
     from hae.augmentation.originals import Originals
@@ -119,7 +118,11 @@ def run(options: argparse.Namespace) -> None:
         if edit.options.get("drawn") and originals.placed_annotations:
             originals.problems.append("drawings cannot carry masks or boxes, so all new images are edits")
             edit = replace(edit, options=edit.options | {"drawn": 0.0})
-        compare = Compare(options, originals, model, edit) if options.compare else None
+        compare = None
+        if options.compare:
+            from hae.augmentation.compare import Compare  # It imports torchvision, in two seconds.
+
+            compare = Compare(options, originals, model, edit)
         model.guide(lambda: originals.squares(originals.sample(options.seed), model.resolution, "squash"))
         writer = OutputWriter(model, edit, size, options.seed, config.range)
         _require_carried(originals, writer)

@@ -38,6 +38,10 @@ BACKGROUND = "white"
 PIXELS_PER_STRIP = 1 << 19
 # An empty private chunk that marks a PNG file as a command's output. By its name, editors drop it when they save.
 OUTPUT_CHUNK = b"haEO"
+# In bytes: the signature and the first chunk, after which any other may come.
+PNG_HEADER = 33
+# In pixels. A larger image is compressed quickly, as the usual way would take five times as long as making it.
+LARGE_PNG = 1 << 20
 # By EXIF orientation: what sets the image upright. Each undoes itself, except that 6 and 8 undo each other.
 TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))
 
@@ -186,24 +190,31 @@ def quantise(images: Tensor) -> Tensor:
 
 
 def png(image: Image.Image) -> bytes:
+    """A file with no colour profile."""
     file = io.BytesIO()
-    save_png(image, file)
+    level = 1 if image.width * image.height > LARGE_PNG else -1
+    image.save(file, "PNG", icc_profile=None, compress_level=level)
     return file.getvalue()
 
 
-def save_png(image: Image.Image, file: Path | IO[bytes], chunks: PngImagePlugin.PngInfo | None = None) -> None:
-    """Save with no colour profile. Pillow's own compression would take five times as long as making a large image."""
-    level = 1 if image.width * image.height > 1 << 20 else -1
-    image.save(file, "PNG", icc_profile=None, compress_level=level, pnginfo=chunks)
+def output_png(image: Tensor) -> bytes:
+    """A uint8 image [3, H, W] as a file. Pillow tries five filters on each row, which takes longer than an edit."""
+    if image[0].numel() <= LARGE_PNG:
+        return png(to_pil(image[None])[0])
+    from imagecodecs import PNG, png_encode
+
+    values = np.ascontiguousarray(image.permute(1, 2, 0).numpy())
+    return bytes(png_encode(values, level=1, strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.PAETH))
 
 
 def write_pngs(images: Iterable[Tensor], files: Iterable[Path]) -> None:
     """Write each uint8 [3, H, W] to its file, which is whole or absent, and which `is_output` recognises."""
-    mark = PngImagePlugin.PngInfo()
-    mark.add(OUTPUT_CHUNK, b"")
-    for image, file in zip(images, files, strict=True):
-        with whole_file(file) as draft:
-            save_png(to_pil(image[None])[0], draft, mark)
+    for image, path in zip(images, files, strict=True):
+        content = output_png(image)
+        with whole_file(path) as draft, draft.open("wb") as file:
+            file.write(content[:PNG_HEADER])
+            PngImagePlugin.putchunk(file, OUTPUT_CHUNK, b"")
+            file.write(content[PNG_HEADER:])
 
 
 def is_output(path: Path) -> bool:

@@ -29,7 +29,8 @@ def as_frame(pixels: Tensor) -> Tensor:
 
 def whole_frame(image: Image.Image, size: Size) -> Image.Image:
     """An upright image, at the size of its outputs."""
-    return image.resize(scaled(*image.size, size), Image.Resampling.LANCZOS)
+    sides = scaled(*image.size, size)
+    return image if sides == image.size else image.resize(sides, Image.Resampling.LANCZOS)
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class Photo:
         if size == "resolution":
             return cls(to_pixels([fit_image(image, resolution, fit)]))
         image = upright(image)
-        frame = to_pixels([whole_frame(image, size).convert("RGB")])
+        whole = whole_frame(image, size)
+        frame = to_pixels([whole if whole.mode == "RGB" else whole.convert("RGB")])
         return cls(to_pixels([fit_image(image, resolution, "squash")]), as_frame(frame))
 
     @property

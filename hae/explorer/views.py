@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from hae import ball
-from hae.data.images import png, to_pil
+from hae.data.images import output_png
 from hae.data.photos import Photo, resize
 from hae.edits.method import Inverter, LatentSpace, Neighbourhood, latent_space
 from hae.edits.options import Edit
@@ -27,14 +27,14 @@ RINGS = [math.tanh(radius / 2) for radius in (1, 2, 3)]
 
 
 def _files(pixels: Tensor) -> list[bytes]:
-    return [png(image) for image in to_pil(pixels)]
+    return [output_png(image) for image in pixels.cpu()]
 
 
 def archiving(file: Path | IO[bytes], images: Iterable[Tensor], stem: str) -> Iterator[int]:
     """Write a zip of PNG files, and yield their number after each."""
     with zipfile.ZipFile(file, "w") as archive:
         for index, image in enumerate(images):
-            archive.writestr(f"{stem}-{index:03}.png", png(to_pil(image[None])[0]))
+            archive.writestr(f"{stem}-{index:03}.png", output_png(image))
             yield index + 1
 
 

@@ -31,7 +31,8 @@ from pipeline.tracking.runs import Tracker, numbers_in
 from pipeline.tracking.server import run_page, without_password
 
 CHAMPION = "champion"
-SERVING_NEEDS = ("mlflow", "torch", "torchvision", "geoopt", "safetensors", "pillow", "pi-heif", "numpy", "pandas")
+IMAGE_CODECS = ("pillow", "pi-heif", "imagecodecs", "tifffile")
+SERVING_NEEDS = ("mlflow", "torch", "torchvision", "geoopt", "safetensors", "numpy", "pandas", *IMAGE_CODECS)
 
 
 def standing(metrics: dict[str, Any], data_digest: str) -> dict[str, str]:

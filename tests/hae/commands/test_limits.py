@@ -100,13 +100,13 @@ def test_threads_leave_the_hosts_warnings_and_random_numbers_alone(model_folder,
 
 @pytest.mark.parametrize(
     ("name", "target", "file"),
-    [("embed", "numpy.savez", "codes.npz"), ("generate", "PIL.Image.Image.save", "0-000.png")],
+    [("embed", "numpy.savez", "codes.npz"), ("generate", "PIL.PngImagePlugin.putchunk", "0-000.png")],
 )
 def test_a_full_disk_keeps_the_old_file_and_names_it(
     model_folder, photos, tmp_path, monkeypatch, capsys, name, target, file
 ):
     def fill(*arguments, **_):
-        (arguments[0].write if name == "embed" else arguments[1].write_bytes)(b"half")
+        arguments[0].write(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
     (out := tmp_path / "out").mkdir()

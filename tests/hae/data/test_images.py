@@ -4,10 +4,12 @@ import zlib
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import hae
 from hae.data.glyphs import render_glyph
+from hae.data.images import is_output, to_pixels, write_pngs
 from hae.errors import HaeError
 from tests.helpers import HEIC
 
@@ -105,3 +107,13 @@ def test_a_file_that_is_cut_short_is_named(tmp_path, kind):
     (tmp_path / "cut.jpg").write_bytes(file.getvalue()[: len(file.getvalue()) * 9 // 10])
     with pytest.raises(HaeError, match=r"cut\.jpg"):
         hae.read_image(tmp_path / "cut.jpg", 32)
+
+
+@pytest.mark.parametrize("large_png", [0, 1 << 20])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_an_output_is_written_whole_and_marked_by_either_encoder(tmp_path, monkeypatch, large_png, channels):
+    monkeypatch.setattr("hae.data.images.LARGE_PNG", large_png)
+    image = torch.arange(channels * 35, dtype=torch.uint8).view(channels, 5, 7).expand(3, -1, -1)
+    write_pngs([image], [tmp_path / "a.png"])
+    assert is_output(tmp_path / "a.png")
+    assert torch.equal(to_pixels([Image.open(tmp_path / "a.png")])[0], image)
