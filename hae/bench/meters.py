@@ -1,9 +1,7 @@
-"""Time, memory and arithmetic."""
+"""Time and arithmetic."""
 
 import multiprocessing
-import resource
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -31,13 +29,6 @@ def isolated(work: Callable[..., Result], *given: Any) -> Result:
             raise HaeError("the measured process was killed, most likely for want of memory") from None
 
 
-def peak_memory_mb(device: torch.device) -> float:
-    """Of the tensors on a CUDA device, else of this whole process."""
-    if device.type == "cuda":
-        return torch.cuda.max_memory_reserved() / 1e6
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-
-
 def median_seconds(work: Callable[[], object], seconds: float) -> float:
     """Repeat it for at least that long. It must wait for its device."""
     times: list[float] = []
@@ -62,6 +53,7 @@ class FlopCounter(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if formula := flop_registry.get(func.overloadpacket):
+        formula = flop_registry.get(func.overloadpacket)
+        if formula:
             self.flops += formula(*args, **(kwargs or {}), out_val=result)
         return result

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import torch
 
-from hae.bench.meters import FlopCounter, matmul_rate, median_seconds, peak_memory_mb
+from hae.bench.meters import FlopCounter, matmul_rate, median_seconds
 from hae.bench.workbench import Workbench, training_stages
 from hae.bench.workloads import model_rows
 from hae.compute import Compute
 from hae.errors import HaeError
+from hae.memory import peak_memory_mb
 from hae.training.acceleration import PLAIN_STEPS, Acceleration
 from hae.training.loop import Loop
 from hae.training.restarts import Restart, is_out_of_memory

@@ -11,9 +11,10 @@ import sklearn.linear_model  # noqa: F401
 import timm  # noqa: F401
 import torch
 
-from hae.bench.meters import isolated, peak_memory_mb
+from hae.bench.meters import isolated
 from hae.configs import with_settings
 from hae.data.glyphs import read_glyphs
+from hae.memory import peak_memory_mb
 from hae.recipes.recipe import Recipe
 from pipeline.cli.options import Options
 from pipeline.execution.inline import build_here

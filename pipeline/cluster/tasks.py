@@ -17,12 +17,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from hae.errors import HaeError, require
 from hae.iterables import batched
+from hae.memory import PeakMemory
 from hae.training.stage import Stage
 from pipeline.cluster.failures import final_error
 from pipeline.cluster.resources import keeps_its_gpu, live_nodes, room
 from pipeline.cluster.session import Cluster
 from pipeline.execution.job import StoreJob
-from pipeline.execution.memory import PeakMemory
 from pipeline.store.artifacts import Artifact, Attempt
 from pipeline.store.background import StatusWriter
 from pipeline.store.record import Progress, Record, SystemMeter

@@ -8,9 +8,9 @@ from dataclasses import replace
 import ray
 import torch
 
+from hae.memory import PeakMemory
 from hae.training.distributed import ProcessGroup
 from pipeline.cluster.watchdog import Watchdog
-from pipeline.execution.memory import PeakMemory
 from pipeline.execution.recorder import Assignment
 from pipeline.execution.training import train_stage
 from pipeline.store.artifacts import Artifact

@@ -37,7 +37,7 @@ def _gathered(address: str) -> Iterator[Path]:
 
 
 @contextmanager
-def _on_disk(address: str) -> Iterator[Path]:
+def on_disk(address: str) -> Iterator[Path]:
     """A checkpoint file or a model folder."""
     absolute = address if address.startswith("s3://") else str(Path(address).expanduser().resolve())
     if address.startswith("models:/"):
@@ -56,7 +56,7 @@ def _on_disk(address: str) -> Iterator[Path]:
 
 
 def read_start(address: str, tuned: bool) -> Start:
-    with _on_disk(address) as path:
+    with on_disk(address) as path:
         imported, methods = read_reusable(path)
         files = [path / name for name in MODEL_FILES] if path.is_dir() else [path]
         return Start(imported, methods, digest_of(list(map(sha256, files)))[:16], tuned)

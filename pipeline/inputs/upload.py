@@ -10,7 +10,7 @@ from hae.data.source_config import SourceConfig
 from hae.data.sources import UNLABELLED, open_source
 from hae.errors import require
 from hae.saving.folder import MODEL_FILES
-from pipeline.inputs.origin import _on_disk
+from pipeline.inputs.origin import on_disk
 from pipeline.store.artifacts import Store
 from pipeline.store.backends import sha256
 
@@ -58,7 +58,7 @@ def upload_data(store: Store, source: Path, config: SourceConfig | None = None) 
 
 def upload_origin(store: Store, digest: str, address: str) -> str:
     """Copy the file or the model folder into the store, and return its address."""
-    with _on_disk(address) as path:
+    with on_disk(address) as path:
         if path.is_file():
             return upload_file(store, path)
         for name in MODEL_FILES:
