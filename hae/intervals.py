@@ -38,12 +38,14 @@ def mean_of(values: Sequence[float]) -> Estimate:
 
 def share_of(hits: Sequence[float], tries: Sequence[int]) -> Estimate:
     """Wilson's interval, for as many independent tries as would vary as much as these units do."""
-    units, total = len(tries), sum(tries)
+    units = len(tries)
+    total = sum(tries)
     share = min(sum(hits) / total, 1)
     scatter = sum((hit - share * tried) ** 2 for hit, tried in zip(hits, tries, strict=True))
     n = min(share * (1 - share) * total**2 * (units - 1) / (units * scatter), total) if scatter > 1e-9 else units
     pull = statistics.NormalDist().inv_cdf(UPPER) ** 2 / n
-    centre, reach = share + pull / 2, math.sqrt(pull * (share * (1 - share) + pull / 4))
+    centre = share + pull / 2
+    reach = math.sqrt(pull * (share * (1 - share) + pull / 4))
     return Estimate(share, min((centre - reach) / (1 + pull), share), max((centre + reach) / (1 + pull), share))
 
 

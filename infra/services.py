@@ -73,7 +73,9 @@ class Services:
     """Their data, logs and secrets lie in `folder`, which only its owner can read."""
 
     def __init__(self, folder: Path, host: str = "127.0.0.1", cpus: int | None = None) -> None:
-        self.folder, self.host, self.cpus = folder.resolve(), host, cpus
+        self.folder = folder.resolve()
+        self.host = host
+        self.cpus = cpus
         self.processes = Processes(self.folder)
 
     def _kept(self, name: str, make: Callable[[], dict]) -> dict:

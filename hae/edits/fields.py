@@ -181,7 +181,7 @@ class _Points:
 @lru_cache(maxsize=64)
 def _differences(count: int) -> Array:
     """The matrix that differentiates one axis, which spans -1 to 1."""
-    return np.gradient(np.eye(count, dtype=np.float32), 2 / count, axis=0)
+    return np.asarray(np.gradient(np.eye(count, dtype=np.float32), 2 / count, axis=0))
 
 
 def derivatives(maps: Array) -> tuple[Array, Array]:
@@ -245,9 +245,11 @@ class _Source:
     def at(self, points: Tensor) -> Tensor:
         """The values [C, N] at the points [N, 2]."""
         if self._fast:
-            mode, padding = "bilinear", "reflection"
+            mode = "bilinear"
+            padding = "reflection"
         else:  # grid_sample would reflect each of 16 taps in each channel, which takes 40% of its time.
-            mode, padding = "bicubic", "zeros"
+            mode = "bicubic"
+            padding = "zeros"
             points = self._reflected(points)
         # On a CPU, grid_sample shares only its batch among threads.
         count = len(points)

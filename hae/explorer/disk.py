@@ -12,12 +12,14 @@ class Disk:
     """
 
     def __init__(self, reference: Tensor, others: Tensor, hyperbolic: bool) -> None:
-        reference, others = reference.double(), others.double()
+        reference = reference.double()
+        others = others.double()
         up = F.normalize(reference, dim=0)
         rest = others - (others @ up)[:, None] * up
         right = torch.linalg.svd(rest, full_matrices=False).Vh[0]
         right = F.normalize(right - (right @ up) * up, dim=0)
-        self._axes, self.hyperbolic = torch.stack([right, up], 1), hyperbolic
+        self._axes = torch.stack([right, up], 1)
+        self.hyperbolic = hyperbolic
         self._scale = max(float(others.norm(dim=1).max()), float(reference.norm()), 1e-12)
 
     def place(self, codes: Tensor) -> Tensor:

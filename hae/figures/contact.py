@@ -43,8 +43,10 @@ def _panels(
 def contact_sheet(listing: Listing, ids: Sequence[str], roles: Mapping[str, Role], config: DataConfig) -> Image.Image:
     """Of the readable `ids`. Rare classes lead, and of too many classes or images it shows an even spread."""
     panels = list(_panels(listing, ids, roles, config))
-    width, height = sum(panel.width + GAP for panel in panels), max(panel.height for panel in panels)
-    picture, left = Image.new("RGB", (width + GAP, height + 2 * GAP), PAPER), GAP
+    width = sum(panel.width + GAP for panel in panels)
+    height = max(panel.height for panel in panels)
+    picture = Image.new("RGB", (width + GAP, height + 2 * GAP), PAPER)
+    left = GAP
     for panel in panels:
         picture.paste(panel, (left, GAP))
         left += panel.width + GAP

@@ -34,11 +34,13 @@ def sheet(
     side = max(strip.shape[-1] for row in rows for strip in row)
     font = _font()
     resampling = Image.Resampling.NEAREST if cell % side == 0 else Image.Resampling.LANCZOS
-    row_labels, column_labels = list(map(_short, row_labels)), list(map(_short, column_labels))
+    row_labels = list(map(_short, row_labels))
+    column_labels = list(map(_short, column_labels))
     lefts = [GAP + round(max(map(font.getlength, row_labels)))]
     for column, label in zip(zip(*rows, strict=True), column_labels, strict=True):
         lefts.append(lefts[-1] + GAP + max(max(map(len, column)) * (cell + INNER_GAP), round(font.getlength(label))))
-    top, pitch = TEXT + GAP, cell + 3 * INNER_GAP
+    top = TEXT + GAP
+    pitch = cell + 3 * INNER_GAP
     picture = Image.new("RGB", (lefts[-1], top + len(rows) * pitch), PAPER)
     pen = ImageDraw.Draw(picture)
     for left, label in zip(lefts, column_labels, strict=False):

@@ -108,7 +108,9 @@ def measure(job: StoreJob, model: Model | None, role: Role, source: Edit | str) 
             sizes(classes)["references"],
         ),
     )
-    measured, references, shown = [], [], []
+    measured = []
+    references = []
+    shown = []
     for each in classes:
         pixels = data.pixels(each.references)
         outputs = make_outputs(source, model, pixels, each.outputs, data.mirror, recipe.seed)
@@ -123,7 +125,8 @@ def trace(
     job: StoreJob, model: Model, role: Role, edits: Sequence[Edit]
 ) -> tuple[list[dict[str, float]], list[Image.Image]]:
     """A row of scores and a sample grid for each edit."""
-    rows, pictures = [], []
+    rows = []
+    pictures = []
     for edit in edits:
         values, picture = measure(job, model, role, "copy" if edit.options.get("strength") == 0 else edit)
         rows.append(edit.options | values)

@@ -38,7 +38,9 @@ class MlflowStudy:
     """
 
     def __init__(self, experiment: str, study: str, identity: str, settings: Params) -> None:
-        self.client, self.experiment, self.reachable = mlflow.MlflowClient(), experiment, True
+        self.client = mlflow.MlflowClient()
+        self.experiment = experiment
+        self.reachable = True
         self.tags = {"hae.study": study, "hae.code_version": code_version()}
         found = self.client.search_runs([experiment], f"tags.`hae.sweep` = '{identity}'", order_by=["start_time"])
         run = (
@@ -60,7 +62,8 @@ class MlflowStudy:
             log.warning("cannot update MLflow; the sweep goes on (%s)", one_line(error)[:120])
 
     def _add(self, result: Result) -> None:
-        key, outcome = result.trial.key, result.artifact.attempt.folder if result.artifact else result.error or ""
+        key = result.trial.key
+        outcome = result.artifact.attempt.folder if result.artifact else result.error or ""
         if self.recorded.get(key) == outcome:
             return
         if key not in self.children:

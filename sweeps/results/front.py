@@ -36,7 +36,8 @@ def variety_at(points: Sequence[Point], retention: float) -> float:
 
     Reading between two points keeps the score from jumping when one of them slips across the line.
     """
-    places, chosen = front(points), recommend(points, retention)
+    places = front(points)
+    chosen = recommend(points, retention)
     kept, variety = points[chosen]
     if kept < retention:
         return kept - retention

@@ -66,7 +66,8 @@ def trade_off(
     retention: float,
 ) -> Plot:
     figure, (axes,) = panels(1, 4.8)
-    labels, places = list(points), front(list(points.values()))
+    labels = list(points)
+    places = front(list(points.values()))
     axes.scatter(*zip(*points.values(), strict=True), s=16, color="#a9c7da")
     axes.plot(*zip(*(points[labels[place]] for place in places), strict=True), "o-", color=BLUE, markersize=5)
     if chosen:
@@ -74,7 +75,8 @@ def trade_off(
     for (label, at), marker in zip(baselines.items(), cycle("sD^v")):
         axes.scatter(*at, marker=marker, color=GREY, label=label)
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    named, line = list[Point](), max(y for _, y in [*points.values(), *baselines.values()]) / 30
+    named = list[Point]()
+    line = max(y for _, y in [*points.values(), *baselines.values()]) / 30
     for label in filter(None, [chosen, *(labels[place] for place in places)]):
         x, y = points[label]
         if all(abs(x - other[0]) > 0.18 or abs(y - other[1]) > line for other in named):  # Else they would overlap.
@@ -161,7 +163,8 @@ def by_row(labels: Sequence[str], titled: Mapping[str, Mapping[str, Estimate]]) 
     lines = 1 + max(label.count("\n") for label in wrapped)
     figure, panes = panels(len(titled), min(1.2 + (0.13 + 0.17 * lines) * len(labels), 40))
     for axes, (title, scores) in zip(panes, titled.items(), strict=True):
-        places, values = list(map(labels.index, scores)), list(scores.values())
+        places = list(map(labels.index, scores))
+        values = list(scores.values())
         axes.errorbar([each.value for each in values], places, xerr=_reach(values), fmt="o", color=BLUE, capsize=2)
         axes.set_yticks(range(len(labels)), wrapped, parse_math=False)
         axes.tick_params(labelleft=axes is panes[0])

@@ -126,7 +126,9 @@ def _szabo(model: Disentangler, x: Tensor, codes: Codes) -> Terms:
 
 
 def _mathieu(model: Disentangler, x: Tensor, codes: Codes) -> Terms:
-    half, quarter, z = len(x) // 2, len(x) // 4, reparameterised(codes.z, codes.log_variance)
+    half = len(x) // 2
+    quarter = len(x) // 4
+    z = reparameterised(codes.z, codes.log_variance)
     # A quarter of the images are drawn from their own s, and the rest from that of another image of their class.
     s = torch.cat([codes.s[:quarter], partners(codes.s)[quarter:]])
     foreign = torch.cat([z[:half].roll(1, 0)[:quarter], torch.randn_like(z[quarter:half])])

@@ -91,8 +91,10 @@ class WarpNetworks(nn.Module):
 
     def __init__(self, config: WarpNetworkConfig, resolution: int, classes: int) -> None:
         super().__init__()
-        self.coder, self.painter = WarpEncoder(config, resolution), WarpDecoder(config, resolution)
-        self.classifier, self.critic = HyperbolicMlr(config.dim, classes), PatchDiscriminator()
+        self.coder = WarpEncoder(config, resolution)
+        self.painter = WarpDecoder(config, resolution)
+        self.classifier = HyperbolicMlr(config.dim, classes)
+        self.critic = PatchDiscriminator()
         self.forecast = ErrorPredictor(config)
         self.register_buffer("unlike", torch.zeros(()))
 
