@@ -20,7 +20,7 @@ import requests
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from hae.cli import Parser
+from hae.cli import Parser, exit_code_of
 from hae.errors import HaeError, require
 from hae.saving.registry import MLFLOW_DEFAULTS
 from infra.processes import Processes
@@ -246,27 +246,22 @@ class Services:
         return stopped
 
 
-def main() -> int:
+def _run() -> None:
     parser = Parser(prog="python -m infra.services", description=__doc__)
     parser.add_argument("command", choices=["up", "down"])
     parser.add_argument("--folder", type=Path, default=PROJECT / ".services", help="for data, logs and secrets")
-    try:
-        options = parser.parse_args()
-        services = Services(options.folder)
-        if options.command == "down":
-            print(f"stopped {', '.join(services.down()) or 'nothing'}; the data stays in {services.folder}")
-            return 0
-        services.up()
-    except (HaeError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
+    options = parser.parse_args()
+    services = Services(options.folder)
+    if options.command == "down":
+        print(f"stopped {', '.join(services.down()) or 'nothing'}; the data stays in {services.folder}")
+        return
+    services.up()
     print(f"Ray     {services.url('dashboard')}  (asks for RAY_AUTH_TOKEN, from env.sh)")
     print(f"MLflow  {services.url('mlflow')}  (user {MLFLOW_USER}, with MLFLOW_TRACKING_PASSWORD)")
     print(f"S3      {services.url('s3')}\n")
     print(f"Next:\n  source {shlex.quote(os.path.relpath(services.folder / 'env.sh'))}")
     print("  ray job submit -- python -m pipeline.run all")
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(exit_code_of(_run))

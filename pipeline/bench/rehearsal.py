@@ -11,15 +11,14 @@ from hae.errors import require
 from hae.recipes.recipe import Recipe
 from hae.training.acceleration import LEAST_STEPS_TO_COMPILE, STEPS_TO_SETTLE
 from hae.training.stage import Census, Stage
-from pipeline.bench.run import scratch_lease, with_fetched_weights
+from pipeline.bench.run import prepared, scratch_lease
 from pipeline.cli.options import Options
 from pipeline.cli.progress import Display, duration
-from pipeline.cli.startup import check_request, check_writable, gather_weights, networks_of
+from pipeline.cli.startup import check_request, gather_weights, networks_of
 from pipeline.execution.job import Source
 from pipeline.execution.scheduler import Scheduler
 from pipeline.graph import stages_for
 from pipeline.inputs.data import read_source
-from pipeline.store.artifacts import Store
 
 CLASSES = 7
 IMAGES_EACH = 6
@@ -88,11 +87,8 @@ def rehearse(options: Options, source: Source, display: Display) -> None:
     real = options.recipe
     stages = stages_for("all", options.recipe)
     check_request(options, stages)
-    check_writable(options)
-    store = Store(options.store)
-    store.initialise()
     networks = networks_of(stages, options)
-    options = with_fetched_weights(options, store, networks)
+    options = prepared(options, networks)
     with scratch_lease(options) as lease:
         cluster = lease.cluster()
         short = shortened(real, cluster.gpu, options.cluster.workers or 1)

@@ -63,8 +63,11 @@ def scratch_lease(options: Options) -> Iterator[Lease]:
             storage.delete(name)
 
 
-def with_fetched_weights(options: Options, store: Store, networks: set[Pretrained]) -> Options:
+def prepared(options: Options, networks: set[Pretrained]) -> Options:
     """Options that name the store's own copies of the pretrained networks, so that a scratch store downloads none."""
+    check_writable(options)
+    store = Store(options.store)
+    store.initialise()
     stored = gather_weights(options, store, networks)
     files = {name: str(store.fetch(artifact) / min(artifact.files)) for name, artifact in stored.items()}
     return replace(options, weights=WeightsConfig(**files))
@@ -73,11 +76,8 @@ def with_fetched_weights(options: Options, store: Store, networks: set[Pretraine
 def bench(options: Options, display: Display) -> None:
     require(not (options.origin or options.redo), "bench trains from nothing: leave out --from, --init and --redo")
     check_request(options, [])
-    check_writable(options)
-    store = Store(options.store)
-    store.initialise()
     networks = networks_of(stages_for("metrics", options.recipe), options)
-    options = with_fetched_weights(options, store, networks)
+    options = prepared(options, networks)
     with scratch_lease(options) as lease:
         weights = gather_weights(options, lease.store, networks)
         figures = paces(lease, weights, display, CHECKPOINTS_LONG * options.cluster.checkpoint_seconds)
