@@ -37,7 +37,9 @@ CPU = Recipe(
 
 DEMO = Recipe(
     calibrate=replace(CPU.calibrate, references=52, outputs=2, real_images=20),
-    generate=replace(CPU.generate, radius=6.0, references=2, radii=(6.21, 5.8, 5.4, 5.0)),
+    generate=GenerateConfig(
+        "warp", radius=6.0, refine=USUAL_REFINE, references=2, outputs=8, radii=(6.21, 5.8, 5.4, 5.0), size="original"
+    ),
     metrics=replace(CPU.metrics, real_images=24),
     classify=ClassifyConfig(size=32, seen_steps=60, steps=15, batch=32, shots=2, checks=1, seeds=3, combined=False),
     methods=CPU.methods,
