@@ -217,11 +217,6 @@ def upgrade_model(stored: Mapping[str, Any], version: int) -> dict[str, Any]:
     return _fill_in(stored, OLD_MODEL_VALUES | _rows_for(_COPIES_IN_MODEL))
 
 
-def upgrade_method(method: str, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """One method's part of config.json, which a stage may have stored."""
-    return upgrade_model({"methods": {method: stored}}, version=3)["methods"][method]
-
-
 def upgrade_classes(stored: Mapping[str, Any]) -> dict[str, Any]:
     """A data set's classes.json, with the entries that it leaves out."""
     return copy.deepcopy(_OLD_CLASS_ENTRIES) | dict(stored)

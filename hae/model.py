@@ -43,7 +43,8 @@ class Model:
     """
 
     def __init__(self, config: ModelConfig, weights: Mapping[str, Weights], device: torch.device) -> None:
-        self._config, self.on_cpu = config, device.type == "cpu"
+        self._config = config
+        self.on_cpu = device.type == "cpu"
         self._methods = {
             name: METHODS[name].implementation.method.restored(settings, config.resolution, weights[name], device)
             for name, settings in config.methods.items()

@@ -218,7 +218,8 @@ class Services:
             (self.folder / "ports.json").unlink(missing_ok=True)
         require(set(PORT_NAMES) <= set(self.ports), "another release started these services: run `make down` first")
         exports = [f"export {name}={shlex.quote(value)}\n" for name, value in self.environment().items()]
-        (script := self.folder / "env.sh").touch(0o600)
+        script = self.folder / "env.sh"
+        script.touch(0o600)
         script.write_text(
             "".join([*exports, f'export PATH={shlex.quote(str(PROGRAMS))}:"$PATH"\n', "unset AWS_SESSION_TOKEN\n"])
         )

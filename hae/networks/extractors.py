@@ -30,7 +30,8 @@ def _dinov2_for_timm(hub: dict[str, Tensor], depth: int) -> dict[str, Tensor]:
         state[f"patch_embed.proj.{kind}"] = hub[f"embeddings.patch_embeddings.projection.{kind}"]
         state[f"norm.{kind}"] = hub[f"layernorm.{kind}"]
     for i in range(depth):
-        ours, theirs = f"blocks.{i}", f"encoder.layer.{i}"
+        ours = f"blocks.{i}"
+        theirs = f"encoder.layer.{i}"
         for n in (1, 2):
             state[f"{ours}.ls{n}.gamma"] = hub[f"{theirs}.layer_scale{n}.lambda1"]
         for kind in ("weight", "bias"):
@@ -85,7 +86,8 @@ class Resnet(nn.Module):
 
     def __init__(self, file: Path, size: int) -> None:
         super().__init__()
-        self.net, self.size = pretrained.resnet18(file), max(size, 32)
+        self.net = pretrained.resnet18(file)
+        self.size = max(size, 32)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return nn.functional.normalize(self.net(pretrained.imagenet_input(to_signed(pixels), self.size, "bicubic")))
@@ -112,7 +114,9 @@ class Inception(nn.Module):
         net.Mixed_6b, net.Mixed_6c, net.Mixed_6d, net.Mixed_6e = (
             fid.FIDInceptionC(768, n) for n in (128, 160, 160, 192)
         )
-        net.Mixed_7b, net.Mixed_7c, net.fc = fid.FIDInceptionE_1(1280), fid.FIDInceptionE_2(2048), nn.Identity()
+        net.Mixed_7b = fid.FIDInceptionE_1(1280)
+        net.Mixed_7c = fid.FIDInceptionE_2(2048)
+        net.fc = nn.Identity()
         pretrained.fill(net, pretrained.read_weights(file), "inception")
 
     def forward(self, pixels: Tensor) -> Tensor:

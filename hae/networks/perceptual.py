@@ -54,7 +54,8 @@ class ResnetDistance(nn.Module):
         )
 
     def features(self, images: Tensor) -> list[Tensor]:
-        x, found = pretrained.imagenet_input(images, max(images.shape[-1], self.SMALLEST_INPUT)), []
+        x = pretrained.imagenet_input(images, max(images.shape[-1], self.SMALLEST_INPUT))
+        found = []
         for stage in self.stages:
             x = stage(x)
             found.append(x.float())

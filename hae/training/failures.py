@@ -16,7 +16,8 @@ def final_accuracy(curves: Curves) -> float | None:
 
 
 def near_chance(curves: Curves, classes: int, cure: str) -> list[str]:
-    accuracy, chance = final_accuracy(curves), 1 / classes
+    accuracy = final_accuracy(curves)
+    chance = 1 / classes
     if accuracy is None or accuracy >= chance + min(4 * chance, 0.2 * (1 - chance)):
         return []
     return [

@@ -67,7 +67,8 @@ def publish(options: Options, tracker: Tracker, builds: Mapping[str, Build], dat
 
     registered = record(tracker, builds, options.name if report else None)
 
-    out, local = options.out.uri, isinstance(options.out, Folder)
+    out = options.out.uri
+    local = isinstance(options.out, Folder)
     link = options.out.root.as_uri() if isinstance(options.out, Folder) else out
     log.info("")
     if report:

@@ -35,8 +35,11 @@ class Lease(ExitStack):
 
     def __init__(self, options: Options, store: Store, store_id: str) -> None:
         super().__init__()
-        self.options, self.store, self.store_id = options, store, store_id
-        self.stopping, self.signal = threading.Event(), 0
+        self.options = options
+        self.store = store
+        self.store_id = store_id
+        self.stopping = threading.Event()
+        self.signal = 0
         self._cluster: Cluster | None = None
 
     def cluster(self) -> Cluster:

@@ -113,7 +113,8 @@ def reserved_room(config: ClusterConfig, gpu: bool, stopping: threading.Event) -
 
     An autoscaler is asked to keep the nodes while the block runs.
     """
-    workers, cpus = config.workers or 1, config.cpus_per_worker or 1
+    workers = config.workers or 1
+    cpus = config.cpus_per_worker or 1
     wanted = f"{workers} worker(s) with {cpus} CPU(s){' and a GPU' if gpu else ''} each"
 
     def fits() -> bool:

@@ -98,7 +98,8 @@ def _map_on_ray(
 def _run_stage(
     run: Callable[[StoreJob, Path], None], job: StoreJob, attempt: Attempt, facts: dict[str, Any], wait_seconds: float
 ) -> Artifact:
-    meter, used = SystemMeter(), Facts()
+    meter = SystemMeter()
+    used = Facts()
     with tempfile.TemporaryDirectory() as out, PeakMemory() as memory:
         run(replace(job, mapper=partial(_map_on_ray, attempt, wait_seconds, used)), Path(out))
         Record(system=[meter.read(0)]).write(job.store.storage, attempt)

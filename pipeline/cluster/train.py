@@ -29,9 +29,11 @@ log = logging.getLogger(__name__)
 
 def _run_alone(cluster: Cluster, assignment: Assignment, cpus: int) -> Artifact | None:
     """The driver ends a worker that is frozen whole, which its own watchdog cannot."""
-    patience, store = cluster.config.hang_seconds, assignment.job.store
+    patience = cluster.config.hang_seconds
+    store = assignment.job.store
     task = ray.remote(num_cpus=cpus, max_retries=0)(train_alone).remote(assignment, patience, cpus)
-    progress, since = None, time.monotonic()
+    progress = None
+    since = time.monotonic()
     while not ray.wait([task], timeout=1)[0]:
         try:
             latest = Progress.read(store, assignment.attempt)
@@ -101,7 +103,8 @@ def _workers_left(cluster: Cluster, stage: str, workers: int, cpus: int) -> int:
 
 def _free_share(cluster: Cluster, stage: str, workers: int) -> tuple[int, int] | None:
     """Workers, and CPUs for each, that no other work holds. None if a node is lost meanwhile."""
-    config, nodes = cluster.config, live_nodes()
+    config = cluster.config
+    nodes = live_nodes()
     cpus = config.cpus_per_worker or cpus_each(nodes, workers, cluster.gpu)
 
     def share() -> tuple[int, int] | None:
@@ -133,7 +136,8 @@ def run_training(cluster: Cluster, stage: str, most_workers: int, assign: Callab
     config = cluster.config
     default = room(live_nodes(), config.cpus_per_worker or 1, gpus=1) if cluster.gpu else 1
     workers = min(config.workers or max(default, 1), most_workers)
-    failures, furthest = 0, -1
+    failures = 0
+    furthest = -1
     requested: list[Restart] = []
     while True:
         workers = _workers_left(cluster, stage, workers, config.cpus_per_worker or 1)
@@ -165,6 +169,7 @@ def run_training(cluster: Cluster, stage: str, most_workers: int, assign: Callab
                 cause = stalled.decode()
         if cluster.stopping.is_set():
             return None
-        if (failures := failures + 1) > config.restarts:
+        failures += 1
+        if failures > config.restarts:
             raise HaeError(f"{stage} failed {failures} times with no progress; the last cause: {cause}")
         log.warning("%s: restarting the workers (%s)", stage, cause)

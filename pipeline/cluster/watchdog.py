@@ -25,7 +25,10 @@ class Watchdog:
     """Watches the thread that enters it."""
 
     def __init__(self, seconds: float, store: Store, attempt: Attempt) -> None:
-        self.seconds, self.store, self.attempt, self._ended = seconds, store, attempt, threading.Event()
+        self.seconds = seconds
+        self.store = store
+        self.attempt = attempt
+        self._ended = threading.Event()
 
     def __enter__(self) -> "Watchdog":
         self.beat(between_steps=False)

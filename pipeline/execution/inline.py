@@ -41,7 +41,9 @@ def build_here(
     plan: Plan, job: StoreJob, checkpoint_seconds: float = 60.0, after_step: Callable[[Training], None] = lambda _: None
 ) -> Artifact:
     """The recipe, the inputs and the source are the plan's. `job` says how to compute."""
-    stage, store, started = plan.stage, plan.store, time.monotonic()
+    stage = plan.stage
+    store = plan.store
+    started = time.monotonic()
     attempt = Attempt.begin(stage.name, plan.key, store.next_number(stage.name, plan.key))
     job = replace(job, config=stage.config_from(plan.recipe), inputs=plan.inputs, source=plan.source)
     facts = plan.facts() | {"device": job.device}

@@ -60,7 +60,10 @@ class Scheduler:
         With `measures_stored`, a stored stage gets the measurement that the user has turned on since.
         """
         self.measures_stored = measures_stored
-        self.options, self.lease, self.store, self.source = options, lease, lease.store, source
+        self.options = options
+        self.lease = lease
+        self.store = lease.store
+        self.source = source
         self.artifacts = with_skipped(options.recipe, given)
         self.builds: dict[str, Build] = {}
         self._warned: set[str] = set()
@@ -81,7 +84,8 @@ class Scheduler:
 
     def run(self, stages: list[Stage], display: Display) -> None:
         """Ray is started only when a stage must be built."""
-        waiting, trainers = list(stages), {stage.name for stage in stages if stage.train}
+        waiting = list(stages)
+        trainers = {stage.name for stage in stages if stage.train}
         running: dict[Future[Artifact | None], str] = {}
         failure: BaseException | None = None
         is_first_build = True

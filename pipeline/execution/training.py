@@ -65,7 +65,8 @@ class Meetings:
 def _resume(assignment: Assignment, training: Training, scratch: Path, transferring: Transferring) -> Record:
     if (checkpoint := assignment.checkpoint) is None:
         return Record()
-    store, file = assignment.job.store, scratch / "resumed.safetensors"
+    store = assignment.job.store
+    file = scratch / "resumed.safetensors"
     try:
         with transferring():
             store.download(checkpoint.name, checkpoint.digest(store), file)

@@ -160,7 +160,8 @@ class Store:
 
     def commit(self, artifact: Artifact) -> Artifact:
         """Make the artifact count. If another writer got there first, return that one's."""
-        attempt, record = artifact.attempt, asdict(artifact)
+        attempt = artifact.attempt
+        record = asdict(artifact)
         manifest = json.dumps(record | {"sha256": digest_of(record)}, indent=1).encode()
         if self.storage.create(f"{attempt.stage}/{attempt.key}/manifest-{attempt.number}.json", manifest):
             return artifact

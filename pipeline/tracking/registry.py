@@ -57,7 +57,8 @@ def verdict(challenger: dict[str, str], champion: dict[str, str]) -> tuple[bool,
     """Whether the challenger takes the alias, and why."""
     if challenger["hae.measured_on"] != champion.get("hae.measured_on"):
         return False, "its scores come from other validation data or networks: move the alias in MLflow if you want it"
-    ours, theirs = float(challenger["hae.merit"]), float(champion["hae.merit"])
+    ours = float(challenger["hae.merit"])
+    theirs = float(champion["hae.merit"])
     if ours == theirs and "hae.final" in challenger and "hae.final" not in champion:
         return True, "it has the same scores, and was trained on every class"
     return ours > theirs, f"its validation merit is {ours:.4f} against {theirs:.4f}"
@@ -117,7 +118,8 @@ def _log_model(tracker: Tracker, folder: Path) -> Any:
 
 def register(tracker: Tracker, name: str, report: Artifact) -> str:
     """Register the report's model unless a version has it already. Returns a line for the user."""
-    client, folder = tracker.client, tracker.store.fetch(report)
+    client = tracker.client
+    folder = tracker.store.fetch(report)
     metrics = json.loads((folder / "metrics.json").read_text())
     scores = numbers_in({part: metrics[part] for part in ("validation", "unseen", "classifier")})
     tracker.log_numbers(tracker.parent, scores)
@@ -138,13 +140,15 @@ def register(tracker: Tracker, name: str, report: Artifact) -> str:
 
         client.update_model_version(name, version.version, description(name, version.version, metrics))
 
-    line, holder = f"{name} version {version.version}", client.get_registered_model(name).aliases.get(CHAMPION)
+    line = f"{name} version {version.version}"
+    holder = client.get_registered_model(name).aliases.get(CHAMPION)
     if holder is None:  # This is the first version, or the champion has been deleted.
         rivals = client.search_model_versions(
             f"name = '{name}' and tags.`hae.measured_on` = '{tags['hae.measured_on']}'"
         )
         best = max([*rivals, version], key=lambda each: (float(each.tags["hae.merit"]), "hae.final" in each.tags))
-        client.set_registered_model_alias(name, CHAMPION, holder := best.version)
+        holder = best.version
+        client.set_registered_model_alias(name, CHAMPION, holder)
     if str(holder) == str(version.version):
         return f"{line}, the champion"
     wins, reason = verdict(tags, client.get_model_version(name, holder).tags)

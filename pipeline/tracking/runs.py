@@ -63,7 +63,10 @@ def run_tracked(scheduler: Scheduler, stages: list[Stage], experiment: str, disp
 
 class Tracker:
     def __init__(self, experiment: str, options: Options, store: Store, store_id: str, data_digest: str) -> None:
-        self.client, self.experiment, self.store, self.store_id = mlflow.MlflowClient(), experiment, store, store_id
+        self.client = mlflow.MlflowClient()
+        self.experiment = experiment
+        self.store = store
+        self.store_id = store_id
         self.data = options.data
         self.tags = {"hae.code_version": code_version(), "hae.data_digest": data_digest}
         tags = self.tags | {"hae.store": store.storage.uri, "hae.out": options.out.uri}
@@ -118,7 +121,8 @@ class Tracker:
 
     def _sync_stage(self, stage: str, build: Build) -> None:
         run = self._run_of(stage, build)
-        run_id, tags = run.info.run_id, run.data.tags
+        run_id = run.info.run_id
+        tags = run.data.tags
         if stage in EVERY_STAGE and EVERY_STAGE[stage].train and stage not in self._links:
             self._link_to_training(stage, run_id)
         if "hae.artifact" not in tags:

@@ -155,5 +155,6 @@ def trials_parquet(results: Sequence[Result]) -> bytes:
         for r in results
     ]
     names = dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)
-    pq.write_table(pa.table({name: [row.get(name) for row in rows] for name in names}), file := io.BytesIO())
+    file = io.BytesIO()
+    pq.write_table(pa.table({name: [row.get(name) for row in rows] for name in names}), file)
     return file.getvalue()

@@ -80,7 +80,8 @@ def _tone_changes(data: TrainingImages, seed: int) -> Tensor:
 
 def _outputs(method: Auto, pixels: Tensor, seed: int) -> Tensor:
     """[references, components, EACH, 3, H, W]. Every other one is mirrored, if the method mirrors."""
-    made, config = [], method.config
+    made = []
+    config = method.config
     for number, photo in enumerate(as_photos(pixels)):
         for place, component in enumerate(config.components):
             draw = stream(seed, "auto", photo.pixels.numpy().tobytes(), repr(component))

@@ -25,7 +25,9 @@ def crop(strength: float, draw: torch.Generator) -> Field:
 
 def turn(strength: float, extent: tuple[float, float], draw: torch.Generator) -> Field:
     angle = strength * LARGEST_TURN * (2 * float(torch.rand((), generator=draw)) - 1)
-    cos, sin, aspect = math.cos(angle), math.sin(angle), extent[0] / extent[1]
+    cos = math.cos(angle)
+    sin = math.sin(angle)
+    aspect = extent[0] / extent[1]
     return affine_field(torch.tensor([[cos, -sin / aspect, 0], [sin * aspect, cos, 0]]) / (1 + ZOOM * abs(angle)))
 
 
@@ -38,7 +40,9 @@ def tones(pixels: Tensor) -> Tensor:
 def exposed(field: Field, pixels: Tensor, change: Tensor) -> Field:
     """With `tones` changed by [2], as far as the image [1, 3, H, W] has room before it clips to white."""
     grey = resize(pixels, 32, 32).float().mean(1) / 127.5
-    mean, bright = grey.mean(), grey.flatten().quantile(0.95)
-    level, gain = mean * change[0].exp(), change[1].exp()
+    mean = grey.mean()
+    bright = grey.flatten().quantile(0.95)
+    level = mean * change[0].exp()
+    gain = change[1].exp()
     room = (max(float(bright), 1.9) / (level + gain * (bright - mean)).clamp_min(1e-3)).clamp_max(1)
     return field.relit((room * gain).log(), room * (level - gain * mean))

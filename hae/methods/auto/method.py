@@ -87,7 +87,8 @@ class Auto(Method):
 
     def _mixture(self, options: Options) -> tuple[Tensor, float]:
         """The shares, and a factor on the strength of every edit."""
-        mixtures, retentions = self.config.mixtures, self.config.retentions
+        mixtures = self.config.mixtures
+        retentions = self.config.retentions
         if "strength" in options:
             return shares_at(mixtures, retentions, USUAL_KEEP), options["strength"]
         return shares_at(mixtures, retentions, options["keep"]), keep_scale(options["keep"], retentions[0])

@@ -65,10 +65,13 @@ class _OneShot:
     def __init__(self, pool: Pool) -> None:
         classes, references = pool.references.shape[:2]
         rows = F.normalize(torch.cat([pool.outputs.flatten(2, 3), pool.references[:, :, None]], 2), dim=3)
-        self.numbers, rows = torch.arange(rows[..., 0].numel()).view(rows.shape[:3]), rows.flatten(0, 2)
-        self.labels, tests = labels_of(pool.real[:classes]), F.normalize(torch.cat([*pool.real[:classes]]))
+        self.numbers = torch.arange(rows[..., 0].numel()).view(rows.shape[:3])
+        rows = rows.flatten(0, 2)
+        self.labels = labels_of(pool.real[:classes])
+        tests = F.normalize(torch.cat([*pool.real[:classes]]))
         centre = tests.mean(0)
-        self.products, self.tests = (rows - centre) @ (rows - centre).T, (rows - centre) @ (tests - centre).T
+        self.products = (rows - centre) @ (rows - centre).T
+        self.tests = (rows - centre) @ (tests - centre).T
         self.shots = torch.stack(
             [torch.randperm(references * EPISODES, generator=stream("shots", k)) for k in range(classes)]
         )
@@ -123,8 +126,10 @@ class Search:
     """The first pool's network judges retention and the Fréchet distance. All of them judge one-shot accuracy."""
 
     def __init__(self, pools: Sequence[Pool]) -> None:
-        self.pool, self.one_shots = pools[0], list(map(_OneShot, pools))
-        pool, classes = self.pool, len(self.pool.references)
+        pool = pools[0]
+        self.pool = pool
+        self.one_shots = list(map(_OneShot, pools))
+        classes = len(pool.references)
         probe = LinearProbe(torch.cat([*pool.real]), labels_of(pool.real))
         self.real = _centred(torch.cat([*pool.real[:classes]]))
 
@@ -144,8 +149,10 @@ class Search:
     def _scores(self, counts: Counts) -> Scores:
         chosen = _chosen(counts)
         outputs = self.pool.outputs.flatten(2, 3)[:, :, chosen]
-        (mean, root), (real_mean, real_root) = _centred(outputs.flatten(0, 2)), self.real
-        shared = torch.linalg.eigvalsh((cross := real_root @ root.T) @ cross.T).clamp_min(0).sqrt().sum()
+        mean, root = _centred(outputs.flatten(0, 2))
+        real_mean, real_root = self.real
+        cross = real_root @ root.T
+        shared = torch.linalg.eigvalsh(cross @ cross.T).clamp_min(0).sqrt().sum()
         frechet = (mean - real_mean).square().sum() + root.square().sum() + real_root.square().sum() - 2 * shared
         return Scores(
             min(float(self.retentions[chosen // EACH].mean()), 1.0),
@@ -162,16 +169,19 @@ class Search:
         while True:
             moves = [(a, b) for a, b in permutations(range(len(counts)), 2) if counts[a] and counts[b] < EACH]
             near = (tuple(n - (k == a) + (k == b) for k, n in enumerate(counts)) for a, b in moves)
-            if (best := max([counts, *near], key=value)) == counts:
+            best = max([counts, *near], key=value)
+            if best == counts:
                 return counts
             counts = best
 
     def front(self) -> list[Counts]:
         """The best mixture, and then those that keep the class more often, in that order."""
         components = self.pool.outputs.shape[2]
-        counts, found = tuple(len(range(k, min(OUTPUTS, EACH * components), components)) for k in range(components)), []
+        counts = tuple(len(range(k, min(OUTPUTS, EACH * components), components)) for k in range(components))
+        found = []
         for floor in FLOORS:
-            found.append(counts := self.climb(counts, floor))
+            counts = self.climb(counts, floor)
+            found.append(counts)
         front: list[Counts] = []
         for each in sorted(found, key=lambda each: -self.scores(each).merit):
             if not front or self.scores(each).retention > self.scores(front[-1]).retention:

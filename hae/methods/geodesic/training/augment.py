@@ -50,7 +50,8 @@ class _Dice:
 
 
 def _turn(angle: Tensor) -> Tensor:
-    cos, sin = angle.cos(), angle.sin()
+    cos = angle.cos()
+    sin = angle.sin()
     return torch.stack([cos, -sin, sin, cos], 1).view(-1, 2, 2)
 
 

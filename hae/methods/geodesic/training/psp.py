@@ -105,7 +105,9 @@ class PspConfig(InvertingLoopConfig):
 class PspNetworks(nn.Module):
     def __init__(self, encoder: Encoder, generator: Generator, adversary: Adversary | None) -> None:
         super().__init__()
-        self.encoder, self.generator, self.adversary = encoder, generator, adversary
+        self.encoder = encoder
+        self.generator = generator
+        self.adversary = adversary
 
 
 def start(
