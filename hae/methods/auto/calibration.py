@@ -18,7 +18,7 @@ from hae.errors import require, require_at_least, require_between
 from hae.methods.auto.crops import tones
 from hae.methods.auto.method import TONE_CHANGES, Auto, AutoModelConfig
 from hae.methods.auto.mixture import CROP, EXPOSURE, TURN, UPSIDE_DOWN, Component, Drawing
-from hae.methods.auto.search import EACH, Pool, Search, accuracies_with_drawings, best_drawings
+from hae.methods.auto.search import EACH, MOST_DRAWN, Pool, Search, accuracies_with_drawings, best_drawings
 from hae.metrics.calibration import calibration_rows
 from hae.networks.extractors import require_patches
 from hae.seeding import stream
@@ -92,17 +92,17 @@ def _outputs(method: Auto, pixels: Tensor, seed: int) -> Tensor:
 
 
 def _drawn_outputs(methods: Mapping[str, Method], drawings: Sequence[Drawing], pixels: Tensor, seed: int) -> Tensor:
-    """[references, drawings, EACH, 3, H, W]."""
+    """[references, drawings, MOST_DRAWN, 3, H, W]."""
     outputs: list[Tensor] = []
     for photo in as_photos(pixels):
         for name, options in drawings:
             draw = stream(seed, "auto", photo.pixels.numpy().tobytes(), name, repr(options))
-            outputs += methods[name].generate([photo], EACH, draw, options)
-    return torch.stack(outputs).unflatten(0, (len(pixels), len(drawings), EACH))
+            outputs += methods[name].generate([photo], MOST_DRAWN, draw, options)
+    return torch.stack(outputs).unflatten(0, (len(pixels), len(drawings), MOST_DRAWN))
 
 
 def _features(networks: Sequence[Features], classes: Iterable[Tensor]) -> list[Tensor]:
-    """For each network, [classes, references, kinds, EACH, D], from each class's outputs."""
+    """For each network, [classes, references, kinds, outputs, D], from each class's outputs."""
     by_class = [[net(outputs.flatten(0, 2)).unflatten(0, outputs.shape[:3]) for net in networks] for outputs in classes]
     return [torch.stack(features) for features in zip(*by_class, strict=True)]
 

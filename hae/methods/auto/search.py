@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from itertools import permutations, product
 
@@ -23,8 +23,10 @@ ACCURACY_WEIGHT = 5.0
 # A mixture is sought for each of these retentions.
 FLOORS = (0.0, 0.9, 0.95, 0.98, 1.0)
 RETENTION_WEIGHT = 10.0
-# The outputs that one kind of drawing may give. A mixture keeps some edits, which are sharp at any size.
-DRAWN_COUNTS, MOST_DRAWN = (0, 2, 4), 6
+# Of all kinds of drawing together. A mixture keeps some edits, which are sharp at any size.
+MOST_DRAWN = 6
+# The outputs that one kind may give.
+DRAWN_COUNTS = (0, 2, 4, MOST_DRAWN)
 # Drawings are slow, so they must add so much one-shot accuracy.
 LEAST_GAIN = 0.01
 
@@ -62,9 +64,11 @@ class Scores:
 class _OneShot:
     """Ridge classifiers, from one reference of each class and its outputs. All products are computed once."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, *drawings: Tensor) -> None:
+        """Any `drawings` are numbered after the pool's own outputs."""
         classes, references = pool.references.shape[:2]
-        rows = F.normalize(torch.cat([pool.outputs.flatten(2, 3), pool.references[:, :, None]], 2), dim=3)
+        outputs = [features.flatten(2, 3) for features in (pool.outputs, *drawings)]
+        rows = F.normalize(torch.cat([*outputs, pool.references[:, :, None]], 2), dim=3)
         self.numbers = torch.arange(rows[..., 0].numel()).view(rows.shape[:3])
         rows = rows.flatten(0, 2)
         self.labels = labels_of(pool.real[:classes])
@@ -86,26 +90,23 @@ class _OneShot:
         return float((scores.argmax(1) == self.labels).float().mean())
 
 
-def _chosen(counts: Counts) -> Tensor:
-    """The places of a mixture's outputs, among those of all components."""
-    return (torch.arange(EACH) < torch.tensor(counts)[:, None]).flatten().nonzero()[:, 0]
+def _chosen(counts: Counts, each: int = EACH) -> Tensor:
+    """The places of a mixture's outputs, where every component has made `each`."""
+    return (torch.arange(each) < torch.tensor(counts)[:, None]).flatten().nonzero()[:, 0]
 
 
 def accuracies_with_drawings(pools: Sequence[Pool], drawings: Sequence[Tensor], edits: Counts) -> dict[Counts, float]:
     """One-shot accuracy, for each count of each kind of drawing that may take the place of some of the `edits`.
 
-    `drawings` has features for each pool, [classes, references, kinds, EACH, D].
+    `drawings` has features for each pool, [classes, references, kinds, MOST_DRAWN, D].
     """
-    one_shots = [
-        _OneShot(replace(pool, outputs=torch.cat([pool.outputs, features], 2)))
-        for pool, features in zip(pools, drawings, strict=True)
-    ]
+    one_shots = [_OneShot(pool, features) for pool, features in zip(pools, drawings, strict=True)]
     edited = _chosen(edits)
     accuracies = {}
     for counts in product(DRAWN_COUNTS, repeat=drawings[0].shape[2]):
         if sum(counts) <= MOST_DRAWN:
             kept = torch.linspace(0, len(edited) - 1, min(OUTPUTS - sum(counts), len(edited))).round().long()
-            chosen = torch.cat([edited[kept], len(edits) * EACH + _chosen(counts)])
+            chosen = torch.cat([edited[kept], len(edits) * EACH + _chosen(counts, MOST_DRAWN)])
             accuracies[counts] = sum(one_shot(chosen) for one_shot in one_shots) / len(one_shots)
     return accuracies
 

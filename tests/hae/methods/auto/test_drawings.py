@@ -17,7 +17,7 @@ from hae.data.glyphs import render_glyph
 from hae.errors import HaeError
 from hae.figures.config import ReportConfig
 from hae.methods.auto import report, stages
-from hae.methods.auto.search import EACH, Pool, accuracies_with_drawings, best_drawings
+from hae.methods.auto.search import EACH, MOST_DRAWN, Pool, accuracies_with_drawings, best_drawings
 from hae.methods.diffusion.method import Diffusion
 from hae.methods.implementation import ReportInputs
 from hae.model import Model
@@ -42,13 +42,13 @@ def test_drawings_are_chosen_only_if_they_teach_a_classifier():
     references = real(6)
     copies = references[:, :, None, None].expand(-1, -1, 2, EACH, -1)
     pool = Pool(references, copies, list(real(40)))
-    fresh = real(6 * EACH).view(6, 6, EACH, 16)
+    fresh = real(6 * MOST_DRAWN).view(6, 6, MOST_DRAWN, 16)
     misleading = fresh.roll(1, 0)
 
     def choice(*kinds):
         return best_drawings(accuracies_with_drawings([pool], [torch.stack(kinds, 2)], (4, 4)))
 
-    assert choice(misleading, fresh) == ((0, 4), 0.5)
+    assert choice(misleading, fresh) == ((0, 6), 0.75)
     assert choice(misleading, misleading)[1] == 0
 
 
@@ -81,7 +81,7 @@ def is_drawn(image):
 
 def test_the_calibration_tries_each_count_and_the_report_shows_them(calibrated):
     findings = json.loads((calibrated.folder("calibrate_auto") / "calibration.json").read_text())
-    assert len(findings["drawings"]) == 8
+    assert len(findings["drawings"]) == 10
     model = Model(*model_parts(calibrated.job("generate"), ["auto"]), torch.device("cpu"))
     assert len(model.generate([IMAGE], 2, drawn=0.5)[0]) == 2
     inputs = ReportInputs(Dataset(calibrated.folder("data")), 0, RECIPE.generate, ReportConfig(), findings)
