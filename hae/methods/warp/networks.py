@@ -96,7 +96,8 @@ class _Halving(nn.Conv2d):
         if self.training or len(x) > 1 or not x.is_cpu:
             return super().forward(x)
         # torch would choose oneDNN for this kernel, which spends half of one image's time on reordering the weights.
-        return torch.ops.aten.thnn_conv2d(x, self.weight, self.kernel_size, None, self.stride, self.padding)
+        patches = F.pad(x, (1, 1, 1, 1)).unfold(2, 4, 2).unfold(3, 4, 2).permute(0, 2, 3, 4, 5, 1)
+        return F.linear(patches.flatten(3), self.weight.permute(0, 2, 3, 1).flatten(1)).permute(0, 3, 1, 2)
 
 
 class WarpEncoder(nn.Module):

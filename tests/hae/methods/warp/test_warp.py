@@ -108,7 +108,7 @@ def test_an_option_selects_its_method(model):
     assert default == model.generate([A], 2, method="warp") == model.generate([A], 2, keep=0.9)
     assert default != model.generate([A], 2, method="geodesic") == model.generate([A], 2, step=8)
     for mixed in ({"keep": 0.9, "radius": 5}, {"method": "warp", "step": 8}, {"method": "geodesic", "keep": 0.9}):
-        with pytest.raises(HaeError, match="geodesic takes radius, step; warp takes keep"):
+        with pytest.raises(HaeError, match="geodesic takes radius, step, refine; warp takes keep"):
             model.generate([A], **mixed)
     with pytest.raises(HaeError, match="keep must be between 0 and 1, not 90"):
         model.generate([A], keep=90)
@@ -213,3 +213,9 @@ def test_the_threshold_chooses_the_objective_and_training_says_which(built, thre
     assert f"the diversity loss has weight {share}" in training.notes[0]
     assert next(steps_of(training))["diversity_share"] == pytest.approx(float(share), abs=0.005)
     assert "The diversity loss has weight" in (built.folder("report") / "report.html").read_text()
+
+
+def test_one_image_gets_the_code_that_it_gets_in_a_batch(model):
+    method = model.method("warp")
+    pixels = torch.randint(256, (2, 3, 32, 32), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+    torch.testing.assert_close(method.codes(pixels[:1]), method.codes(pixels)[:1], atol=1e-5, rtol=1e-3)
