@@ -153,6 +153,10 @@ class Sweep:
     def run(self, trials: Sequence[Trial], shown: Sequence[str] | None) -> list[Result]:
         """Each trial's result, in order. TensorBoard gets the `shown` scores; None keeps them off the dashboards."""
         results = {r.trial.key: r for r in self.search(Search.of(trials), shown)}
+        # Trials end in any order, and the tables must not.
+        for trial in trials:
+            if trial.key in self.results:
+                self.results[trial.key] = self.results.pop(trial.key)
         return [results.get(trial.key) or Result(trial, "failed", error="Tune could not start it") for trial in trials]
 
     def search(self, search: Search, shown: Sequence[str] | None) -> list[Result]:

@@ -130,6 +130,7 @@ def _work(trial: Trial, reach: Callable[[int, Outcome], None]) -> Outcome:
     def after_step(training: Training) -> None:
         step = training.state.step
         if step in rung_steps[:-1]:
+            training.state.require_finite()
             with tempfile.TemporaryDirectory() as scratch:
                 training.export(Path(scratch))
                 model = load_model(replace(trial.job, folders={method.trains: Path(scratch)}), [method.name])

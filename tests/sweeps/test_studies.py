@@ -244,6 +244,15 @@ def test_a_broken_off_trial_goes_on_from_its_checkpoint_and_scoring_does_not_cha
     assert scored.digest == plain.digest
 
 
+def test_a_trial_that_has_diverged_is_not_scored_at_its_first_rung(copy):
+    inputs = copy.plan("hae").inputs | copy.plan("metrics").inputs
+    job = replace(copy.job("hae"), config=PAPER, inputs={name: inputs[name] for name in inputs if name != "hae"})
+    config = losses.LossesConfig(radii=(5,), steps=(8,), rungs=2, reduction=6)
+    trial = losses.trial_maker(job, config)({"adaptive_lambda2": False, "lambda2": 1e38})
+    with pytest.raises(HaeError, match="hae diverged by step 1 "):
+        carry_out(trial, lambda *_: pytest.fail("it was scored"))
+
+
 def test_truncation_is_the_inversion_at_the_rim_and_the_mean_at_the_centre(built):
     seen = Shards(built.folder("latents") / "w_plus").read(torch.arange(20))
     model = load_model(built.job("generate"))
