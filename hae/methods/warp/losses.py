@@ -20,6 +20,16 @@ LIGHT_TO_SHADE = 2
 LIGHT_HUE_WEIGHT = 0.5
 FLOW_SMOOTHNESS_WEIGHT = 4
 EDGE_SENSITIVITY = 20
+MOST_OVERSHOOT = 1.5
+
+
+def as_displayed(images: Tensor) -> Tensor:
+    """Clamped to [-1, 1]. A value just outside keeps its gradient, so that it can come back.
+
+    One further out must not: the losses cannot see it move, and would push it on until all outputs are white.
+    """
+    near = images.clamp(-MOST_OVERSHOOT, MOST_OVERSHOOT)
+    return near + (near.clamp(-1, 1) - near).detach()
 
 
 def features(resnet: ResnetDistance, images: Tensor, size: int, shift: Tensor) -> list[Tensor]:

@@ -18,6 +18,7 @@ from hae.edits.fields import Field, Layer, centres, upsampled
 from hae.errors import require, require_at_least, require_between
 
 LEAK = 0.2
+LEAST_SLOPE = 0.02
 LIGHT_KNOTS = 8
 # A frame's extent is its width and height over its shorter side.
 SQUARE = (1.0, 1.0)
@@ -80,6 +81,13 @@ def resized(images: Tensor, side: int, mode: str = "bilinear") -> Tensor:
 
 def _leaky(x: Tensor) -> Tensor:
     return F.leaky_relu(x, LEAK)
+
+
+def _squashed(values: Tensor) -> Tensor:
+    """tanh. In training a little gradient always passes, or one bad step could leave a field at its limit for good."""
+    if not values.requires_grad:
+        return values.tanh()
+    return values.tanh() + LEAST_SLOPE * (values - values.detach())
 
 
 def _perceptron(*widths: int) -> nn.Sequential:
@@ -251,12 +259,12 @@ class WarpDecoder(nn.Module):
         plan, opposite = self.plan(torch.cat([asked, seen.repeat(2, 1)], 1)).chunk(2)
         gate = torch.tanh(2 * edits.norm(dim=1))[:, None, None, None]
         # Odd in the edit, so that the outputs lie about the reference and not all to one side of it.
-        pose, tint = (3 * gate[:, 0, 0] * torch.tanh(self.whole(plan - opposite).float() / 15)).split([6, 3], 1)
+        pose, tint = (3 * gate[:, 0, 0] * _squashed(self.whole(plan - opposite).float() / 15)).split([6, 3], 1)
 
         x = self.up[0](skips[0] + self.spread(plan).view_as(skips[0]), plan)
         for block, skip in zip(self.up[1:-2], skips[1:-2], strict=True):
             x = block(torch.cat([resized(x, skip.shape[-1]), skip], 1), plan)
-        bend = gate * torch.tanh(self.bend(x).float() / 4)
+        bend = gate * _squashed(self.bend(x).float() / 4)
         sources = _sources(pose, bend, images.shape[-1], extent)
         moved = F.grid_sample(images, sources, "bicubic", "reflection", align_corners=False)
 
@@ -266,8 +274,8 @@ class WarpDecoder(nn.Module):
             x = block(torch.cat([resized(x, skip.shape[-1]), skip], 1), plan)
         shade, light = (gate * self.relight(x).float()).split([1, 3], 1)
         tint = 0.3 * tint[..., None, None]
-        shade = 2.5 * torch.tanh(shade / 5)
-        light = 2 * torch.tanh(light / 8)
+        shade = 2.5 * _squashed(shade / 5)
+        light = 2 * _squashed(light / 8)
         # Sharp light would paint the seen classes' details onto a new one.
         light = resized(resized(light, LIGHT_KNOTS), self.side, "bicubic")
         return Warped(moved, pose, bend, tint, shade, light)

@@ -138,7 +138,7 @@ def loop(
             edits = partners(codes) - codes
             noise_scale = EDIT_NOISE * edits.detach().norm(dim=1, keepdim=True) / edits.shape[1] ** 0.5
             warped = nets.painter(real, codes, edits + noise_scale * torch.randn_like(edits))
-            fake = warped.images + (warped.images.clamp(-1, 1) - warped.images).detach()
+            fake = losses.as_displayed(warped.images)
             fake_features = features(resnet, fake, config.judged_size, shift)
             real_features = features(resnet, real, config.judged_size, shift)
             fake_logits = nets.critic(fake, fake_features)

@@ -18,6 +18,7 @@ from hae.data.photos import as_photos
 from hae.data.same_class import SameClassSampler
 from hae.edits.keep import Calibration
 from hae.errors import HaeError
+from hae.methods.warp import losses
 from hae.methods.warp.networks import WarpDecoder, WarpNetworkConfig, to_ball
 from hae.methods.warp.pairs import Pairs
 from hae.metrics.calibration import CalibrateConfig, calibrate
@@ -219,3 +220,18 @@ def test_one_image_gets_the_code_that_it_gets_in_a_batch(model):
     method = model.method("warp")
     pixels = torch.randint(256, (2, 3, 32, 32), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
     torch.testing.assert_close(method.codes(pixels[:1]), method.codes(pixels)[:1], atol=1e-5, rtol=1e-3)
+
+
+def test_a_decoder_that_whitens_every_output_is_pulled_back_and_not_pushed_on():
+    config = SMOKE.warp.network
+    decoder = WarpDecoder(config, 32)
+    torch.nn.init.constant_(decoder.relight.bias, 200.0)
+    images = torch.zeros(2, 3, 32, 32)
+    codes = torch.ones(2, config.dim)
+    warped = decoder(images, codes, codes)
+
+    def slope(loss):
+        return torch.autograd.grad(loss, decoder.relight.bias, retain_graph=True)[0]
+
+    assert not slope(-losses.as_displayed(warped.images).mean()).any()
+    assert (slope(losses.regulariser(warped, images, torch.ones(()), 0.0)) > 0).all()
