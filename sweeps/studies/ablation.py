@@ -249,8 +249,8 @@ def run(sweep: "Sweep", config: AblationConfig) -> Findings:
     sections = [
         Section(
             "Table 2",
-            ("At radius {radius:g} and step {step:g}, " + SIZES).format(**finished(results)[0].values)
-            + f"{VARIETY} is the diversity where retention falls to {aim} as the radius shrinks. "
+            f"At {recipe.generate.edit()}, {SIZES.format(**finished(results)[0].values)}"
+            f"{VARIETY} is the diversity where retention falls to {aim} as the radius shrinks. "
             "Where a seed's curve does not cross that, change ablation.retention or ablation.radii. Intervals are "
             "across seeds, where there are several.",
             comparison.table(),
