@@ -45,7 +45,7 @@ class Refined:
 def _error(drawn: Tensor, images: Tensor) -> Tensor:
     """Of the pixels and of their differences, which keeps edges sharp. Under the logarithm, all images weigh alike."""
     # Whiter than white is no error. Without that margin, an edit would smudge a white background.
-    is_saturated = (images.abs() == 1) & (drawn * images > 1)
+    is_saturated = (images.abs() == 1) & (drawn.detach() * images > 1)
     residual = (drawn - images).masked_fill(is_saturated, 0)
     parts = (residual, residual.diff(dim=2), residual.diff(dim=3))
     squared = torch.stack([part.square().mean((1, 2, 3)) for part in parts]).sum(0)
