@@ -19,17 +19,17 @@ from torch import Tensor
 
 from hae.methods.geodesic.networks.generator import Generator
 
-# Of all steps. The others tune the generator.
+# The share of the steps that fit W+. The others tune the generator.
 W_PLUS_SHARE = 1 / 3
 W_PLUS_RATE = 0.03
 # A step of Adam changes the image in proportion to the number of layers and to the root of each one's fan-in.
-# A layer's rate is this over both, so that one value serves generators of any size.
+# A layer's learning rate is this value divided by both, which is meant to suit generators of any size.
 TUNING_RATE = 4.5
 COARSEST_TUNED_SIDE = 16
 WARMUP_STEPS = 5
-# The rates fall to 0 in the last part of so many.
+# The learning rates fall to 0 over the last 1 / DECAY_PARTS of the steps.
 DECAY_PARTS = 3
-# Less than rounding to 8 bits adds. It keeps the logarithm of a perfect fit finite.
+# It keeps the logarithm of a perfect fit finite, and is below the error of rounding to 8 bits.
 LEAST_ERROR = 1e-5
 CACHED_BYTES = 512 << 20
 
@@ -43,7 +43,10 @@ class Refined:
 
 
 def _error(drawn: Tensor, images: Tensor) -> Tensor:
-    """Of the pixels and of their differences, which keeps edges sharp. Under the logarithm, all images weigh alike."""
+    """The squared error of the pixels and of neighbours' differences, which keeps edges sharp.
+
+    Each image adds the logarithm of its own error, so that all images weigh alike.
+    """
     # Whiter than white is no error. Without that margin, an edit would smudge a white background.
     is_saturated = (images.abs() == 1) & (drawn.detach() * images > 1)
     residual = (drawn - images).masked_fill(is_saturated, 0)
@@ -75,7 +78,7 @@ def _with_gradients() -> Iterator[None]:
 
 @_with_gradients()
 def fitted_w_plus(generator: Generator, w_plus: Tensor, images: Tensor, steps: int, batch: int) -> Tensor:
-    """The first part of `steps`. No row depends on the other images, up to rounding."""
+    """W+ fitted to the images, in the first part of `steps`. No row depends on the other images, up to rounding."""
     generator = copy.deepcopy(generator)
     codes = [part.clone().requires_grad_() for part in w_plus.split(batch)]
 
@@ -89,7 +92,7 @@ def fitted_w_plus(generator: Generator, w_plus: Tensor, images: Tensor, steps: i
 
 @_with_gradients()
 def tuned_generator(generator: Generator, w_plus: Tensor, images: Tensor, steps: int, batch: int) -> Generator:
-    """The rest of `steps`: one copy of the generator, for all of the images."""
+    """One copy of the generator, tuned to all of the images in the rest of `steps`."""
     generator = copy.deepcopy(generator)
     w_plus = w_plus.clone()
     layers: list[Any] = [
@@ -113,8 +116,8 @@ def tuned_generator(generator: Generator, w_plus: Tensor, images: Tensor, steps:
     return generator.requires_grad_(False)
 
 
-def _identity(generator: Generator, w_plus: Tensor, images: Tensor, steps: int, batch: int) -> tuple[Any, ...]:
-    """By content, so that the variants of a study, which share a generator, share its refinements too."""
+def _cache_key(generator: Generator, w_plus: Tensor, images: Tensor, steps: int, batch: int) -> tuple[Any, ...]:
+    """It hashes the weights, so that the variants of a study, which share a generator, share its refinements too."""
     digest = hashlib.sha256()
     for tensor in (*generator.state_dict().values(), w_plus, images):
         digest.update(tensor.cpu().numpy().tobytes())
@@ -125,7 +128,7 @@ def _bytes_of(refinement: Refined) -> int:
     return sum(tensor.nbytes for tensor in refinement.generator.state_dict().values())
 
 
-@cached(LRUCache(CACHED_BYTES, getsizeof=_bytes_of), key=_identity, lock=threading.Lock())
+@cached(LRUCache(CACHED_BYTES, getsizeof=_bytes_of), key=_cache_key, lock=threading.Lock())
 def refined(generator: Generator, w_plus: Tensor, images: Tensor, steps: int, batch: int) -> Refined:
     """For images [N, 3, H, W] in [-1, 1], from the encoder's W+. Recent results are kept, as other edits reuse them."""
     w_plus = fitted_w_plus(generator, w_plus, images, steps, batch)
