@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch import nn
 
 from hae.caching import node_cache
 
@@ -18,6 +19,12 @@ Result = TypeVar("Result")
 MOST_SHAPES = 32
 
 _enabled = ContextVar("compiling", default=False)
+_tracing = ContextVar("tracing", default=False)
+
+
+def is_compiling() -> bool:
+    """Whether the operations that run now are being recorded for the compiler."""
+    return torch.compiler.is_compiling() or _tracing.get()
 
 
 def compilable(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -26,6 +33,40 @@ def compilable(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
 
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         return (compiled() if _enabled.get() else function)(*args, **kwargs)
+
+    return call
+
+
+def _traced(function: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+    """The function's operations, those of its backward passes too, as a function that takes no derivative."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    token = _tracing.set(True)
+    try:
+        with torch.autograd.set_multithreading_enabled(False):  # Another thread would not see `_tracing`.
+            return make_fx(function)(*args)
+    finally:
+        _tracing.reset(token)
+
+
+def compilable_with_gradients(network: nn.Module, function: Callable[..., Result]) -> Callable[..., Result]:
+    """Mark a function that draws no random numbers, and returns the gradients that it takes with `autograd.grad`.
+
+    torch.compile allows only one backward pass, and no second derivative. So all passes are traced as one function,
+    and that is compiled. Between calls, only the values of the arguments and of the network's weights may change.
+    """
+    compiled = None
+
+    def call(*args: Any) -> Result:
+        nonlocal compiled
+        if not _enabled.get():
+            return function(*args)
+        weights = list(network.parameters())
+        if compiled is None:
+            traced = _traced(lambda _weights, args: function(*args), weights, args)
+            compiled = torch.compile(traced, dynamic=False)
+        with torch.no_grad():
+            return compiled(weights, args)
 
     return call
 

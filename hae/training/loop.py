@@ -68,6 +68,12 @@ class Pass:
         """Add the gradient of a mean over this pass to one optimiser's parameters, and to no others."""
         (loss * self.share).backward(inputs=list(self.parameters[optimiser]), retain_graph=retain_graph)
 
+    def add_gradients(self, gradients: Sequence[Tensor | None], optimiser: str) -> None:
+        """As `backward`, where the gradient of each of the optimiser's parameters is known already, or is None."""
+        pairs = [(weight.grad, new) for weight, new in zip(self.parameters[optimiser], gradients, strict=True)]
+        sums, added = zip(*(pair for pair in pairs if pair[1] is not None), strict=True)
+        torch._foreach_add_(sums, added, alpha=self.share)
+
     def log(self, **means: Tensor) -> None:
         """Each is a mean over this pass. Every pass of a phase must log the same names."""
         self.logged.update({name: mean.detach().float() for name, mean in means.items()})

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from hae.compute import constant
 from hae.methods.geodesic.networks.convolution import convolve
+from hae.training.compiling import is_compiling
 
 
 def _binomial_filter(x: Tensor) -> Tensor:
@@ -20,7 +21,7 @@ def _binomial_filter(x: Tensor) -> Tensor:
 
 
 def _blurred(x: Tensor, padding: int) -> Tensor:
-    if not torch.compiler.is_compiling():
+    if not is_compiling():
         return F.conv2d(x, _binomial_filter(x), padding=padding, groups=x.shape[1])
     x = F.pad(x, (padding,) * 4)
     for dim in (3, 2):
@@ -56,7 +57,7 @@ def blur(x: Tensor, padding: int) -> Tensor:
 
 def upsample(x: Tensor) -> Tensor:
     """Double the sides of [N, C, H, W]: insert zeros, then low-pass."""
-    if not torch.compiler.is_compiling():
+    if not is_compiling():
         return convolve(x, 4 * _binomial_filter(x), stride=2, padding=1, transposed=True, groups=x.shape[1])
     x = F.pad(x, (1, 1, 1, 1))
     for dim in (3, 2):

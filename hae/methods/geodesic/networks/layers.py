@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from hae.methods.geodesic.networks.convolution import convolve
 from hae.methods.geodesic.networks.filters import blur
+from hae.training.compiling import is_compiling
 
 ACTIVATION_GAIN = math.sqrt(2)
 
@@ -22,7 +23,7 @@ def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Te
     Given the stride itself, oneDNN's AVX2 kernel for the weights' gradient writes past its buffer when the input is
     channels-last and has under 8 channels. Training then hangs, crashes or learns from wrong gradients.
     """
-    if torch.compiler.is_compiling():  # A blur before a slice is worked out only at the pixels that are kept.
+    if is_compiling():  # A blur before a slice is worked out only at the pixels that are kept.
         kept = x[:, :, ::stride, ::stride].contiguous(memory_format=torch.channels_last)
     else:
         kept = F.avg_pool2d(x, 1, stride)

@@ -1,8 +1,8 @@
 """The discriminator's side of training: logistic loss, lazy R1 and adaptive augmentation."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +13,7 @@ from hae.errors import require_at_least, require_between
 from hae.methods.geodesic.networks.convolution import penalised
 from hae.methods.geodesic.networks.discriminator import Discriminator
 from hae.methods.geodesic.training.augment import Augmentation, augment, random_augmentation
-from hae.training.compiling import compilable
+from hae.training.compiling import compilable_with_gradients
 from hae.training.loop import Means, Pass, Phase
 
 # The name of the discriminator's optimiser.
@@ -52,15 +52,8 @@ def lazy_adam(parameters: Iterable[nn.Parameter], lr: float, penalty_every: int)
     return torch.optim.Adam(parameters, lr * ratio, (0.0, 0.99**ratio), fused=True)
 
 
-def _judge(discriminator: Discriminator, images: Tensor, augmentation: Augmentation | None) -> Tensor:
-    return discriminator(images if augmentation is None else augment(images, augmentation))
-
-
-_compilable_judge = compilable(_judge)
-
-
 class Adversary(nn.Module):
-    """A discriminator with its augmentation. It takes weight gradients only inside its own methods."""
+    """A discriminator with its augmentation."""
 
     augment_p: Tensor
     recent_sign: Tensor
@@ -68,37 +61,48 @@ class Adversary(nn.Module):
     def __init__(self, config: AdversaryConfig, resolution: int) -> None:
         super().__init__()
         self.config = config
-        self.discriminator = Discriminator(config.channels, resolution).requires_grad_(False)
+        self.discriminator = Discriminator(config.channels, resolution)
         self.register_buffer("augment_p", torch.zeros(()))
         self.register_buffer("recent_sign", torch.zeros(()))
 
     def _augmentation(self, images: Tensor) -> Augmentation | None:
         return random_augmentation(images, self.augment_p) if self.config.ada_target < 1 else None
 
-    def forward(self, images: Tensor) -> Tensor:
-        # In one layout, real and generated images share their compiled kernels.
-        return _compilable_judge(self.discriminator, images.contiguous(), self._augmentation(images))
+    def forward(self, images: Tensor, augmentation: Augmentation | None = None) -> Tensor:
+        return self.discriminator(images if augmentation is None else augment(images, augmentation))
 
-    def generator_loss(self, fake: Tensor) -> Tensor:
-        return F.softplus(-self(fake)).mean()
+    def _gradients(self, loss: Tensor) -> Sequence[Tensor | None]:
+        return torch.autograd.grad(loss, list(self.parameters()), allow_unused=True)
 
-    @contextmanager
-    def _learning(self) -> Iterator[None]:
-        self.requires_grad_(True)
-        try:
-            yield
-        finally:
-            self.requires_grad_(False)
+    def logistic(self, compute: Compute) -> Callable[[Tensor, Tensor, Pass], Tensor]:
+        """A function of real and generated images, which adds the discriminator's gradient and logs both losses.
 
-    def logistic(self, real: Tensor, fake: Tensor, compute: Compute, this_pass: Pass) -> None:
-        """Add the discriminator's gradient. The phase that does so must call `note_sign` after its update."""
-        with self._learning():
+        It returns a stand-in for the generator's loss, with the same gradient. So one pass of the discriminator over
+        the generated images serves both. The phase must call `note_sign` after its update.
+        """
+
+        @partial(compilable_with_gradients, self)
+        def contest(
+            real: Tensor, fake: Tensor, of_real: Augmentation | None, of_fake: Augmentation | None
+        ) -> tuple[Means, Tensor, Sequence[Tensor | None]]:
+            fake = fake.detach().requires_grad_()
             with compute.autocast():
-                real_logits = self(real)
-                fake_logits = self(fake.detach())
+                fake_logits = self(fake, of_fake)
+            generator_loss = F.softplus(-fake_logits).mean()
+            (slope,) = torch.autograd.grad(generator_loss, fake, retain_graph=True)
+            with compute.autocast():
+                real_logits = self(real, of_real)
             loss = F.softplus(-real_logits).mean() + F.softplus(fake_logits).mean()
-            this_pass.backward(loss, OPTIMISER)  # One addition a pass, so two workers round as one does.
-        this_pass.log(discriminator=loss, real_sign=real_logits.sign().mean(), augment_p=self.augment_p)
+            means = {"generator": generator_loss, "discriminator": loss, "real_sign": real_logits.sign().mean()}
+            return means, slope, self._gradients(loss)
+
+        def judge(real: Tensor, fake: Tensor, this_pass: Pass) -> Tensor:
+            means, slope, gradients = contest(real, fake.detach(), self._augmentation(real), self._augmentation(fake))
+            this_pass.add_gradients(gradients, OPTIMISER)
+            this_pass.log(**means, augment_p=self.augment_p)
+            return (slope * fake).sum()
+
+        return judge
 
     def note_sign(self, means: Means) -> None:
         self.recent_sign += means["real_sign"] / ADA_EVERY
@@ -107,14 +111,19 @@ class Adversary(nn.Module):
         gamma = self.config.r1_gamma
         every = self.config.r1_every
 
+        @partial(compilable_with_gradients, self)
+        def squared_slope(real: Tensor, augmentation: Augmentation | None) -> tuple[Tensor, Sequence[Tensor | None]]:
+            real = real.detach().requires_grad_()
+            with compute.autocast(), penalised():
+                logits = self(real, augmentation)
+            (slope,) = torch.autograd.grad(logits.sum(), real, create_graph=True)
+            penalty = slope.square().sum((1, 2, 3)).mean()
+            return penalty, self._gradients(penalty * gamma / 2 * every)
+
         def r1(this_pass: Pass) -> None:
-            real = real_images(this_pass).detach().requires_grad_()
-            with self._learning():
-                with compute.autocast(), penalised():
-                    logits = _judge(self.discriminator, real, self._augmentation(real))
-                (slope,) = torch.autograd.grad(logits.sum(), real, create_graph=True)
-                penalty = slope.square().sum((1, 2, 3)).mean()
-                this_pass.backward(penalty * gamma / 2 * every, OPTIMISER)
+            real = real_images(this_pass)
+            penalty, gradients = squared_slope(real, self._augmentation(real))
+            this_pass.add_gradients(gradients, OPTIMISER)
             this_pass.log(r1=penalty)
 
         return Phase("r1", r1, (OPTIMISER,), due=lambda step: gamma > 0 and step % every == 0)

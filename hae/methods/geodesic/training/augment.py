@@ -93,7 +93,9 @@ def _resample(images: Tensor, matrix: Tensor, shift: Tensor) -> Tensor:
     size = images.shape[-1]
     centre = (size - 1) / 2
     axis = torch.arange(size, device=images.device) - centre
-    source = torch.cartesian_prod(axis, axis).flip(1) @ matrix.mT + shift[:, None] + centre  # [N, HW, xy]
+    per_column, per_row = matrix[:, None, None].unbind(4)
+    source = per_column * axis[:, None] + (per_row * axis[:, None, None] + shift[:, None, None] + centre)
+    source = source.flatten(1, 2)  # [N, HW, xy]
     source = size - 1 - (source.remainder(2 * size - 2) - (size - 1)).abs()
     corner = source.floor().clamp(0, size - 2)
     across, down = (source - corner)[:, None].unbind(3)
@@ -107,4 +109,7 @@ def augment(images: Tensor, augmentation: Augmentation) -> Tensor:
     with torch.autocast(images.device.type, enabled=False):
         warped = _resample(images.float(), augmentation.matrix, augmentation.shift)
         brightened = warped + augmentation.brightness[:, None, None, None]
-        return (augmentation.colour @ brightened.flatten(2)).view(images.shape)
+        # As a matrix product, so few channels would leave a GPU idle.
+        of_red, of_green, of_blue = augmentation.colour[..., None, None].unbind(2)
+        red, green, blue = brightened.chunk(3, 1)
+        return of_red * red + of_green * green + of_blue * blue

@@ -156,9 +156,9 @@ def _blended(w_plus: Tensor, count: int, blend: float) -> Tensor:
 
 
 def _compile_by_unit(encoder: Encoder) -> None:
-    """IR-SE-50's 24 units have 8 shapes, so this takes a third of the whole's time. The heads have little to fuse."""
+    """IR-SE-50's 24 units have 8 shapes, so this takes a third of the whole's time. The heads have 3 shapes."""
     units = [part for part in encoder.modules() if isinstance(part, ResidualUnit)]
-    for part in (encoder.stem, *units):
+    for part in (encoder.stem, *units, *encoder.heads):
         part.forward = compilable(part.forward)
 
 
@@ -182,6 +182,7 @@ def loop(
     draw = compilable(generator.draw)
     perceptual_distance = compilable(compute.frozen(perceptual))
     identity_distance = None if identity is None else compilable(identity)
+    judge = None if adversary is None else adversary.logistic(compute)
 
     def inversion(with_perceptual: bool, this_pass: Pass) -> None:
         real = to_signed(this_pass.inputs["pixels"])
@@ -204,14 +205,10 @@ def loop(
                 identity_loss = identity_distance(*compared).mean()
                 loss = loss + config.chosen_identity_weight * identity_loss
                 this_pass.log(identity=identity_loss)
-            if adversary is not None:
-                fake = config.clamped(full_size[-judged:])
-                adversarial_loss = adversary.generator_loss(fake)
-                loss = loss + config.adversarial_weight * adversarial_loss
-                this_pass.log(generator=adversarial_loss)
+        if judge is not None:
+            fake = config.clamped(full_size[-judged:])
+            loss = loss + config.adversarial_weight * judge(generator.at_size(real[-judged:]), fake, this_pass)
         this_pass.backward(loss, "inversion")
-        if adversary is not None:
-            adversary.logistic(generator.at_size(real[-judged:]), fake, compute, this_pass)
 
     def judged_images(this_pass: Pass) -> Tensor:
         pixels = this_pass.inputs["pixels"]

@@ -1,6 +1,7 @@
 """StyleGAN2's training: non-saturating loss, style mixing, lazy penalties, EMA and ADA."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar
@@ -16,7 +17,7 @@ from hae.methods.geodesic.networks.convolution import penalised
 from hae.methods.geodesic.networks.generator import Generator, GeneratorConfig
 from hae.methods.geodesic.training.adversary import Adversary, AdversaryConfig, lazy_adam
 from hae.seeding import seeded
-from hae.training.compiling import compilable
+from hae.training.compiling import compilable, compilable_with_gradients
 from hae.training.loop import Column, Examples, Loop, Means, Pass, Phase, Schedule
 from hae.training.selection import SelectingLoopConfig
 from hae.training.state import State
@@ -91,10 +92,9 @@ def mixed_styles(generator: Generator, n: int, mixing: float) -> Tensor:
     return torch.where(from_first[..., None], first, second)
 
 
-def path_lengths(images: Tensor, w_plus: Tensor) -> Tensor:
-    """How far W+ must move for a random unit change of the image, as |J^T y|: [N]."""
-    probe = torch.randn_like(images) / images.shape[-1]
-    (slope,) = torch.autograd.grad((images * probe).sum(), w_plus, create_graph=True)
+def path_lengths(images: Tensor, w_plus: Tensor, probe: Tensor) -> Tensor:
+    """How far W+ must move for a random unit change of the image, as |J^T y|: [N]. `probe` is Gaussian noise."""
+    (slope,) = torch.autograd.grad((images * (probe / images.shape[-1])).sum(), w_plus, create_graph=True)
     return slope.square().sum(2).mean(1).sqrt()
 
 
@@ -108,6 +108,7 @@ def loop(state: State[GanNetworks], config: StyleGan2Config, data: TrainingImage
     generator = nets.generator
     adversary = nets.adversary
     draw = compilable(generator.draw)
+    judge = adversary.logistic(compute)
     averaging_weight = Schedule(partial(_averaging_weight, config), compute.device)
 
     def real_images(this_pass: Pass) -> Tensor:
@@ -119,20 +120,31 @@ def loop(state: State[GanNetworks], config: StyleGan2Config, data: TrainingImage
         w_plus = mixed_styles(generator, len(real), config.mixing)
         with compute.autocast():
             fake = draw(w_plus, generator.noise(len(real), fresh=True))
-            loss = adversary.generator_loss(fake)
-        this_pass.backward(loss, "generator")
-        this_pass.log(generator=loss)
-        adversary.logistic(real, fake, compute, this_pass)
+        this_pass.backward(judge(real, fake, this_pass), "generator")
+
+    @partial(compilable_with_gradients, generator)
+    def spread_of_lengths(
+        w_plus: Tensor, noise: list[Tensor], probe: Tensor, usual_length: Tensor
+    ) -> tuple[Means, Tensor, Sequence[Tensor | None]]:
+        """The means to log, and the penalty's gradients by W+ and by the generator's weights."""
+        w_plus = w_plus.detach().requires_grad_()
+        with compute.autocast(), penalised():
+            fake = generator.draw(w_plus, noise)
+        lengths = path_lengths(fake, w_plus, probe)
+        penalty = (lengths - usual_length).square().mean()
+        loss = penalty * config.path_weight * config.path_every
+        slope, *gradients = torch.autograd.grad(loss, [w_plus, *generator.parameters()], allow_unused=True)
+        return {"path_penalty": penalty, "path_length": lengths.mean()}, slope, gradients
 
     def path_penalty(this_pass: Pass) -> None:
         count = len(this_pass.inputs["pixels"]) // 2
         w_plus = mixed_styles(generator, count, config.mixing)
-        with compute.autocast(), penalised():
-            fake = generator.draw(w_plus, generator.noise(count, fresh=True))
-        lengths = path_lengths(fake, w_plus)
-        penalty = (lengths - nets.path_mean).square().mean()
-        this_pass.backward(penalty * config.path_weight * config.path_every, "generator")
-        this_pass.log(path_penalty=penalty, path_length=lengths.mean())
+        noise = generator.noise(count, fresh=True)
+        probe = torch.randn(count, 3, generator.size, generator.size, device=compute.device)
+        means, slope, gradients = spread_of_lengths(w_plus.detach(), noise, probe, nets.path_mean)
+        this_pass.add_gradients(gradients, "generator")
+        this_pass.backward((slope * w_plus).sum(), "generator")  # On through the mapping network.
+        this_pass.log(**means)
 
     def follow_path_length(means: Means) -> None:
         nets.path_mean.lerp_(means["path_length"], 0.01)

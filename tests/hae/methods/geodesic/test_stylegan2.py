@@ -105,7 +105,7 @@ def test_the_path_length_of_a_known_map():
     torch.manual_seed(0)
     w_plus = torch.randn(64, 2, 96, requires_grad=True)
     # Each of 192 pixels is 5 times one entry, and the probe's variance is 1 / 64.
-    lengths = path_lengths(5 * w_plus.view(64, 3, 8, 8), w_plus)
+    lengths = path_lengths(5 * w_plus.view(64, 3, 8, 8), w_plus, torch.randn(64, 3, 8, 8))
     assert lengths.mean().item() == pytest.approx(5 * (96 / 64) ** 0.5, rel=0.02)
 
 
