@@ -22,6 +22,7 @@ from hae.metrics.classifier import ClassifyConfig
 from hae.model import Model
 from hae.networks.backbones import load_backbone
 from hae.text import some
+from hae.transform.random_edit import RandomEdit
 
 FINE_TUNING_LR = 3e-4
 
@@ -44,7 +45,8 @@ class Compare:
         self.flattered = False
         self.training_note = self._leave_out_trained_images(model)
         self.transform_options = {"method": edit.method, **edit.options}
-        self.transform = model.transform(1, **self.transform_options)
+        # `model.transform` would move the networks to the CPU, for a DataLoader's workers.
+        self.transform = RandomEdit(model.method(edit.method), edit, 1, model.range)
         self.backbone = load_backbone(options.backbone, options.input_size)
 
     def _leave_out_trained_images(self, model: Model) -> str:

@@ -19,10 +19,10 @@ class BrokenCapture(RuntimeError):
 class CudaGraphs:
     """Work leaves its results in tensors that existed before, so all graphs share one pool, and run in any order."""
 
-    def __init__(self, optimisers: Iterable[torch.optim.Optimizer]) -> None:
+    def __init__(self, device: torch.device, optimisers: Iterable[torch.optim.Optimizer] = ()) -> None:
         self.groups = [group for optimiser in optimisers for group in optimiser.param_groups]
         self.pool = torch.cuda.graph_pool_handle()
-        self.stream = torch.cuda.Stream()
+        self.stream = torch.cuda.Stream(device)
 
     @contextmanager
     def _capturing(self) -> Iterator[None]:
@@ -44,11 +44,12 @@ class CudaGraphs:
     def __call__(self, work: Work) -> Work:
         """A function that replays the work. The warm-up runs it, so the caller must restore what it changes."""
         torch.cuda.empty_cache()  # Blocks that another stream has cached are of no use to this one.
-        self.stream.wait_stream(torch.cuda.current_stream())
+        usual = torch.cuda.current_stream(self.stream.device)
+        self.stream.wait_stream(usual)
         with torch.cuda.stream(self.stream):
             for _ in range(WARM_UP_RUNS):
                 work()
-        torch.cuda.current_stream().wait_stream(self.stream)
+        usual.wait_stream(self.stream)
         graph = torch.cuda.CUDAGraph()
         try:
             # The readers and NCCL's watchdog go on using CUDA in their own threads.

@@ -109,7 +109,7 @@ class _Editor:
 class RandomEdit(v2.Transform):
     """Edits a sample with probability p. Each item of a batch gets its own edit, and all frames of a clip get one.
 
-    `method` must be on the CPU. `levels` are the black and white of deep images.
+    A DataLoader's workers need `method` on the CPU. `levels` are the black and white of deep images.
     """
 
     def __init__(self, method: Method, edit: Edit, p: float, levels: Range | None = None) -> None:
