@@ -6,6 +6,7 @@ import json
 import shlex
 import shutil
 import tempfile
+import warnings
 from contextlib import redirect_stderr
 from importlib import metadata
 from pathlib import Path
@@ -20,6 +21,7 @@ from mlflow.types.schema import Array, DataType
 import hae
 from hae.data.glyphs import render_glyph
 from hae.data.images import png
+from hae.errors import HaeWarning
 from hae.figures.tables import heading, with_interval
 from hae.methods import declared_options
 from hae.metrics.protocol import FIELD_VERSION
@@ -101,7 +103,9 @@ def signature() -> ModelSignature:
 
 def _log_model(tracker: Tracker, folder: Path) -> Any:
     example = base64.b64encode(png(render_glyph("R", 0, 64))).decode()
-    with tempfile.TemporaryDirectory() as scratch, mlflow.start_run(tracker.parent):
+    # MLflow tries the model on the example, whose size says nothing of the user's images.
+    quietly = warnings.catch_warnings(action="ignore", category=HaeWarning)
+    with tempfile.TemporaryDirectory() as scratch, mlflow.start_run(tracker.parent), quietly:
         code = shutil.copytree(
             Path(hae.__file__).parent, Path(scratch, "hae"), ignore=shutil.ignore_patterns("__pycache__")
         )
