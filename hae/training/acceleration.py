@@ -53,7 +53,7 @@ class Acceleration:
         else:
             compiles = compute.compiles
             captures = cuda and compute.compiles
-        capture = CudaGraphs(compute.device, loop.state.optimisers.values()) if captures else None
+        capture = CudaGraphs(loop.state.optimisers.values()) if captures else None
         return cls(compiles and not compute.compiler_failed, capture)
 
 

@@ -19,10 +19,10 @@ class BrokenCapture(RuntimeError):
 class CudaGraphs:
     """Work leaves its results in tensors that existed before, so all graphs share one pool, and run in any order."""
 
-    def __init__(self, device: torch.device, optimisers: Iterable[torch.optim.Optimizer] = ()) -> None:
+    def __init__(self, optimisers: Iterable[torch.optim.Optimizer]) -> None:
         self.groups = [group for optimiser in optimisers for group in optimiser.param_groups]
         self.pool = torch.cuda.graph_pool_handle()
-        self.stream = torch.cuda.Stream(device)
+        self.stream = torch.cuda.Stream()
 
     @contextmanager
     def _capturing(self) -> Iterator[None]:
@@ -44,12 +44,11 @@ class CudaGraphs:
     def __call__(self, work: Work) -> Work:
         """A function that replays the work. The warm-up runs it, so the caller must restore what it changes."""
         torch.cuda.empty_cache()  # Blocks that another stream has cached are of no use to this one.
-        usual = torch.cuda.current_stream(self.stream.device)
-        self.stream.wait_stream(usual)
+        self.stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self.stream):
             for _ in range(WARM_UP_RUNS):
                 work()
-        usual.wait_stream(self.stream)
+        torch.cuda.current_stream().wait_stream(self.stream)
         graph = torch.cuda.CUDAGraph()
         try:
             # The readers and NCCL's watchdog go on using CUDA in their own threads.

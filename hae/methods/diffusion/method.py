@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -11,9 +10,7 @@ from hae.data.images import quantise, to_signed
 from hae.data.photos import Photo, resize
 from hae.edits.method import Method, Options, Weights
 from hae.methods.diffusion.networks import Denoiser, DiffusionNetworkConfig, Encoder, Kinship, Reference
-from hae.methods.diffusion.replay import Function, Replayed
 from hae.methods.diffusion.sampler import sample
-from hae.training.graphs import CudaGraphs
 
 # A GPU needs a larger batch to be busy. A CPU is fastest while the maps fit in its cache.
 PIXELS_PER_BATCH = {"cpu": 1 << 15, "mps": 1 << 18, "cuda": 1 << 20}
@@ -44,13 +41,6 @@ class Diffusion(Method):
     def batch(self) -> int:
         return max(PIXELS_PER_BATCH[self.device.type] // self.side**2, 1)
 
-    @cached_property
-    def _velocity_of_few(self) -> Function:
-        """For the outputs of one item, which are too few to keep a GPU busy."""
-        if self.device.type != "cuda":
-            return self.denoiser.velocity
-        return Replayed(self.denoiser.velocity, CudaGraphs(self.device))
-
     def _images(self, pixels: Tensor) -> Tensor:
         return to_signed(resize(pixels, self.side, self.side).to(self.device))
 
@@ -66,7 +56,7 @@ class Diffusion(Method):
         return self.denoiser.read(images, self.encoder(images), kinships)
 
     def _drawings(
-        self, velocity: Function, pixels: Tensor, sources: Tensor, draws: Sequence[torch.Generator], options: Options
+        self, pixels: Tensor, sources: Tensor, draws: Sequence[torch.Generator], options: Options
     ) -> Iterator[Tensor]:
         """One uint8 image at its own size for each of `sources`, which are rows of `pixels` and of `draws`."""
         kinship = Kinship[options["variation"].upper()]
@@ -78,12 +68,10 @@ class Diffusion(Method):
                 references = self._read(pixels[rows], kinship)
             # Each output's noise is drawn alone, so that it does not depend on the batch.
             noise = torch.stack([torch.randn(3, self.side, self.side, generator=draws[row]) for row in batch.tolist()])
-            noise = noise.to(self.device)
             drawn = sample(
-                velocity,
-                noise,
+                self.denoiser,
+                noise.to(self.device),
                 references.rows(places.to(self.device)),
-                self.denoiser.blank(noise),
                 kinship,
                 options["guidance"],
                 options["sampling_steps"],
@@ -92,8 +80,7 @@ class Diffusion(Method):
 
     def generate(self, photos: Sequence[Photo], n: int, draw: torch.Generator, options: Options) -> Iterator[Tensor]:
         pixels = torch.cat([photo.pixels for photo in photos])
-        sources = torch.arange(n) % len(photos)
-        drawings = self._drawings(self._velocity_of_few, pixels, sources, [draw] * len(photos), options)
+        drawings = self._drawings(pixels, torch.arange(n) % len(photos), [draw] * len(photos), options)
         for index, drawn in enumerate(drawings):
             photo = photos[index % len(photos)]
             yield resize(drawn[None], *pixels.shape[2:])[0] if photo.frame is None else photo.conform(drawn)
@@ -102,5 +89,5 @@ class Diffusion(Method):
         self, pixels: Tensor, counts: Sequence[int], draws: Sequence[torch.Generator], options: Options
     ) -> list[Tensor]:
         sources = torch.repeat_interleave(torch.tensor(counts))
-        drawings = torch.stack([*self._drawings(self.denoiser.velocity, pixels, sources, draws, options)])
+        drawings = torch.stack([*self._drawings(pixels, sources, draws, options)])
         return list(resize(drawings, *pixels.shape[2:]).split(list(counts)))

@@ -272,7 +272,3 @@ class Denoiser(nn.Module):
                 maps = block(maps, condition)
         velocity = F.pixel_shuffle(self.head(maps)[:, :12], 2).float()
         return velocity, outputs[len(outputs) // 2 - 1]
-
-    def velocity(self, noisy: Tensor, angle: Tensor, kinship: Tensor, *reference: Tensor) -> Tensor:
-        """As sampling needs it: of sharp images, and from the parts of a `Reference`."""
-        return self(noisy, angle, Reference(*reference), kinship, torch.zeros_like(kinship))[0]

@@ -1,12 +1,11 @@
 """From noise to images, by the second-order multistep solver of "DPM-Solver++"."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from hae.methods.diffusion.networks import DATA_STD, Kinship, Reference
+from hae.methods.diffusion.networks import DATA_STD, Denoiser, Kinship, Reference
 
 # The noise's standard deviation, where the image's is about 1.
 MOST_NOISE, LEAST_NOISE = 60.0, 0.05
@@ -23,22 +22,17 @@ def noise_levels(steps: int) -> list[float]:
 
 @torch.no_grad()
 def sample(
-    velocity_of: Callable[..., Tensor],
-    noise: Tensor,
-    reference: Reference,
-    blank: Reference,
-    kinship: Kinship,
-    guidance: float,
-    steps: int,
+    denoiser: Denoiser, noise: Tensor, reference: Reference, kinship: Kinship, guidance: float, steps: int
 ) -> Tensor:
-    """Images in [-1, 1], one for each row of the unit `noise` and of `reference`. It calls a `Denoiser.velocity`."""
+    """Images in [-1, 1], one for each row of the unit `noise` and of `reference`."""
     count = len(noise)
     device = noise.device
+    blank = denoiser.blank(noise)
 
     def velocity(noisy: Tensor, angle: float, reference: Reference, kinship: Kinship) -> Tensor:
         angles = torch.full((count,), angle, device=device)
         kinships = torch.full((count,), kinship.value, device=device)
-        return velocity_of(noisy, angles, kinships, *reference)
+        return denoiser(noisy, angles, reference, kinships, torch.zeros_like(kinships))[0]
 
     def denoised(images: Tensor, level: float) -> Tensor:
         angle = math.atan(level)

@@ -191,7 +191,7 @@ def test_a_gradient_that_compiles_to_zero_ends_in_plain_training(built, traced, 
     [(6, None, False, False), (1200, None, False, True), (100_000, None, True, True), (100_000, False, False, False)],
 )
 def test_on_cuda_a_stage_is_sped_up_as_far_as_its_length_repays(built, monkeypatch, steps, setting, compiles, captures):
-    monkeypatch.setattr(acceleration, "CudaGraphs", lambda *_: capture)
+    monkeypatch.setattr(acceleration, "CudaGraphs", lambda _: capture)
     loop = loop_of(built, "hae", steps=steps)
     chosen = Acceleration.choose(Compute(torch.device("cuda"), compiles=setting), loop)
     assert (chosen.compiles, chosen.capture is not None) == (compiles, captures)
@@ -199,7 +199,7 @@ def test_on_cuda_a_stage_is_sped_up_as_far_as_its_length_repays(built, monkeypat
 
 
 def test_a_failed_compile_keeps_the_graphs(built, monkeypatch):
-    monkeypatch.setattr(acceleration, "CudaGraphs", lambda *_: capture)
+    monkeypatch.setattr(acceleration, "CudaGraphs", lambda _: capture)
     monkeypatch.setattr(torch, "compile", lambda *_, **__: 1 / 0)
     loop = loop_of(built, "hae", steps=100_000, rendered_steps=None)
     with pytest.raises(Restart, match="graphs of its plain steps") as caught:

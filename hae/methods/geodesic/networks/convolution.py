@@ -11,8 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hae.training.compiling import is_compiling
-
 _penalised = ContextVar("penalised", default=False)
 
 
@@ -46,8 +44,6 @@ class _Penalised(torch.autograd.Function):
         x, weight = ctx.saved_tensors
         stride, padding, transposed, extra, groups = ctx.options
         of_options = [None] * len(ctx.options)
-        if is_compiling():  # Or the compiler may lay it out otherwise, and cuDNN then has to copy it.
-            grad = grad.clone(memory_format=torch.channels_last)
         if torch.is_grad_enabled():
             unread = 0 if transposed else (x.shape[-1] + 2 * padding - weight.shape[-1]) % stride
             return _plain(grad, weight, None, stride, padding, not transposed, unread, groups), None, *of_options

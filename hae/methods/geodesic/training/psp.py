@@ -156,9 +156,9 @@ def _blended(w_plus: Tensor, count: int, blend: float) -> Tensor:
 
 
 def _compile_by_unit(encoder: Encoder) -> None:
-    """IR-SE-50's 24 units have 8 shapes, so this takes a third of the whole's time. The heads have 3 shapes."""
+    """IR-SE-50's 24 units have 8 shapes, so this takes a third of the whole's time. The heads have little to fuse."""
     units = [part for part in encoder.modules() if isinstance(part, ResidualUnit)]
-    for part in (encoder.stem, *units, *encoder.heads):
+    for part in (encoder.stem, *units):
         part.forward = compilable(part.forward)
 
 

@@ -22,7 +22,7 @@ from hae.data.images import png, to_pixels
 from hae.data.photos import as_photos
 from hae.errors import HaeError, HaeWarning
 from hae.figures.config import ReportConfig
-from hae.methods.diffusion import copies, replay
+from hae.methods.diffusion import copies
 from hae.methods.implementation import ReportInputs
 from hae.recipes.presets import PHOTOS, PHOTOS_GPU, PRESETS
 from hae.seeding import stream
@@ -36,7 +36,6 @@ from sweeps.axes import Studied
 from sweeps.execution.sweep import Sweep
 from sweeps.execution.trials import Result, carry_out
 from sweeps.studies import losses
-from tests.hae.training.recording import capture
 from tests.helpers import build_in_process, write_classes
 from tests.sweeps.in_process import sweep  # noqa: F401
 
@@ -106,24 +105,6 @@ def test_references_are_used_in_turn_whatever_the_batch(model, monkeypatch):
     monkeypatch.setattr(type(method), "batch", 3)
     expected = torch.stack([first[0], second[1], first[2], second[3], first[4]])
     assert_close(drawn(as_photos(pixels)), expected, atol=1, rtol=0)
-
-
-def test_a_size_of_batch_that_recurs_is_replayed_and_gives_the_same_images(model, monkeypatch):
-    def outputs():
-        calls = [(A, 2), (B, 2), (A, 3), (B, 2)]
-        return [to_pixels(model.generate([image], n, seed=seed, **QUICK)[0]) for seed, (image, n) in enumerate(calls)]
-
-    plain = outputs()
-    method = model.method("diffusion")
-    captured = []
-    replayed = replay.Replayed(method.denoiser.velocity, lambda work: captured.append(work) or capture(work))
-    monkeypatch.setattr(replay, "PLAIN_PASSES", 4)
-    monkeypatch.setattr(method, "_velocity_of_few", replayed)
-    with torch.inference_mode():
-        assert_close(outputs(), plain, atol=0, rtol=0)
-    assert len(captured) == 1
-    assert_close(outputs(), plain, atol=0, rtol=0)
-    assert len(captured) == 2
 
 
 def test_a_larger_photo_gets_an_enlarged_drawing_and_masks_are_left_alone(model):

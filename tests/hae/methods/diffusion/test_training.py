@@ -114,8 +114,7 @@ def test_a_larger_size_adds_levels(size, levels):
     denoiser = Denoiser(DiffusionNetworkConfig(size, (4, 4, 4, 4), width=64, depth=2))
     noise = torch.zeros(1, 3, size, size)
     assert len(denoiser.levels) == levels
-    blank = denoiser.blank(noise)
-    assert sample(denoiser.velocity, noise, blank, blank, Kinship.CLASS, 1.0, 2).shape == noise.shape
+    assert sample(denoiser, noise, denoiser.blank(noise), Kinship.CLASS, 1.0, 2).shape == noise.shape
 
 
 def test_it_learns_and_replays_and_resumes_exactly(trained, tmp_path, monkeypatch):
