@@ -163,6 +163,16 @@ def test_compiled_gradients_are_the_plain_ones(built, traced, stage):
 
 
 @pytest.mark.slow
+def test_the_gans_penalties_are_compiled_and_follow_the_weights(built, traced):
+    # Each penalty is traced at its first turn after the plain steps, and has a later turn with other weights.
+    fast = list(islice(trainer_of(loop_of(built, "stylegan2"), Acceleration(compiles=True)), 13))
+    plain = list(islice(trainer_of(loop_of(built, "stylegan2"), Acceleration()), 13))
+    assert sum(isinstance(function, torch.fx.GraphModule) for function in traced) == 3
+    assert {"path_penalty", "r1"} <= fast[-1].keys()
+    assert fast[-1] == pytest.approx(plain[-1], rel=0.02)
+
+
+@pytest.mark.slow
 def test_kernels_that_are_really_compiled_pass_the_check_and_are_kept(built, tmp_path):
     check_compiled_gradients(built, "hae")
     assert any((tmp_path / "cache/kernels").rglob("*.so"))

@@ -2,8 +2,10 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.testing import assert_close
 
+from hae.compute import Compute
 from hae.errors import HaeError
 from hae.methods.geodesic.networks.convolution import penalised
 from hae.methods.geodesic.networks.discriminator import Discriminator, with_minibatch_std
@@ -13,6 +15,7 @@ from hae.methods.geodesic.networks.generator import Generator, GeneratorConfig
 from hae.methods.geodesic.training.adversary import Adversary, AdversaryConfig
 from hae.methods.geodesic.training.augment import _resample, augment, random_augmentation
 from hae.methods.geodesic.training.stylegan2 import mixed_styles, path_lengths
+from hae.training.loop import Pass
 
 
 @pytest.mark.parametrize("antialias", [True, False])
@@ -121,6 +124,24 @@ def test_augmentation_follows_its_probability(p, least, most):
     images = torch.randn(200, 3, 8, 8)
     augmented = augment(images, random_augmentation(images, torch.tensor(float(p))))
     assert least <= ((augmented - images).abs().amax((1, 2, 3)) > 1e-4).float().mean() <= most
+
+
+def test_one_pass_over_the_generated_images_gives_both_networks_their_gradients():
+    torch.manual_seed(0)
+    adversary = Adversary(AdversaryConfig(channels=(4, 4), ada_target=1), 8)
+    weights = list(adversary.parameters())
+    real = torch.randn(4, 3, 8, 8)
+    fake = torch.randn(4, 3, 8, 8, requires_grad=True)
+    generator_loss = F.softplus(-adversary(fake)).mean()
+    discriminator_loss = F.softplus(-adversary(real)).mean() + F.softplus(adversary(fake)).mean()
+
+    for weight in weights:
+        weight.grad = torch.zeros_like(weight)
+    half_a_batch = Pass({}, 0.5, {"adversary": weights})
+    adversary.logistic(Compute())(real, fake, half_a_batch).backward()
+    assert_close(fake.grad, torch.autograd.grad(generator_loss, fake)[0])
+    assert_close([2 * weight.grad for weight in weights], list(torch.autograd.grad(discriminator_loss, weights)))
+    assert_close(half_a_batch.logged["generator"], generator_loss)
 
 
 def test_augmentation_rises_while_the_discriminator_is_too_sure_and_falls_after():
