@@ -93,7 +93,7 @@ class Compare:
         where = f"in {FOLDS} folds" if plan.in_folds else "of the test split"
         notes = [f"It is tested on {len(plan.labels)} real images, {where}, and never on one that it learnt from."]
         if plan.copies:
-            notes.append(f"{plan.copies} images are not tested, as they are copies or edits of others.")
+            notes.append(f"{plan.copies} image(s) are not tested, as they are copies or edits of others.")
         notes.append(self.training_note)
         untested = [label for label in self.originals.rare if label not in plan.labels.values()]
         if untested:

@@ -23,7 +23,7 @@ _tracing = ContextVar("tracing", default=False)
 
 
 def is_compiling() -> bool:
-    """Whether the operations that run now are being recorded for the compiler."""
+    """As torch's own, but also true while `compilable_with_gradients` traces, when autograd still works as usual."""
     return torch.compiler.is_compiling() or _tracing.get()
 
 

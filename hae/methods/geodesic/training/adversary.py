@@ -85,6 +85,7 @@ class Adversary(nn.Module):
         def contest(
             real: Tensor, fake: Tensor, of_real: Augmentation | None, of_fake: Augmentation | None
         ) -> tuple[Means, Tensor, Sequence[Tensor | None]]:
+            """The means to log, the generator loss's gradient by `fake`, and the discriminator's gradients."""
             fake = fake.detach().requires_grad_()
             with compute.autocast():
                 fake_logits = self(fake, of_fake)

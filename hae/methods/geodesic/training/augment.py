@@ -109,7 +109,7 @@ def augment(images: Tensor, augmentation: Augmentation) -> Tensor:
     with torch.autocast(images.device.type, enabled=False):
         warped = _resample(images.float(), augmentation.matrix, augmentation.shift)
         brightened = warped + augmentation.brightness[:, None, None, None]
-        # As a matrix product, so few channels would leave a GPU idle.
+        # Written out, as a GPU is slow at matrix products with only three channels.
         of_red, of_green, of_blue = augmentation.colour[..., None, None].unbind(2)
         red, green, blue = brightened.chunk(3, 1)
         return of_red * red + of_green * green + of_blue * blue
